@@ -1,0 +1,42 @@
+"""The errors that a user can cause."""
+
+
+class HandrailError(Exception):
+    """The base of every error that Handrail raises on purpose."""
+
+
+class GrammarError(HandrailError, ValueError):
+    """A constraint was refused. `where` is a JSON pointer, or a line and column."""
+
+    def __init__(self, reason: str, where: str = "") -> None:
+        super().__init__(reason, where)
+        self.reason = reason
+        self.where = where
+
+    def __str__(self) -> str:
+        return f"{self.reason} (at {self.where})" if self.where else self.reason
+
+
+class WorkLimitError(GrammarError):
+    """A constraint needs more work than a limit allows."""
+
+
+class MatcherError(HandrailError, RuntimeError):
+    """A matcher cannot go on. Its state is unchanged, and no other matcher is affected."""
+
+
+class VocabularyError(HandrailError, ValueError):
+    """A tokenizer cannot be read, or a token id is not in the vocabulary."""
+
+
+class RequestError(HandrailError, ValueError):
+    """A request was refused. `param` names the field, and `status` is the HTTP status."""
+
+    def __init__(self, message: str, param: str | None = None, status: int = 400) -> None:
+        super().__init__(message, param, status)
+        self.message = message
+        self.param = param
+        self.status = status
+
+    def __str__(self) -> str:
+        return f"{self.param}: {self.message}" if self.param else self.message

@@ -1,0 +1,1 @@
+"""One small term language, and the front ends that lower to it."""

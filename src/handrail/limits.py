@@ -1,0 +1,32 @@
+"""Every limit, in one place. Each default is set above real use."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+MIB = 1 << 20
+
+
+def _limit(default: int, meaning: str) -> Any:
+    return field(default=default, metadata={"help": meaning})
+
+
+@dataclass(frozen=True)
+class Limits:
+    grammar_bytes: int = _limit(8 * MIB, "size of one schema, pattern, grammar or tag")
+    grammar_nesting: int = _limit(256, "depth of nesting in one schema, pattern, grammar or tag")
+    compile_work: int = _limit(12_000_000, "work to compile one constraint, in steps of 0.1 µs")
+    mask_work: int = _limit(5_000_000, "work for one mask or one token, in steps of 0.1 µs")
+    grammar_cache_bytes: int = _limit(128 * MIB, "compiled grammars that one compiler keeps")
+    mask_cache_bytes: int = _limit(128 * MIB, "partial masks that one compiler's grammars share")
+    state_cache_bytes: int = _limit(32 * MIB, "matcher states that one grammar keeps")
+    term_cache_bytes: int = _limit(128 * MIB, "automaton states that a process's grammars share")
+
+    body_bytes: int = _limit(16 * MIB, "size of a request body")
+    json_nesting: int = _limit(256, "depth of nesting in a request body")
+    sequences: int = _limit(128, "`n` times the number of prompts in one request")
+    logprobs: int = _limit(20, "alternatives reported for each token")
+    stop_strings: int = _limit(32, "stop strings, and stop patterns, in one request")
+    stop_string_chars: int = _limit(1024, "length of one stop string or pattern")
+    stop_token_ids: int = _limit(256, "stop token ids in one request")
+    tools: int = _limit(1024, "tools in one request")
+    queue_length: int = _limit(1024, "sequences that are waiting or running")
