@@ -1,0 +1,17 @@
+"""What a front end knows besides its source."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from handrail.limits import Limits
+
+if TYPE_CHECKING:
+    from handrail.vocabulary import Vocabulary
+
+
+@dataclass
+class Context:
+    vocabulary: "Vocabulary"
+    limits: Limits = field(default_factory=Limits)
+    notes: list[str] = field(default_factory=list)
+    """Narrowings and unknown formats, for the user to read."""
