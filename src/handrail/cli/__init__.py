@@ -1,0 +1,62 @@
+"""The `handrail` command. Each subcommand is a module with `add_arguments` and `run`."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module, metadata
+
+from handrail.errors import HandrailError
+
+COMMANDS = {
+    "serve": "Serve a model over an OpenAI-compatible API.",
+    "generate": "Answer a prompt, or a file of prompts, with no server.",
+    "check": "Compile a constraint and test texts against it, with no model.",
+    "sample": "Print random outputs that a constraint allows, with no model.",
+}
+NEED_MODEL = ("serve", "generate")
+INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs one subcommand and returns its exit status."""
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    command = arguments[0] if arguments else ""
+    try:
+        args = _parser(command).parse_args(arguments)
+        return args.run(args)
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:
+        return 1
+    except (HandrailError, OSError) as error:
+        message = str(error)
+    except ModuleNotFoundError as error:
+        if command not in NEED_MODEL:
+            raise
+        message = f"{error}. Install what it needs with: pip install 'handrail[serve]'"
+    print(f"handrail {command}: {message}", file=sys.stderr)
+    return 1
+
+
+def _parser(chosen: str) -> argparse.ArgumentParser:
+    """Imports only the chosen subcommand, so that the others' dependencies may be absent."""
+    parser = argparse.ArgumentParser(
+        prog="handrail",
+        description="Exact, fast structured output for language models.",
+        epilog="`handrail COMMAND --help` describes a command.",
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        subparser = commands.add_parser(name, help=summary, description=summary)
+        if name == chosen:
+            module = import_module(f"{__name__}.{name}")
+            module.add_arguments(subparser)
+            subparser.set_defaults(run=module.run)
+    return parser
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        print(f"handrail {metadata.version('handrail')}")
+        parser.exit()
