@@ -1,0 +1,176 @@
+"""The bytes of every token id."""
+
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from handrail.errors import VocabularyError
+from handrail.vocabulary.huggingface import read_huggingface
+from handrail.vocabulary.reading import Reading, read_tiktoken
+from handrail.vocabulary.spelling import split_longest_first, unspellable_ranges
+
+# Sixteen times the largest vocabulary in use: a larger number is a mistake, not a model.
+MAX_SIZE = 1 << 22
+
+
+class Vocabulary:
+    """What each token id means. Immutable, and safe to share between threads.
+
+    `tokens[i]` holds the bytes of id `i`; an empty or `None` entry is never allowed as text.
+    `special_tokens` names the control tokens, which only a grammar that names them allows.
+    `size` is the width of the model's output layer. Ids from `len(tokens)` up to it are padding;
+    if it is smaller, masks still cover every token, so that stop and special ids stay in range.
+    `encode` is the tokenizer's own split of ordinary text.
+    """
+
+    def __init__(
+        self,
+        tokens: Sequence[bytes | None],
+        *,
+        special_tokens: Mapping[str, int] | None = None,
+        stop_token_ids: Iterable[int] | int,
+        size: int | None = None,
+        encode: Callable[[str], Sequence[int]] | None = None,
+    ) -> None:
+        self.tokens: list[bytes] = [b"" if token is None else token for token in tokens]
+        if not set(map(type, self.tokens)) <= {bytes}:
+            index = next(i for i, token in enumerate(self.tokens) if type(token) is not bytes)
+            kind = type(self.tokens[index]).__name__
+            raise VocabularyError(f"token {index} must be bytes or None, not {kind}")
+        self.special_tokens: dict[str, int] = {
+            name: _integer(token_id, f"the id of special token {name!r}", 0, MAX_SIZE - 1)
+            for name, token_id in (special_tokens or {}).items()
+        }
+        self.special_names: dict[int, str] = {}
+        for name, token_id in self.special_tokens.items():
+            self.special_names.setdefault(token_id, name)
+
+        known = max(len(self.tokens), max(self.special_names, default=-1) + 1)
+        self.model_size = known if size is None else _integer(size, "the size", 1, MAX_SIZE)
+        self.size = max(known, self.model_size)
+        self.tokens += [b""] * (self.size - len(self.tokens))
+        for token_id in self.special_names:
+            self.tokens[token_id] = b""
+        if not any(self.tokens):
+            raise VocabularyError("the vocabulary has no ordinary token")
+        self.stop_token_ids = self.checked_stop_ids(stop_token_ids)
+        self._encode = encode
+
+    @classmethod
+    def from_huggingface(
+        cls,
+        tokenizer: Any,
+        vocab_size: int | None = None,
+        stop_token_ids: Iterable[int] | int | None = None,
+    ) -> "Vocabulary":
+        """Reads a `transformers` tokenizer or a `tokenizers.Tokenizer`.
+
+        `vocab_size` is the model's. Without `stop_token_ids`, they are the tokenizer's EOS and
+        the end-of-turn tokens of its chat template.
+        """
+        return cls.from_reading(read_huggingface(tokenizer), vocab_size, stop_token_ids)
+
+    @classmethod
+    def from_tiktoken(
+        cls,
+        encoding: Any,
+        stop_token_ids: Iterable[int] | int | None = None,
+        vocab_size: int | None = None,
+    ) -> "Vocabulary":
+        """Reads a `tiktoken.Encoding`. Without `stop_token_ids`, they are found by name."""
+        return cls.from_reading(read_tiktoken(encoding), vocab_size, stop_token_ids)
+
+    @classmethod
+    def from_reading(
+        cls, reading: Reading, size: int | None, stop_token_ids: Iterable[int] | int | None
+    ) -> "Vocabulary":
+        if stop_token_ids is None:
+            stop_token_ids = reading.stop_token_ids()
+        return cls(
+            reading.tokens,
+            special_tokens=reading.special_tokens,
+            stop_token_ids=stop_token_ids,
+            size=size,
+            encode=reading.encode,
+        )
+
+    def checked_stop_ids(self, ids: Iterable[int] | int) -> tuple[int, ...]:
+        """`ids` without repeats. There must be at least one, and each must be in range."""
+        listed = ids if isinstance(ids, Iterable) else [ids]
+        checked = [_integer(token_id, "a stop token id", 0, self.size - 1) for token_id in listed]
+        if not checked:
+            raise VocabularyError("stop_token_ids is empty, so no output could ever end")
+        return tuple(dict.fromkeys(checked))
+
+    def encode(self, text: str) -> list[int]:
+        """Ordinary tokens that spell exactly `text`, split as the tokenizer would split it.
+
+        Nothing is added or normalised, and the name of a special token is text like any other.
+        """
+        try:
+            data = text.encode()
+        except UnicodeEncodeError as error:
+            raise VocabularyError(f"the text has a lone surrogate at {error.start}") from None
+        if self._encode is not None:
+            ids = list(self._encode(text))
+            if self._spells(ids, data):
+                return ids
+        return split_longest_first(data, self._ids_by_bytes, self._longest_token)
+
+    def decode(self, ids: Iterable[int], specials: bool = False) -> bytes:
+        """The bytes of `ids`. Special tokens give their names if `specials`, else nothing."""
+        pieces = []
+        for token_id in ids:
+            if not 0 <= token_id < self.size:
+                raise VocabularyError(f"token id {token_id} is not in 0 to {self.size - 1}")
+            name = self.special_names.get(int(token_id)) if specials else None
+            pieces.append(self.tokens[token_id] if name is None else name.encode())
+        return b"".join(pieces)
+
+    def token_id(self, text: str) -> int | None:
+        """The special token with this name, or else the ordinary token with exactly this text."""
+        if text in self.special_tokens:
+            return self.special_tokens[text]
+        return self._ids_by_bytes.get(text.encode(errors="surrogatepass"))
+
+    @cached_property
+    def unspellable(self) -> tuple[tuple[int, int], ...]:
+        """Inclusive ranges of the code points that no sequence of tokens spells on their own."""
+        return unspellable_ranges(self.tokens[: self.model_size])
+
+    def _spells(self, ids: list[int], data: bytes) -> bool:
+        """Tokenizers drop unknown bytes, and know nothing of a model narrower than they are."""
+        if max(ids, default=0) >= self.model_size:
+            return False
+        pieces = [self.tokens[token_id] for token_id in ids]
+        return all(pieces) and b"".join(pieces) == data
+
+    @cached_property
+    def _ids_by_bytes(self) -> dict[bytes, int]:
+        # The later of two equal tokens wins: byte-fallback tokens come before the learnt ones.
+        ids = dict(zip(self.tokens, range(self.model_size), strict=False))
+        ids.pop(b"", None)
+        return ids
+
+    @cached_property
+    def _longest_token(self) -> int:
+        return max(map(len, self.tokens))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_ids_by_bytes"}
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __repr__(self) -> str:
+        return (
+            f"Vocabulary(size={self.size}, special_tokens={len(self.special_tokens)}, "
+            f"stop_token_ids={self.stop_token_ids})"
+        )
+
+
+def _integer(value: Any, what: str, low: int, high: int) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or not low <= value <= high:
+        raise VocabularyError(f"{what} must be an integer from {low} to {high}, not {value!r}")
+    return operator.index(value)
