@@ -1,0 +1,298 @@
+# cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
+"""Allocates token bitmasks and applies them to logits.
+
+Token `t` is allowed when bit `t % 32` of word `t // 32` is set. The CPU loop works on the bits of
+the floats, so one loop serves every type, and a NaN is masked like any other value.
+"""
+
+import operator
+import sys
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import cython
+import numpy as np
+from cython.cimports.cpython.buffer import PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
+from cython.cimports.libc.stdint import uint16_t, uint32_t, uint64_t
+
+Bits = cython.fused_type(uint16_t, uint32_t, uint64_t)
+
+# By type name: the size of a value, and the bits of its minus infinity.
+_FLOATS = {
+    "float16": (2, 0xFC00),
+    "bfloat16": (2, 0xFF80),
+    "float32": (4, 0xFF80_0000),
+    "float64": (8, 0xFFF0_0000_0000_0000),
+}
+_LOGITS_PER_THREAD = 1 << 21  # below this, starting a thread costs more than it saves
+_type_names: dict[Any, str] = {}
+
+# For each value of a mask byte, eight lanes that are all ones where a logit is kept.
+_KEEP_16 = cython.declare(uint16_t[2048])
+_KEEP_32 = cython.declare(uint32_t[2048])
+_KEEP_64 = cython.declare(uint64_t[2048])
+for _lane in range(2048):
+    if (_lane >> 3) >> (_lane & 7) & 1:
+        _KEEP_16[_lane] = 0xFFFF
+        _KEEP_32[_lane] = 0xFFFF_FFFF
+        _KEEP_64[_lane] = 0xFFFF_FFFF_FFFF_FFFF
+
+
+def allocate_bitmask(rows: Any, size: Any) -> np.ndarray:
+    """An int32 array `[rows, ceil(size / 32)]` that allows every token."""
+    rows, size = operator.index(rows), operator.index(size)
+    if rows < 0 or size < 1:
+        raise ValueError(f"cannot allocate a bitmask of {rows} rows for {size} tokens")
+    return np.full((rows, (size + 31) // 32), -1, np.int32)
+
+
+def apply_bitmask(logits: Any, bitmask: Any, rows: Iterable[int] | None = None) -> None:
+    """Sets the logit of each token that `bitmask` forbids to minus infinity, in place.
+
+    Each is a NumPy array or a torch tensor, with one dimension or two. Row `i` of `bitmask` masks
+    row `i` of `logits`: every row, or only those in `rows`. Logits past the mask's width are
+    forbidden, and bits past the logits' width are ignored.
+    """
+    scores = _Matrix(logits, "logits")
+    mask = _Matrix(bitmask, "bitmask")
+    if scores.type_name not in _FLOATS:
+        raise TypeError(f"logits must be one of {', '.join(_FLOATS)}, not {scores.type_name}")
+    if mask.type_name != "int32":
+        raise TypeError(f"bitmask must be int32, not {mask.type_name}")
+    if not scores.is_writable():
+        raise ValueError("logits must be writable: not read-only, and not broadcast")
+    if mask.width == 0:
+        raise ValueError("bitmask has no columns")
+    chosen = _checked_rows(rows, scores.height, mask.height)
+    if not chosen or scores.width == 0:
+        return
+    if not scores.on_cpu:
+        from handrail.matching.bitmask_devices import apply_on_device
+
+        apply_on_device(logits, bitmask, None if rows is None else chosen)
+        return
+    if not mask.on_cpu:
+        mask = _Matrix(bitmask.cpu(), "bitmask")
+
+    threads = len(chosen) * scores.width // _LOGITS_PER_THREAD
+    if threads > 1 and scores.is_tensor:  # a torch user has said how many threads we may take
+        threads = min(threads, sys.modules["torch"].get_num_threads())
+    else:
+        threads = 1
+    if threads == 1:
+        _apply_rows(scores, mask, chosen)
+        return
+    with ThreadPoolExecutor(threads - 1) as pool:
+        jobs = [
+            pool.submit(_apply_rows, scores, mask, chosen[first::threads])
+            for first in range(1, threads)
+        ]
+        _apply_rows(scores, mask, chosen[::threads])
+    for job in jobs:
+        job.result()
+
+
+@cython.cfunc
+def _checked_rows(rows: Any, logit_rows: cython.Py_ssize_t, mask_rows: cython.Py_ssize_t) -> list:
+    if rows is None:
+        if logit_rows != mask_rows:
+            raise ValueError(f"logits has {logit_rows} rows, but bitmask has {mask_rows}")
+        return list(range(logit_rows))
+    chosen = rows.tolist() if hasattr(rows, "tolist") else rows
+    checked = []
+    for row in chosen:
+        if isinstance(row, bool) or not hasattr(row, "__index__"):
+            raise TypeError(f"rows must hold row numbers, not {row!r}")
+        if not 0 <= row < min(logit_rows, mask_rows):
+            raise ValueError(
+                f"row {row} is out of range: logits has {logit_rows} rows, bitmask {mask_rows}"
+            )
+        checked.append(operator.index(row))
+    return list(dict.fromkeys(checked))
+
+
+@cython.final
+@cython.cclass
+class _Matrix:
+    """Where the values of an array or a tensor lie. Steps are in bytes."""
+
+    source: object  # keeps the memory alive
+    type_name: str
+    is_tensor: cython.bint
+    on_cpu: cython.bint
+    read_only: cython.bint
+    data: cython.p_char
+    height: cython.Py_ssize_t
+    width: cython.Py_ssize_t
+    row_step: cython.Py_ssize_t
+    step: cython.Py_ssize_t
+
+    def __init__(self, source: Any, name: str) -> None:
+        self.source = source
+        self.is_tensor = not isinstance(source, np.ndarray)
+        if self.is_tensor and not isinstance(
+            source, getattr(sys.modules.get("torch"), "Tensor", ())
+        ):
+            kind = type(source).__name__
+            raise TypeError(f"{name} must be a NumPy array or a torch tensor, not {kind}")
+        shape: tuple = tuple(source.shape)
+        if len(shape) not in (1, 2):
+            raise ValueError(f"{name} must have one dimension or two, not the shape {shape}")
+        self.height = shape[0] if len(shape) == 2 else 1
+        self.width = shape[len(shape) - 1]
+        dtype = source.dtype
+        if dtype not in _type_names:
+            _type_names[dtype] = str(dtype).removeprefix("torch.")
+        self.type_name = _type_names[dtype]
+        if self.is_tensor:
+            self._locate_tensor(name)
+        else:
+            self._locate_array(name)
+
+    @cython.cfunc
+    def _locate_tensor(self, name: str) -> cython.void:
+        self.on_cpu = self.source.is_cpu
+        strides: tuple = self.source.stride()
+        size: cython.Py_ssize_t = self.source.itemsize
+        self.row_step = size * cython.cast(cython.Py_ssize_t, strides[0])
+        self.step = size * cython.cast(cython.Py_ssize_t, strides[len(strides) - 1])
+        if self.on_cpu:
+            address: cython.size_t = self.source.data_ptr()
+            if address == 0 and self.height and self.width:
+                raise ValueError(f"{name} has no memory of its own")
+            self.data = cython.cast(cython.p_char, address)
+
+    @cython.cfunc
+    def _locate_array(self, name: str) -> cython.void:
+        if not self.source.flags.aligned:
+            raise ValueError(f"{name} is not aligned in memory")
+        view = cython.declare(cython.Py_buffer)
+        PyObject_GetBuffer(self.source, cython.address(view), PyBUF_STRIDES)
+        self.on_cpu = True
+        self.read_only = view.readonly
+        self.data = cython.cast(cython.p_char, view.buf)
+        self.row_step = view.strides[0]
+        self.step = view.strides[view.ndim - 1]
+        PyBuffer_Release(cython.address(view))
+
+    @cython.cfunc
+    def is_writable(self) -> cython.bint:
+        if self.height == 0 or self.width == 0:
+            return True
+        shared = (self.height > 1 and self.row_step == 0) or (self.width > 1 and self.step == 0)
+        return not (self.read_only or shared)
+
+
+def _apply_rows(scores: _Matrix, mask: _Matrix, rows: list) -> None:
+    size: cython.int
+    fill: uint64_t
+    row: cython.Py_ssize_t
+    size, fill = _FLOATS[scores.type_name]
+    numbers: cython.Py_ssize_t[::1] = np.array(rows, np.intp) if len(rows) > 1 else None
+    first: cython.Py_ssize_t = rows[0]
+    count: cython.Py_ssize_t = len(rows)
+    with cython.nogil:
+        for index in range(count):
+            row = numbers[index] if index else first
+            if size == 4:
+                _apply_row(
+                    scores, mask, row, cython.address(_KEEP_32[0]), cython.cast(uint32_t, fill)
+                )
+            elif size == 2:
+                _apply_row(
+                    scores, mask, row, cython.address(_KEEP_16[0]), cython.cast(uint16_t, fill)
+                )
+            else:
+                _apply_row(scores, mask, row, cython.address(_KEEP_64[0]), fill)
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _apply_row(
+    scores: _Matrix,
+    mask: _Matrix,
+    row: cython.Py_ssize_t,
+    keep: cython.pointer[Bits],
+    fill: Bits,
+) -> cython.void:
+    values: cython.pointer[Bits] = cython.cast(
+        cython.typeof(keep), scores.data + row * scores.row_step
+    )
+    words = cython.cast(cython.pointer[uint32_t], mask.data + row * mask.row_step)
+    step: cython.Py_ssize_t = scores.step // cython.cast(cython.Py_ssize_t, cython.sizeof(fill))
+    word_step: cython.Py_ssize_t = mask.step // 4
+    covered: cython.Py_ssize_t = min(scores.width, mask.width * 32)
+    token: cython.Py_ssize_t = 0
+    word: uint32_t
+    if step == 1 and word_step == 1:
+        token = covered - covered % 128
+        _apply_blocks(values, words, token // 128, keep, fill)
+    while token < covered:
+        word = words[(token >> 5) * word_step]
+        if ~word == 0:
+            token += 32
+            continue
+        if not (word >> (token & 31)) & 1:
+            values[token * step] = fill
+        token += 1
+    for token in range(covered, scores.width):
+        values[token * step] = fill
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _apply_blocks(
+    values: cython.pointer[Bits],
+    words: cython.pointer[uint32_t],
+    blocks: cython.Py_ssize_t,
+    keep: cython.pointer[Bits],
+    fill: Bits,
+) -> cython.void:
+    """Masks blocks of 128 logits. One branch a block is predicted well; one a word is not."""
+    index: cython.int
+    for _block in range(blocks):
+        if (words[0] | words[1] | words[2] | words[3]) == 0:
+            for index in range(16):
+                _fill_eight(values + 8 * index, fill)
+        elif ~(words[0] & words[1] & words[2] & words[3]) != 0:
+            for index in range(4):
+                word: uint32_t = words[index]
+                _blend_eight(values + 32 * index, keep + 8 * (word & 255), fill)
+                _blend_eight(values + 32 * index + 8, keep + 8 * (word >> 8 & 255), fill)
+                _blend_eight(values + 32 * index + 16, keep + 8 * (word >> 16 & 255), fill)
+                _blend_eight(values + 32 * index + 24, keep + 8 * (word >> 24), fill)
+        values += 128
+        words += 4
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _fill_eight(values: cython.pointer[Bits], fill: Bits) -> cython.void:
+    lane: cython.int
+    for lane in range(8):
+        values[lane] = fill
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _blend_eight(
+    values: cython.pointer[Bits], keep: cython.pointer[Bits], fill: Bits
+) -> cython.void:
+    # Every read comes before any write, which lets the C compiler use vector instructions.
+    a: Bits = (values[0] ^ fill) & keep[0]
+    b: Bits = (values[1] ^ fill) & keep[1]
+    c: Bits = (values[2] ^ fill) & keep[2]
+    d: Bits = (values[3] ^ fill) & keep[3]
+    e: Bits = (values[4] ^ fill) & keep[4]
+    f: Bits = (values[5] ^ fill) & keep[5]
+    g: Bits = (values[6] ^ fill) & keep[6]
+    h: Bits = (values[7] ^ fill) & keep[7]
+    values[0], values[1], values[2], values[3] = a ^ fill, b ^ fill, c ^ fill, d ^ fill
+    values[4], values[5], values[6], values[7] = e ^ fill, f ^ fill, g ^ fill, h ^ fill
