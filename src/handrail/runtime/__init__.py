@@ -1,0 +1,1 @@
+"""Runs a model: scheduler, KV cache, model runners and sampler."""

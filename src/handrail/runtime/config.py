@@ -1,0 +1,65 @@
+"""The engine's settings, and their command-line flags."""
+
+import argparse
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from handrail.limits import MIB
+from handrail.runtime.messages import ModelError
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+DTYPES = ("auto", "float32", "bfloat16", "float16")
+
+
+def _setting(default: Any, meaning: str, **argument: Any) -> Any:
+    return field(default=default, metadata={"help": meaning, **argument})
+
+
+def _count(default: int | None, meaning: str) -> Any:
+    return _setting(default, meaning, type=int, metavar="N")
+
+
+def _switch(default: bool, meaning: str) -> Any:
+    return _setting(default, meaning, action=argparse.BooleanOptionalAction)
+
+
+@dataclass(frozen=True)
+class EngineConfig:
+    model: str = DEFAULT_MODEL
+    device: str = _setting("auto", "cpu, cuda or cuda:N; auto takes a GPU if there is one")
+    dtype: str = _setting(
+        "auto", "auto is float32 on a CPU and the checkpoint's type on a GPU", choices=DTYPES
+    )
+    threads: int | None = _count(None, "CPU threads for the model (default: one for each core)")
+    max_context: int | None = _count(None, "tokens in a prompt and reply (default: the model's)")
+    kv_cache_bytes: int = _count(2048 * MIB, "size of the KV cache")
+    max_running: int = _count(64, "sequences in one batch")
+    max_batch_tokens: int = _count(256, "tokens in one forward pass")
+    prefix_cache: bool = _switch(True, "reuse the KV cache of a prompt's beginning")
+    forced_tokens: bool = _switch(True, "append what the grammar forces without a step each")
+    allowed_rows: bool = _switch(True, "compute only the logits that the grammar allows")
+    kernels: bool = _switch(True, "on a CPU, run the layers on Handrail's compiled kernels")
+    trust_remote_code: bool = _switch(False, "run code that comes with the model")
+
+    def __post_init__(self) -> None:
+        if self.dtype not in DTYPES:
+            raise ModelError(f"dtype must be one of {', '.join(DTYPES)}, not {self.dtype!r}")
+        for setting in fields(self):
+            value = getattr(self, setting.name)
+            if setting.metadata.get("type") is int and value is not None and value < 1:
+                raise ModelError(f"{setting.name} must be at least 1, not {value}")
+
+
+def add_engine_arguments(parser: argparse.ArgumentParser) -> None:
+    """Adds a flag for each setting but `model`, which each command declares in its own way."""
+    group = parser.add_argument_group("model runtime")
+    for setting in fields(EngineConfig):
+        if options := dict(setting.metadata):
+            if setting.default is not None:
+                options["help"] += f" (default: {setting.default})"
+            flag = "--" + setting.name.replace("_", "-")
+            group.add_argument(flag, default=setting.default, **options)
+
+
+def engine_config(args: argparse.Namespace) -> EngineConfig:
+    return EngineConfig(**{item.name: getattr(args, item.name) for item in fields(EngineConfig)})

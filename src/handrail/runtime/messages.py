@@ -1,0 +1,99 @@
+"""What goes into the engine and what comes out. All of it pickles, and none of it needs torch."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from handrail.errors import HandrailError, RequestError
+from handrail.sampling import SamplingParams
+
+if TYPE_CHECKING:
+    from handrail import Constraint
+
+FinishReason = Literal["stop", "length", "error"]
+
+
+class ModelError(HandrailError):
+    """A model cannot be loaded, or cannot be run correctly."""
+
+
+@dataclass
+class Request:
+    """One sequence to generate. `params.n` is the caller's to fan out, with an `index` each.
+
+    To resume a request on another engine, pass the tokens it has `generated` and the number of
+    characters that were sent for them.
+    """
+
+    id: str
+    prompt: list[int]
+    params: SamplingParams
+    constraint: Constraint | None = None
+    index: int = 0
+    generated: list[int] = field(default_factory=list)
+    sent_chars: int = 0
+
+
+class Logprob(NamedTuple):
+    """A token's log-probability under the model itself, before masks, biases and temperature."""
+
+    token_id: int
+    logprob: float
+    top: list[tuple[int, float]]
+
+
+class TokenChoice(NamedTuple):
+    """Whether the grammar or the model picked a token, and how many tokens the mask allowed."""
+
+    forced: bool
+    allowed: int
+
+
+@dataclass
+class Timings:
+    """Where a request's time went, in seconds. `first_token` and `total` count from its arrival."""
+
+    compile: float = 0.0
+    queue: float = 0.0
+    first_token: float = 0.0
+    total: float = 0.0
+    mask: float = 0.0
+    masks: int = 0
+    forced_tokens: int = 0
+    preemptions: int = 0
+
+
+@dataclass
+class Output:
+    """What is new for one request since its last `Output`."""
+
+    id: str
+    token_ids: list[int] = field(default_factory=list)
+    text: str = ""
+    logprobs: list[Logprob] = field(default_factory=list)
+    prompt_logprobs: list[Logprob | None] | None = None
+    choices: list[TokenChoice] = field(default_factory=list)
+    finish_reason: FinishReason | None = None
+    stop_reason: str | int | None = None
+    error: RequestError | None = None
+    steered: bool = False
+    cached_tokens: int = 0
+    timings: Timings | None = None
+
+
+@dataclass
+class EngineStats:
+    """Current levels, then totals since the engine started."""
+
+    waiting: int = 0
+    running: int = 0
+    kv_pages: int = 0
+    kv_pages_used: int = 0
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    generated_tokens: int = 0
+    forced_tokens: int = 0
+    steps: int = 0
+    preemptions: int = 0
+    compiler: dict[str, int] = field(default_factory=dict)
