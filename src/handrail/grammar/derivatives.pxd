@@ -1,0 +1,7 @@
+from handrail.grammar.meter cimport spend
+from handrail.grammar.regular cimport *
+
+cdef Edges derive(Regex regex)
+cdef bint is_alive(Regex regex) except -1
+cdef Regex within(Regex regex, long long horizon)
+cdef int forget_derivatives() except -1

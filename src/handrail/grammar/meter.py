@@ -1,0 +1,87 @@
+# cython: language_level=3
+"""Counts the work of the running operation, so that none runs on without end.
+
+A step is about 0.1 µs. Each thread has its own meter.
+"""
+
+import threading
+
+import cython
+from cython.cimports.cpython.pythread import PyThread_get_thread_ident
+
+from handrail.errors import WorkLimitError
+
+UNLIMITED = cython.declare(cython.longlong, 1 << 62)
+STEPS_BETWEEN_PAUSES = cython.declare(cython.longlong, 10_000)
+
+
+@cython.final
+@cython.cclass
+class Meter:
+    def __init__(self) -> None:
+        self.left = UNLIMITED
+        self.until_pause = STEPS_BETWEEN_PAUSES
+
+
+_threads = threading.local()
+_last_meter = cython.declare(Meter, Meter())
+_last_thread = cython.declare(cython.long, 0)
+
+# Compiled code never gives up the GIL by itself. Entering an interpreted function does, but only
+# if another thread has asked for it, and that thread is then sure to get it.
+_pause = eval("lambda: None", {})
+
+
+@cython.cfunc
+def _meter() -> Meter:
+    global _last_meter, _last_thread
+    thread: cython.long = PyThread_get_thread_ident()
+    if thread != _last_thread:
+        meter = _threads.__dict__.setdefault("meter", Meter())
+        _last_meter = meter
+        _last_thread = thread
+    return _last_meter
+
+
+def spend(steps: cython.longlong) -> cython.int:
+    """Count work, and raise `WorkLimitError` once the operation has used its budget."""
+    meter: Meter = _meter()
+    meter.left -= steps
+    if meter.left < 0:
+        raise WorkLimitError("this takes more work than the limit allows")
+    meter.until_pause -= steps
+    if meter.until_pause < 0:
+        meter.until_pause = STEPS_BETWEEN_PAUSES
+        _pause()
+    return 0
+
+
+def begin(steps: cython.longlong) -> cython.longlong:
+    """Start an operation with its own budget. Give the result to `end`."""
+    meter: Meter = _meter()
+    outer: cython.longlong = meter.left
+    meter.left = steps
+    return outer
+
+
+def end(outer: cython.longlong) -> cython.int:
+    _meter().left = outer
+    return 0
+
+
+@cython.final
+@cython.cclass
+class metered:
+    """A `with` block that has its own budget."""
+
+    steps: cython.longlong
+    outer: cython.longlong
+
+    def __init__(self, steps: int) -> None:
+        self.steps = min(steps, UNLIMITED)
+
+    def __enter__(self) -> None:
+        self.outer = begin(self.steps)
+
+    def __exit__(self, *error: object) -> None:
+        end(self.outer)
