@@ -9,7 +9,7 @@ from regex._regex_core import PROPERTIES
 TABLE = Path(__file__).parents[1] / "src/handrail/grammar/regex/properties.txt"
 HEADER = """\
 # Names, then ranges of code points. Written by scripts/unicode_table.py.
-# Derived from the Unicode Character Database, copyright Unicode, Inc., under the Unicode License v3.
+# Derived from the Unicode Character Database, copyright Unicode, Inc. (Unicode License v3).
 """
 BINARY = [
     "alphabetic alpha",

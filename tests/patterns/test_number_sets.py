@@ -24,8 +24,26 @@ from handrail.grammar.schema.numbers import (
 )
 
 JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?")
-BOUNDS = [Decimal(x) for x in "0 1 0.5 0.05 2.25 7 9 10 99 100 101.5 999.99 1200 0.00003".split()]
-STEPS = [Decimal(x) for x in "1 2 3 10 0.5 0.01 2.5 7 0.3 0.00001".split()]
+BOUNDS = [
+    Decimal(x)
+    for x in [
+        "0",
+        "1",
+        "0.5",
+        "0.05",
+        "2.25",
+        "7",
+        "9",
+        "10",
+        "99",
+        "100",
+        "101.5",
+        "999.99",
+        "1200",
+        "0.00003",
+    ]
+]
+STEPS = [Decimal(x) for x in ["1", "2", "3", "10", "0.5", "0.01", "2.5", "7", "0.3", "0.00001"]]
 PROBES = sorted(
     {
         sign * (bound + Decimal(offset))

@@ -1,4 +1,4 @@
-"""Sets of code points, as lists of inclusive ranges, and the named ones. Tables load on first use."""
+"""Sets of code points as lists of inclusive ranges, and named sets, built on first use."""
 
 import re
 import unicodedata

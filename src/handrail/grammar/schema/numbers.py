@@ -303,7 +303,7 @@ def _conjoin(a: Clause, b: Clause) -> Clause | None:
 
 
 def _both(a: Rule, b: Rule) -> Rule:
-    if a == _ALWAYS or not b or a == b:
+    if not b or a in (_ALWAYS, b):
         return b
     if b == _ALWAYS or not a:
         return a
