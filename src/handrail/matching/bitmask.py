@@ -1,4 +1,5 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
+# mypy: disable-error-code="valid-type, operator"
 """Allocates token bitmasks and applies them to logits.
 
 Token `t` is allowed when bit `t % 32` of word `t // 32` is set. The CPU loop works on the bits of
@@ -117,7 +118,7 @@ def _checked_rows(rows: Any, logit_rows: cython.Py_ssize_t, mask_rows: cython.Py
 class _Matrix:
     """Where the values of an array or a tensor lie. Steps are in bytes."""
 
-    source: object  # keeps the memory alive
+    source: Any  # keeps the memory alive
     type_name: str
     is_tensor: cython.bint
     on_cpu: cython.bint

@@ -1,8 +1,8 @@
-"""Reads Hugging Face tokenizers, whether `tokenizers`, tiktoken or SentencePiece backs them."""
+"""Reads Hugging Face tokenizers, whichever library backs them."""
 
-import copy
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from handrail.errors import VocabularyError
@@ -24,7 +24,7 @@ def read_huggingface(tokenizer: Any) -> Reading:
     return reading
 
 
-def _read_tokenizers(backend: Any, special_names: Any) -> Reading:
+def _read_tokenizers(backend: Any, special_names: Iterable[str]) -> Reading:
     pipeline = _pipeline(backend)
     decoders = {step["type"] for step in _steps(pipeline["decoder"])}
     if refused := decoders & _CONTEXTUAL_DECODERS:
@@ -46,34 +46,70 @@ def _read_tokenizers(backend: Any, special_names: Any) -> Reading:
 
 
 def _read_python_tokenizer(tokenizer: Any) -> Reading:
-    encoding = next(filter(is_tiktoken, getattr(tokenizer, "__dict__", {}).values()), None)
-    if encoding is not None:
+    members = getattr(tokenizer, "__dict__", {})
+    decode: Callable[[str], bytes]
+    if hasattr(members.get("tokenizer"), "instruct_tokenizer"):
+        return _read_mistral(tokenizer.tokenizer.instruct_tokenizer.tokenizer)
+    if (encoding := next(filter(is_tiktoken, members.values()), None)) is not None:
         reading, decode = read_tiktoken(encoding), str.encode
-    elif hasattr(tokenizer, "sp_model"):
-        reading, decode = _read_sentencepiece(tokenizer.sp_model), pieces.sentencepiece  # type: ignore[assignment]
+    elif "byte_decoder" in members:
+        reading, decode = _read_byte_level(tokenizer), pieces.byte_level
+    elif "sp_model" in members:
+        reading, decode = _read_sentencepiece(tokenizer), pieces.sentencepiece
     else:
         raise VocabularyError(
             f"cannot read a {type(tokenizer).__name__}: expected a Hugging Face tokenizer "
-            "backed by tokenizers, tiktoken or SentencePiece"
+            "backed by tokenizers, tiktoken, SentencePiece or mistral-common"
         )
     _add_tokens(reading, tokenizer.added_tokens_decoder, tokenizer.all_special_tokens, decode)
     return reading
 
 
-def _read_sentencepiece(model: Any) -> Reading:
-    model = copy.deepcopy(model)
-    model.override_normalizer_spec(add_dummy_prefix=False, remove_extra_whitespaces=False)
-    reading = Reading([], {}, model.encode)
+def _read_mistral(model: Any) -> Reading:
+    if is_tekken := hasattr(model, "id_to_byte_piece"):
+        tokens = [model.id_to_byte_piece(token_id) for token_id in range(model.n_words)]
+    else:
+        tokens = [pieces.sentencepiece(piece) for piece in model.vocab()]
+    specials = {model.id_to_piece(i): i for i in sorted({*model.special_ids, model.unk_id})}
+    encode = partial(model.encode, bos=False, eos=False)
+    return Reading(tokens, specials, encode if is_tekken else partial(_encode_mid_text, encode))
+
+
+def _read_byte_level(tokenizer: Any) -> Reading:
+    ids = set(tokenizer.get_vocab().values()) - set(tokenizer.added_tokens_decoder)
+    tokens: list[bytes | None] = [None] * (max(ids, default=-1) + 1)
+    for token_id in ids:
+        # InternS1 mixes in SentencePiece pieces, and lists them under other names.
+        piece = tokenizer.convert_ids_to_tokens(token_id)
+        tokens[token_id] = pieces.byte_level(piece.replace("▁", "Ġ"))
+    return Reading(tokens, {}, partial(tokenizer.encode, add_special_tokens=False))
+
+
+def _read_sentencepiece(tokenizer: Any) -> Reading:
+    model = tokenizer.sp_model
+    reading = Reading([], {}, partial(_encode_mid_text, model.encode))
     for token_id in range(model.get_piece_size()):
         piece = model.id_to_piece(token_id)
         reading.tokens.append(None if model.is_unused(token_id) else pieces.sentencepiece(piece))
         if model.is_control(token_id) or model.is_unknown(token_id):
             reading.special_tokens[piece] = token_id
+    if tokenizer.convert_tokens_to_ids(piece) != token_id:
+        raise VocabularyError(
+            f"{type(tokenizer).__name__} renumbers its SentencePiece model: load its fast version"
+        )
     return reading
 
 
+def _encode_mid_text(encode: Callable[[str], list[int]], text: str) -> list[int]:
+    """SentencePiece adds a space before a text, so this lets a line break go first."""
+    return encode("\n" + text)[len(encode("\n")) :]
+
+
 def _add_tokens(
-    reading: Reading, added: Mapping[int, Any], special_names: Any, decode: Any
+    reading: Reading,
+    added: Mapping[int, Any],
+    special_names: Iterable[str],
+    decode: Callable[[str], bytes],
 ) -> dict[str, int]:
     """Files each added token as a control token or as text, and returns those that are text."""
     words = {}
