@@ -1,0 +1,43 @@
+"""Rewrites any context-free grammar into terms that the matcher can run, and run fast."""
+
+from handrail.errors import GrammarError
+from handrail.grammar.context import Context
+from handrail.grammar.normalize.analysis import analyse
+from handrail.grammar.normalize.emission import emit
+from handrail.grammar.normalize.nodes import NEVER, Named, Node
+from handrail.grammar.normalize.reading import read
+from handrail.grammar.normalize.spelling import CANNOT_SPELL, Speller
+from handrail.grammar.terms import Lazy, Lexeme, Term, Words
+
+__all__ = ["lower", "normalize", "resolved"]
+
+
+def normalize(term: Term, context: Context) -> Term:
+    """An equal term that has no dead ends and no left recursion, or `NEVER` if it is empty.
+
+    Its rules are ranked, its regular parts are fused into lexemes, and it holds only what the
+    vocabulary can spell. Terms that compute what follows them are kept as they are.
+    """
+    if isinstance(term, Lexeme | Words | Lazy) and not context.vocabulary.unspellable:
+        return term
+    return lower(read(term), context)
+
+
+def lower(root: Node, context: Context) -> Term:
+    """The term of a syntax graph."""
+    (root,) = resolved([root], context)
+    if root is NEVER:
+        for note in context.notes:
+            if note.startswith(CANNOT_SPELL):
+                raise GrammarError(note)
+    return emit(root)
+
+
+def resolved(nodes: list[Node], context: Context) -> list[Node]:
+    """`nodes`, with every rule that they reach settled."""
+    unspellable = context.vocabulary.unspellable
+    tops: list[Node] = [Named("") for _ in nodes]
+    for top, node in zip(tops, nodes, strict=True):
+        top.items.append(node)
+    analyse(tops, Speller(unspellable, context.notes) if unspellable else None)
+    return [top.items[0] for top in tops]

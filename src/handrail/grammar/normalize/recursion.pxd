@@ -1,0 +1,1 @@
+from handrail.grammar.normalize.nodes cimport Choice, Leaf, Loop, Named, Node, Sequence, Text, Wrapped

@@ -1,0 +1,310 @@
+"""Writes a term as EBNF.
+
+What EBNF can say parses back to the same language. What it cannot (a rule whose state is the
+text so far, or more computed rules than are worth reading) is left as a `# comment`.
+"""
+
+import json
+import re
+from collections import deque
+from collections.abc import Callable, Hashable
+from functools import partial
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+from handrail.errors import WorkLimitError
+from handrail.grammar import regular, terms
+from handrail.grammar.languages import edges
+from handrail.grammar.meter import metered
+from handrail.grammar.normalize.nodes import Ranges, complement
+from handrail.grammar.notation import _char as escaped
+from handrail.grammar.notation import _counts as counts_of
+from handrail.grammar.notation import pattern_of
+from handrail.grammar.regular import Regex
+from handrail.grammar.terms import Term
+
+if TYPE_CHECKING:
+    from handrail.vocabulary import Vocabulary
+
+MAX_EXPANSIONS = 300
+"""How many computed rules are written out."""
+MAX_STATES = 100
+"""How many rules are spent on a lexeme that has no regular expression."""
+MAX_DEPTH = 24
+MAX_WORK = 50_000_000
+LINE_WIDTH = 100
+
+Written = tuple[str, int]
+_CHOICE, _SEQUENCE, _ATOM = range(3)
+_RESERVED = ("root", "Regex", "Substring", "Token", "ExcludeToken", "TagDispatch")
+_JSON_ESCAPED: Ranges = [(0, 0x1F), (0x22, 0x22), (0x5C, 0x5C)]
+
+
+def to_ebnf(term: Term, vocabulary: "Vocabulary") -> str:
+    with metered(MAX_WORK):
+        return _Printer(vocabulary).grammar(term)
+
+
+def _string(text: str) -> str:
+    return '"' + "".join(escaped(ord(char), '\\"') for char in text) + '"'
+
+
+def _class(ranges: Ranges) -> str:
+    if len(ranges) == 1 and ranges[0][0] == ranges[0][1]:
+        return _string(chr(ranges[0][0]))
+    regex = regular.chars(ranges)
+    return "[^]" if ranges == regular.ranges_of(regular.ANY_CHAR) else pattern_of(regex)
+
+
+def _at(written: Written, level: int) -> str:
+    return written[0] if written[1] >= level else f"({written[0]})"
+
+
+def _sequence(parts: list[Written]) -> Written:
+    parts = [part for part in parts if part[0] != '""'] or parts[:1]
+    if len(parts) == 1:
+        return parts[0]
+    return " ".join(_at(part, _SEQUENCE) for part in parts), _SEQUENCE
+
+
+def _choice(options: list[Written]) -> Written:
+    kept = [option for option in options if option[0] != '""']
+    if len(kept) < len(options):
+        return _repeat(_choice(kept), 0, 1) if kept else options[0]
+    if len(options) < 2:
+        return options[0] if options else ("[]", _ATOM)
+    joint = " | " if sum(len(text) + 3 for text, _ in options) < LINE_WIDTH else "\n    | "
+    return joint.join(text for text, _ in options), _CHOICE
+
+
+def _repeat(body: Written, low: int, high: int) -> Written:
+    return _at(body, _ATOM) + counts_of(low, high), _SEQUENCE
+
+
+def _children(term: Term) -> tuple[Term, ...]:
+    if isinstance(term, terms.Seq):
+        return term.first, term.rest
+    if isinstance(term, terms.Alt):
+        return term.options
+    return (term.body,) if hasattr(term, "body") else ()
+
+
+def _is_written_out(regex: Regex) -> bool:
+    """Whether EBNF has the operator at the top of `regex`."""
+    if regex.kind in (regular.BOTH, regular.NOT, regular.BOUNDED, regular.COMPUTED):
+        return False
+    return not regex.looks
+
+
+class _Printer:
+    def __init__(self, vocabulary: "Vocabulary") -> None:
+        self._vocabulary = vocabulary
+        self._names: dict[Hashable, str] = {}
+        self._uses = dict.fromkeys(_RESERVED, 1)
+        self._pending: deque[tuple[str, Callable[[], Written]]] = deque()
+        self._seen: set[Term] = set()
+        self._shared: set[Term] = set()
+        self._expansions = 0
+
+    def grammar(self, root: Term) -> str:
+        if isinstance(root, terms.Rule):
+            self._names[root] = "root"
+            root = root.body
+        self._pending.append(("root", partial(self._top, root)))
+        lines = []
+        while self._pending:
+            head, write = self._pending.popleft()
+            try:
+                lines.append(f"{head} ::= {write()[0]}\n")
+            except WorkLimitError:
+                lines.append(f"# {head} takes too much work to write out\n")
+        return "".join(lines)
+
+    def _rule(
+        self, key: Hashable, name: str, write: Callable[[], Written], tag: str = ""
+    ) -> Written:
+        """The name of the rule for `key`, which is queued if it is new."""
+        if key not in self._names:
+            base = name = re.sub(r"[^\w-]+", "-", name, flags=re.ASCII).strip("-")[:60] or "part"
+            while name in self._uses:
+                self._uses[base] += 1
+                name = f"{base}-{self._uses[base]}"
+            self._uses[name] = 1
+            self._names[key] = name
+            self._pending.append((name + tag, write))
+        return self._names[key], _ATOM
+
+    def _note(self, key: Hashable, name: str, note: str) -> Written:
+        """A rule that is only described. It matches nothing, so a reader never gets too much."""
+        return self._rule(key, name, lambda: (f"[]  # {note}", _ATOM))
+
+    def _top(self, term: Term) -> Written:
+        pending = [term]
+        while pending:
+            part = pending.pop()
+            if part not in self._seen:
+                self._seen.add(part)
+                pending += _children(part)
+            elif part is not term:
+                self._shared.add(part)
+        return self._inline(term, 0)
+
+    def _term(self, term: Term, depth: int) -> Written:
+        composite = isinstance(term, terms.Seq | terms.Alt | terms.Repeat)
+        if composite and (term in self._shared or depth > MAX_DEPTH):
+            return self._rule(term, "part", partial(self._inline, term, 0))
+        written = self._inline(term, depth + 1)
+        if term in self._shared and len(written[0]) > 30 and term not in self._names:
+            return self._rule((term,), "text", lambda: written)
+        return written
+
+    def _inline(self, term: Term, depth: int) -> Written:
+        if isinstance(term, terms.Seq):
+            parts = [term.first]
+            while isinstance(term.rest, terms.Seq) and term.rest not in self._shared:
+                term = term.rest
+                parts.append(term.first)
+            return _sequence([self._term(part, depth) for part in (*parts, term.rest)])
+        if isinstance(term, terms.Alt):
+            return _choice([self._term(option, depth) for option in term.options])
+        if isinstance(term, terms.Repeat):
+            return _repeat(self._term(term.body, depth), term.low, term.high)
+        if isinstance(term, terms.Words):
+            if term.then is not None:
+                return self._computed(term, "choice", partial(self._words, term))
+            return self._words(term)
+        if isinstance(term, terms.Lexeme):
+            return self._lexeme(term.regex, term.encoding)
+        if isinstance(term, terms.Tokens):
+            return self._tokens(term), _ATOM
+        if term is terms.EMPTY or term is terms.NEVER:
+            return '""' if term is terms.EMPTY else "[]", _ATOM
+        return self._named(term)
+
+    def _named(self, term: Term) -> Written:
+        if isinstance(term, terms.Lazy):
+            return self._computed(term, term.name, lambda: self._top(term.expand()))
+        if isinstance(term, terms.Distinct):
+            return self._computed(term, "distinct", partial(self._distinct, term))
+        if isinstance(term, terms.Recorded):
+            note = "a value that differs from those before it, and what follows it"
+            return self._note(term, "unique", note)
+        assert isinstance(term, terms.Rule | terms.Captured | terms.Limited)
+        write = partial(self._inline, term.body, 0)
+        if isinstance(term, terms.Limited):
+            return self._rule(term, "limited", write, f"[max_tokens={term.max_tokens}]")
+        tag = f"[capture={_string(term.name)}]" if isinstance(term, terms.Captured) else ""
+        return self._rule(term, term.name, write, tag)
+
+    def _computed(self, term: Term, name: str, write: Callable[[], Written]) -> Written:
+        self._expansions += term not in self._names
+        if term not in self._names and self._expansions > MAX_EXPANSIONS:
+            return self._note("more", "more", "further rules are computed as they are needed")
+        return self._rule(term, name, write)
+
+    def _following(self, term: Term) -> Written:
+        """A term that was computed just now. Others may compute the same one."""
+        if term in self._seen and _children(term) and not isinstance(term, terms.Rule):
+            return self._rule((term,), "part", partial(self._inline, term, 0))
+        return self._top(term)
+
+    def _words(self, term: terms.Words) -> Written:
+        options = []
+        for word in term.words:
+            text = _string(word.decode(errors="backslashreplace")), _ATOM
+            options.append(
+                _sequence([text, self._following(term.then(word))]) if term.then else text
+            )
+        return _choice(options)
+
+    def _distinct(self, term: terms.Distinct) -> Written:
+        parts = [self._lexeme(term.regex, term.encoding), self._following(term.then(None))]
+        taken = [_string(word.decode(errors="backslashreplace")) for word in term.taken[:8]]
+        note = "its first part is never repeated" + "".join(f", nor is it {word}" for word in taken)
+        return f"{_sequence(parts)[0]}  # {note}", _CHOICE
+
+    def _tokens(self, term: terms.Tokens) -> str:
+        ids = sorted(term.ids)
+        name = self._vocabulary.special_names.get(ids[0], "") if len(ids) == 1 else ""
+        if re.fullmatch(r"<[^<>\s\[]+>", name):
+            return "!" * term.negate + name
+        return f"{'ExcludeToken' if term.negate else 'Token'}({', '.join(map(str, ids))})"
+
+    def _lexeme(self, regex: Regex, encoding: int) -> Written:
+        if encoding not in (terms.JSON_STRING, terms.JSON_KEY):
+            return self._regex(regex, False, 0)
+        return _sequence([self._regex(regex, True, 0), (_string('"'), _ATOM)])
+
+    def _regex(self, regex: Regex, quoted: bool, depth: int) -> Written:
+        if regex is regular.EPSILON or regex is regular.NOTHING:
+            return '""' if regex.nullable else "[]", _ATOM
+        if regex.kind == regular.CHARS:
+            return self._characters(regular.ranges_of(regex), quoted)
+        if not _is_written_out(regex):
+            return self._machine(regex, quoted)
+        write = partial(self._regex, quoted=quoted, depth=depth + 1)
+        if depth > 4 and regex.max_length > 1:  # an expression may be far larger than its graph
+            return self._rule((regex, quoted), "text", partial(self._regex, regex, quoted, 0))
+        if regex.kind == regular.UNION:
+            return _choice(list(map(write, regex.items)))
+        if regex.kind == regular.REPEAT:
+            return _repeat(write(regex.first), regex.low, regex.high)
+        parts = []
+        while regex.kind == regular.CONCAT:
+            parts.append(write(regex.first))
+            regex = regex.rest
+        return _sequence(_joined([*parts, write(regex)]))
+
+    def _characters(self, ranges: Ranges, quoted: bool) -> Written:
+        """Inside a JSON string, a character that needs an escape is shown with its usual one."""
+        plain = complement([*complement(ranges), *_JSON_ESCAPED]) if quoted else ranges
+        if plain == ranges:
+            return _class(ranges), _ATOM
+        if ranges == regular.ranges_of(regular.ANY_CHAR):
+            body = r'[^"\\\u0000-\u001f] | "\\" (["\\/bfnrt] | "u" [0-9a-fA-F]{4})'
+            return self._rule("char", "char", lambda: (body, _CHOICE))
+        special = complement([*complement(ranges), *complement(_JSON_ESCAPED)])
+        points = [point for low, high in special for point in range(low, high + 1)]
+        options = [(_string(json.dumps(chr(point))[1:-1]), _ATOM) for point in points]
+        if plain:
+            options.insert(0, (_class(plain), _ATOM))
+        return self._rule(tuple(ranges), "char", partial(_choice, options))
+
+    def _machine(self, regex: Regex, quoted: bool) -> Written:
+        """A rule for each state of its automaton, if those are few."""
+        if (regex, quoted) not in self._names:
+            states, seen = [regex], {regex}
+            for state in states:
+                if len(states) > MAX_STATES:
+                    note = f"text that matches /{pattern_of(regex)[:400]}/"
+                    return self._note((regex, quoted), "text", note)
+                fresh = {target for _, _, target in edges(state)} - seen
+                states += fresh
+                seen |= fresh
+        return self._state(regex, quoted)
+
+    def _state(self, regex: Regex, quoted: bool) -> Written:
+        def write() -> Written:
+            moves: dict[Regex, Ranges] = {}
+            for low, high, target in edges(regex):
+                moves.setdefault(target, []).append((low, high))
+            options = [
+                _sequence([self._characters(ranges, quoted), self._state(target, quoted)])
+                for target, ranges in moves.items()
+            ]
+            return _choice([*options, ('""', _ATOM)] if regex.nullable else options)
+
+        if regex is regular.EPSILON:
+            return '""', _ATOM
+        return self._rule((regex, quoted), "text", write)
+
+
+def _joined(parts: list[Written]) -> list[Written]:
+    """`parts`, with each run of strings made one."""
+    joined: list[Written] = []
+    for is_string, run in groupby(parts, lambda part: part[1] == _ATOM and part[0][0] == '"'):
+        if is_string:
+            joined.append(('"' + "".join(text[1:-1] for text, _ in run) + '"', _ATOM))
+        else:
+            joined += run
+    return joined
