@@ -1,30 +1,78 @@
-"""Compiles every module whose first line is a `# cython:` directive."""
+"""Compiles every module whose first line is a `# cython:` directive, and the CPU kernels."""
 
 import os
+import platform
+import sys
 from pathlib import Path
 
 from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build_py import build_py
 
 SOURCE = Path("src")
 JOBS = os.cpu_count() or 1
 
-extensions = [
-    Extension(
-        ".".join(path.relative_to(SOURCE).with_suffix("").parts),
-        [path.as_posix()],
-        extra_compile_args=[] if os.name == "nt" else ["-O2", "-ftree-vectorize", "-g0"],
-    )
-    for path in sorted(SOURCE.rglob("*.py"))
-    if path.read_bytes().startswith(b"# cython:")
-]
+KERNELS = SOURCE / "handrail" / "runtime" / "kernels.py"
+KERNEL_FLAGS = "-O3 -g0 -fopenmp -ffp-contract=fast -fno-math-errno -fno-trapping-math -fno-wrapv"
+AVX512 = "-mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma -mprefer-vector-width=512"
+# For each instruction set: compiler flags, floats in a vector, and rows in a tile.
+KERNEL_BUILDS = {
+    ("linux", "x86_64"): {"avx2": ("-mavx2 -mfma", 8, 5), "avx512": (AVX512, 16, 8)},
+    ("linux", "aarch64"): {"neon": ("", 4, 8)},
+}
 
-setup(
-    ext_modules=cythonize(
+
+def engine_modules() -> list[Extension]:
+    """These must compile: there is no interpreted fallback."""
+    paths = [path for path in SOURCE.rglob("*.py") if path.read_bytes().startswith(b"# cython:")]
+    extensions = [
+        Extension(
+            ".".join(path.relative_to(SOURCE).with_suffix("").parts),
+            [path.as_posix()],
+            extra_compile_args=[] if os.name == "nt" else ["-O2", "-ftree-vectorize", "-g0"],
+        )
+        for path in sorted(paths, key=lambda path: -path.stat().st_size)  # longest jobs first
+    ]
+    return cythonize(
         extensions,
         build_dir="build/cython",
         include_path=[str(SOURCE)],
+        nthreads=JOBS if sys.platform == "linux" else 0,
         cache=os.environ.get("CYTHON_CACHE_DIR", False),
-    ),
+    )
+
+
+def kernel_modules() -> list[Extension]:
+    """One build for each instruction set. Without OpenMP they are left out, and torch serves."""
+    modules = []
+    builds = KERNEL_BUILDS.get((sys.platform, platform.machine()), {}) if KERNELS.exists() else {}
+    for name, (flags, lanes, rows) in builds.items():
+        extension = Extension(
+            f"handrail.runtime.kernels_{name}",
+            [KERNELS.as_posix()],
+            define_macros=[("LANES", str(lanes)), ("TILE_ROWS", str(rows))],
+            extra_compile_args=f"{flags} {KERNEL_FLAGS}".split(),
+            extra_link_args=["-fopenmp"],
+        )
+        modules += cythonize(
+            extension, build_dir=f"build/cython/{name}", include_path=[str(SOURCE)]
+        )
+        modules[-1].optional = True
+    return modules
+
+
+class BuildPy(build_py):
+    """Also puts the start-up hooks, for hosts that have no plug-ins, at the root of the wheel."""
+
+    def run(self) -> None:
+        super().run()
+        self.mkpath(self.build_lib)
+        for hook in SOURCE.glob("*.pth"):
+            self.copy_file(str(hook), self.build_lib)
+
+
+setup(
+    ext_modules=engine_modules() + kernel_modules(),
+    cmdclass={"build_py": BuildPy},
     options={"build_ext": {"parallel": JOBS}},
 )
