@@ -53,6 +53,15 @@ def test_arrays_of_each_type(dtype):
     check(apply_bitmask, np.linspace(-9, 9, 6500, dtype=dtype).reshape(5, -1), random_mask(5, 40))
 
 
+@pytest.mark.parametrize("share", [0.001, 0.03, 0.09])
+@pytest.mark.parametrize("dtype", TORCH_TYPES)
+def test_masks_that_forbid_few_tokens(dtype, share):
+    bits = np.random.default_rng(0).random((2, 20_000)) > share
+    bits[:, 9000:9100] = False
+    mask = np.packbits(bits, axis=1, bitorder="little").view(np.int32)
+    check(apply_bitmask, torch.randn(2, 20_000).to(dtype), mask)
+
+
 def test_nan_and_infinity_are_masked_or_kept_like_other_values():
     logits = np.resize(np.array([np.nan, np.inf, -0.0], np.float32), (4, 1280))
     check(apply_bitmask, logits, random_mask(4, 40))

@@ -39,6 +39,12 @@ for _lane in range(2048):
         _KEEP_32[_lane] = 0xFFFF_FFFF
         _KEEP_64[_lane] = 0xFFFF_FFFF_FFFF_FFFF
 
+# The top six bits of a power of two times a de Bruijn number tell which power it was.
+_DE_BRUIJN = cython.declare(uint64_t, 0x03F7_9D71_B4CB_0A89)
+_BIT_NUMBER = cython.declare(cython.uchar[64])
+for _bit in range(64):
+    _BIT_NUMBER[(_DE_BRUIJN * 2**_bit) % 2**64 >> 58] = _bit
+
 
 def allocate_bitmask(rows: Any, size: Any) -> np.ndarray:
     """An int32 array `[rows, ceil(size / 32)]` that allows every token."""
@@ -228,8 +234,13 @@ def _apply_row(
     token: cython.Py_ssize_t = 0
     word: uint32_t
     if step == 1 and word_step == 1:
-        token = covered - covered % 128
-        _apply_blocks(values, words, token // 128, keep, fill)
+        while covered - token >= 128:
+            blocks: cython.Py_ssize_t = min((covered - token) // 128, 64)
+            if _forbids_few(words + token // 32, blocks):
+                _visit_forbidden(values + token, words + token // 32, blocks, fill)
+            else:
+                _apply_blocks(values + token, words + token // 32, blocks, keep, fill)
+            token += 128 * blocks
     while token < covered:
         word = words[(token >> 5) * word_step]
         if ~word == 0:
@@ -240,6 +251,57 @@ def _apply_row(
         token += 1
     for token in range(covered, scores.width):
         values[token * step] = fill
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _forbids_few(words: cython.pointer[uint32_t], blocks: cython.Py_ssize_t) -> cython.bint:
+    """Whether a sample of the words forbids under one token in ten, where the two loops tie."""
+    count: uint32_t = 0
+    index: cython.Py_ssize_t
+    for index in range(0, 4 * blocks, 16):
+        bits: uint32_t = ~words[index]
+        bits -= (bits >> 1) & 0x5555_5555
+        bits = (bits & 0x3333_3333) + ((bits >> 2) & 0x3333_3333)
+        bits = ((bits + (bits >> 4)) & 0x0F0F_0F0F) * 0x0101_0101
+        count += bits >> 24
+    return 10 * count < 8 * blocks
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _visit_forbidden(
+    values: cython.pointer[Bits],
+    words: cython.pointer[uint32_t],
+    blocks: cython.Py_ssize_t,
+    fill: Bits,
+) -> cython.void:
+    """Masks up to 64 blocks of 128 logits, touching only those that are forbidden.
+
+    Each round takes one bit from every word that has any left. A loop over each word's bits in
+    turn would mispredict a branch at every word.
+    """
+    pending = cython.declare(uint64_t[128])
+    starts = cython.declare(cython.Py_ssize_t[128])
+    count: cython.Py_ssize_t = 0
+    index: cython.Py_ssize_t
+    bits: uint64_t
+    for index in range(2 * blocks):
+        bits = ~(words[2 * index] | cython.cast(uint64_t, words[2 * index + 1]) << 32)
+        pending[count], starts[count] = bits, 64 * index
+        count += bits != 0
+    while count:
+        kept: cython.Py_ssize_t = 0
+        for index in range(count):
+            bits = pending[index]
+            start: cython.Py_ssize_t = starts[index]
+            rest: uint64_t = bits & (bits - 1)
+            values[start + _BIT_NUMBER[(bits ^ rest) * _DE_BRUIJN >> 58]] = fill
+            pending[kept], starts[kept] = rest, start
+            kept += rest != 0
+        count = kept
 
 
 @cython.cfunc
@@ -256,8 +318,11 @@ def _apply_blocks(
     index: cython.int
     for _block in range(blocks):
         if (words[0] | words[1] | words[2] | words[3]) == 0:
-            for index in range(16):
-                _fill_eight(values + 8 * index, fill)
+            for index in range(0, 128, 32):
+                _fill_eight(values + index, fill)
+                _fill_eight(values + index + 8, fill)
+                _fill_eight(values + index + 16, fill)
+                _fill_eight(values + index + 24, fill)
         elif ~(words[0] & words[1] & words[2] & words[3]) != 0:
             for index in range(4):
                 word: uint32_t = words[index]

@@ -38,7 +38,7 @@ def _read_tokenizers(backend: Any, special_names: Iterable[str]) -> Reading:
     for piece, token_id in ids.items():
         tokens[token_id] = decode(piece)
 
-    names = [*special_names, getattr(backend.model, "unk_token", None)]
+    names = [*special_names, getattr(backend.model, "unk_token", None) or "<unk>"]
     reading = Reading(tokens, {name: ids[name] for name in names if name in ids}, None)
     words = _add_tokens(reading, backend.get_added_tokens_decoder(), names, decode)
     reading.encode = _TextEncoder(backend, pipeline, words)
