@@ -1,1 +1,55 @@
-"""Structured output for language models."""
+"""Exact, fast structured output for language models."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from handrail import _compiled  # noqa: F401
+from handrail.errors import (
+    BudgetError,
+    GrammarError,
+    HandrailError,
+    MatcherError,
+    RequestError,
+    VocabularyError,
+    WorkLimitError,
+)
+from handrail.limits import Limits
+from handrail.matching.bitmask import allocate_bitmask, apply_bitmask
+from handrail.matching.compiler import Compiler, Grammar
+from handrail.matching.constraint import Constraint
+from handrail.matching.matcher import Matcher, fill_bitmasks, fill_draft_bitmasks
+from handrail.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    from handrail.runtime.llm import LLM as LLM
+    from handrail.sampling import SamplingParams
+
+__all__ = [
+    "BudgetError",
+    "Compiler",
+    "Constraint",
+    "Grammar",
+    "GrammarError",
+    "HandrailError",
+    "Limits",
+    "Matcher",
+    "MatcherError",
+    "RequestError",
+    "SamplingParams",
+    "Vocabulary",
+    "VocabularyError",
+    "WorkLimitError",
+    "allocate_bitmask",
+    "apply_bitmask",
+    "fill_bitmasks",
+    "fill_draft_bitmasks",
+]
+
+# Imported on first use: `LLM` needs torch.
+_LAZY = {"LLM": "handrail.runtime.llm", "SamplingParams": "handrail.sampling"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'handrail' has no attribute {name!r}")
+    return getattr(import_module(_LAZY[name]), name)

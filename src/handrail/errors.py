@@ -40,3 +40,15 @@ class RequestError(HandrailError, ValueError):
 
     def __str__(self) -> str:
         return f"{self.param}: {self.message}" if self.param else self.message
+
+
+class BudgetError(HandrailError, ValueError):
+    """No output was found that fits a token budget. One of `sufficient` tokens is enough."""
+
+    def __init__(self, budget: int, sufficient: int) -> None:
+        super().__init__(budget, sufficient)
+        self.budget = budget
+        self.sufficient = sufficient
+
+    def __str__(self) -> str:
+        return f"{self.budget} tokens are too few for a valid output; {self.sufficient} are enough"

@@ -266,8 +266,9 @@ def _search(start: Regex) -> cython.int:
             if target.life == 0 and target not in parents:
                 parents[target] = state
                 spend(4)
-                # Among equals, breadth first: a counter must not draw the search ever deeper.
-                heappush(queue, (target.min_length, len(parents), target))
+                # Among equals, depth first, unless a length bound makes every deeper state new.
+                order = len(parents) if target.kind == BOUNDED else -len(parents)
+                heappush(queue, (target.min_length, order, target))
     for target in parents:
         target.life = -1
     return 0

@@ -6,11 +6,12 @@ from heapq import heappop, heappush
 import cython
 
 from handrail.grammar.notation import pattern_of
+from handrail.grammar.regular import ranges_of
 
 if not cython.compiled:
     from handrail.grammar.derivatives import derive, is_alive
     from handrail.grammar.meter import spend
-    from handrail.grammar.regular import ENDLESS, NOTHING, Edges, Regex
+    from handrail.grammar.regular import CHARS, CONCAT, ENDLESS, NOTHING, REPEAT, UNION, Edges, Regex
 
 __all__ = ["after", "count", "edges", "is_empty", "matches", "members", "pattern_of", "shortest"]
 
@@ -61,10 +62,33 @@ def _example(low: cython.int, high: cython.int) -> tuple:
     return len(PREFERRED) + (point < 0x20), point
 
 
+@cython.cfunc
+def _plain_shortest(regex: Regex) -> str:
+    parts: list[str] = []
+    item: Regex
+    while regex.min_length:
+        spend(3)
+        if regex.kind == CHARS:
+            return "".join(parts) + chr(min([_example(a, b) for a, b in ranges_of(regex)])[1])
+        if regex.kind == REPEAT:
+            return "".join(parts) + _plain_shortest(regex.first) * regex.low
+        if regex.kind == CONCAT:
+            parts.append(_plain_shortest(regex.first))
+            regex = regex.rest
+        elif regex.kind == UNION:
+            regex = [item for item in regex.items if item.min_length == regex.min_length][0]  # noqa: RUF015
+        else:
+            regex = regex.first
+    return "".join(parts)
+
+
 def shortest(regex: Regex) -> str | None:
     """A member of least length, or None if there is none."""
     if not is_alive(regex):
         return None
+    if regex.plain:
+        spend(regex.min_length >> 4)
+        return _plain_shortest(regex)
     reached: dict[Regex, tuple[Regex | None, int]] = {}
     queue: list[tuple] = [(0, 0, 0, 0, regex, None, 0)]
     state: Regex | None

@@ -5,7 +5,7 @@ from handrail.grammar.meter cimport spend
 from handrail.grammar.regular cimport ANY_CHAR, ENDLESS, EPSILON, NOTHING, Edges, Regex, concat, forget_regexes
 from handrail.grammar.table cimport Table
 
-cdef int RAW, JSON_STRING, JSON_KEY, BOUNDARY
+cdef int RAW, GREEDY, JSON_STRING, JSON_KEY, BOUNDARY
 
 @cython.final
 cdef class State:

@@ -5,6 +5,7 @@ A state is a derivative plus the part of a character read so far. Every state bu
 continued to a match, and only valid UTF-8 is ever accepted.
 
 RAW          UTF-8
+GREEDY       the same, but a matcher never leaves it on a byte that would continue it
 JSON_STRING  a JSON string's contents, in any spelling, and its closing quote
 JSON_KEY     the same, in the one spelling that escapes least
 """
@@ -27,7 +28,7 @@ if not cython.compiled:
     )
     from handrail.grammar.table import Table
 
-RAW, JSON_STRING, JSON_KEY = 0, 1, 2
+RAW, GREEDY, JSON_STRING, JSON_KEY = 0, 1, 2, 3
 
 # Phases. 1 to 3: that many UTF-8 continuation bytes are owed.
 BOUNDARY = 0
@@ -99,7 +100,7 @@ def _intern(regex: Regex, encoding: cython.int, phase: cython.int, value: cython
     if state is None:
         state = State.__new__(State)
         state.regex, state.encoding, state.phase, state.value = regex, encoding, phase, value
-        state.accepting = encoding == RAW and phase == BOUNDARY and regex.nullable
+        state.accepting = encoding <= GREEDY and phase == BOUNDARY and regex.nullable
         _states.put(regex.id, phase << 2 | encoding, value, state)
         _bytes += 160
     return state
@@ -109,7 +110,7 @@ def state_of(regex: Regex, encoding: cython.int) -> State:
     """The state between two characters, where `regex` is still to be matched."""
     if not is_alive(regex):
         return DEAD
-    if encoding == RAW and regex.max_length == 0:
+    if encoding <= GREEDY and regex.max_length == 0:
         return DONE
     return _intern(regex, encoding, BOUNDARY, 0)
 
@@ -173,7 +174,7 @@ def _alike(state: State, byte: cython.int, span: cython.p_int) -> cython.int:
         return 0
     low: cython.int = 0
     high: cython.int = 0x80
-    if state.encoding != RAW:
+    if state.encoding >= JSON_STRING:
         if byte < 0x20:
             span[0], span[1] = 0, 0x20
         if byte < 0x20 or byte == 0x22 or byte == 0x5C:
@@ -190,7 +191,7 @@ def _advance(state: State, byte: cython.int) -> State:
     if state.phase == BOUNDARY:
         if byte >= 0x80:
             return _lead_byte(state, byte)
-        if state.encoding != RAW:
+        if state.encoding >= JSON_STRING:
             if byte == 0x22:
                 return DONE if state.regex.nullable else DEAD
             if byte == 0x5C:
@@ -343,4 +344,4 @@ def _final(regex: Regex) -> State:
 DEAD: State = _final(NOTHING)
 DONE: State = _final(EPSILON)
 
-globals().update(RAW=RAW, JSON_STRING=JSON_STRING, JSON_KEY=JSON_KEY, DEAD=DEAD, DONE=DONE)
+globals().update(DEAD=DEAD, DONE=DONE)

@@ -1,5 +1,5 @@
 cimport cython
-from handrail.grammar.lexemes cimport BOUNDARY, DEAD, DONE, JSON_KEY, JSON_STRING, RAW, State, state_of, step
+from handrail.grammar.lexemes cimport BOUNDARY, DEAD, DONE, GREEDY, JSON_KEY, JSON_STRING, RAW, State, state_of, step
 from handrail.grammar.meter cimport spend
 from handrail.grammar.regular cimport ENDLESS, Regex
 
@@ -15,6 +15,7 @@ cdef class Words(Term):
 cdef class Lexeme(Term):
     cdef readonly Regex regex
     cdef readonly int encoding
+    cdef readonly bytes separator
     cdef readonly State state
 
 @cython.final

@@ -18,6 +18,7 @@ if not cython.compiled:
         BOUNDARY,
         DEAD,
         DONE,
+        GREEDY,
         JSON_KEY,
         JSON_STRING,
         RAW,
@@ -55,6 +56,7 @@ class Words(Term):
 class Lexeme(Term):
     regex: Regex
     encoding: cython.int
+    separator: bytes
     state: State
 
 
@@ -225,7 +227,19 @@ def lexeme(regex: Regex, encoding: cython.int = 0) -> Term:
     if state.final:
         return NEVER if state is DEAD else EMPTY
     term: Lexeme = Lexeme.__new__(Lexeme)
-    term.regex, term.encoding, term.state = regex, encoding, state
+    term.regex, term.encoding, term.state, term.separator = regex, encoding, state, b""
+    return term
+
+
+def greedy(regex: Regex, separator: bytes) -> Term:
+    """A lexeme that is never left on a byte that would continue it.
+
+    `separator` does not continue it, and is legal after it in every context.
+    """
+    assert not regex.nullable
+    term = lexeme(regex, GREEDY)
+    if isinstance(term, Lexeme):
+        cython.cast(Lexeme, term).separator = separator
     return term
 
 
@@ -360,4 +374,5 @@ def has_fresh_word(
     return False
 
 
-globals().update(EMPTY=EMPTY, NEVER=NEVER, RAW=RAW, JSON_STRING=JSON_STRING, JSON_KEY=JSON_KEY)
+globals().update(EMPTY=EMPTY, NEVER=NEVER)
+globals().update(RAW=RAW, GREEDY=GREEDY, JSON_STRING=JSON_STRING, JSON_KEY=JSON_KEY)

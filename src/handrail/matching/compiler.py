@@ -1,0 +1,202 @@
+"""Compiles constraints for one vocabulary, and keeps what they share."""
+
+import hashlib
+import pickle
+import threading
+from collections import OrderedDict
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+from weakref import WeakKeyDictionary, WeakValueDictionary
+
+from handrail.errors import GrammarError, WorkLimitError
+from handrail.grammar import lexemes
+from handrail.grammar.context import Context
+from handrail.grammar.meter import metered
+from handrail.grammar.terms import Term
+from handrail.limits import Limits
+from handrail.matching.constraint import Constraint
+from handrail.matching.lowering import lower
+from handrail.matching.masks import Tokenization
+from handrail.matching.matcher import Matcher, new_matcher
+from handrail.matching.stacks import Arena, Ledger
+from handrail.vocabulary import Vocabulary
+from handrail.vocabulary.trie import Trie
+
+# What a compiled grammar takes before any matcher has run, estimated from its source.
+GRAMMAR_BYTES, BYTES_PER_SOURCE_CHARACTER = 4000, 24
+
+_tries: WeakKeyDictionary[Vocabulary, Trie] = WeakKeyDictionary()
+_by_fingerprint: "WeakValueDictionary[bytes, _Shared]" = WeakValueDictionary()
+
+
+class _Shared:
+    """What a compiler's grammars need of it. They hold this, so that they form no cycle with it."""
+
+    def __init__(self, vocabulary: Vocabulary, limits: Limits) -> None:
+        trie = _tries.get(vocabulary)
+        if trie is None:
+            trie = _tries[vocabulary] = Trie(vocabulary.tokens)
+        self.vocabulary, self.limits = vocabulary, limits
+        self.tokenization = Tokenization(vocabulary, trie, limits.mask_cache_bytes)
+
+    @cached_property
+    def pickled(self) -> bytes:
+        data = pickle.dumps((self.vocabulary, self.limits))
+        _by_fingerprint[hashlib.sha256(data).digest()] = self
+        return data
+
+
+class Grammar:
+    """A compiled constraint. It is safe to share between threads, and it pickles."""
+
+    def __init__(self, constraint: Constraint, shared: _Shared) -> None:
+        limits = shared.limits
+        context = Context(shared.vocabulary, limits)
+        lexemes.trim(limits.term_cache_bytes)
+        try:
+            with metered(limits.compile_work):
+                self.term: Term = lower(constraint, context)
+        except WorkLimitError as error:
+            raise WorkLimitError(f"{error.reason} (compile_work)", error.where) from None
+        except RecursionError:
+            raise GrammarError("the constraint is nested too deeply") from None
+        self.constraint, self.vocabulary = constraint, shared.vocabulary
+        self.notes: list[str] = context.notes
+        self._shared = shared
+        self._arena = Arena()
+
+    def matcher(
+        self, stop_token_ids: Iterable[int] | int | None = None, token_budget: int | None = None
+    ) -> Matcher:
+        """A matcher for one sequence.
+
+        `stop_token_ids` replace the vocabulary's. With `token_budget`, masks narrow as needed to
+        finish within that many tokens, the stop token included.
+        """
+        shared, arena = self._shared, self._arena
+        if stop_token_ids is None:
+            stops = shared.vocabulary.stop_token_ids
+        else:
+            stops = shared.vocabulary.checked_stop_ids(stop_token_ids)
+        if arena.size > shared.limits.state_cache_bytes:  # its matchers keep it until they end
+            arena = self._arena = arena.replacement()
+        return new_matcher(self.term, shared.tokenization, arena, shared.limits, stops, token_budget)
+
+    def __str__(self) -> str:
+        """The grammar as EBNF."""
+        from handrail.grammar.printing import to_ebnf
+
+        return self._arena.alone(lambda: to_ebnf(self.term, self.vocabulary))
+
+    def __repr__(self) -> str:
+        source = self.constraint.source
+        return f"<Grammar {self.constraint.kind} {source[:60] + '...' * (len(source) > 60)!r}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _load_grammar, (tuple(self.constraint), self._shared.pickled)
+
+
+def _load_grammar(constraint: tuple[Any, ...], pickled: bytes) -> Grammar:
+    """Grammars that were pickled with one vocabulary share it again."""
+    fingerprint = hashlib.sha256(pickled).digest()
+    shared = _by_fingerprint.get(fingerprint)
+    if shared is None:
+        shared = _by_fingerprint[fingerprint] = _Shared(*pickle.loads(pickled))
+        shared.pickled = pickled
+    return Grammar(Constraint(*constraint), shared)
+
+
+class Compiler:
+    """Thread-safe. Each method raises `GrammarError`, which says where the fault is."""
+
+    def __init__(self, vocabulary: Vocabulary, limits: Limits | None = None) -> None:
+        self.vocabulary, self.limits = vocabulary, limits or Limits()
+        self._shared = _Shared(vocabulary, self.limits)
+        self._grammars: OrderedDict[Constraint, Grammar] = OrderedDict()
+        self._ledger = Ledger()
+        self._lock = threading.Lock()
+        self._hits = self._misses = self._evictions_seen = 0
+
+    def json_schema(
+        self,
+        schema: Any,
+        extra_keys: bool = False,
+        any_order: bool = False,
+        whitespace: str = "flexible",
+    ) -> Grammar:
+        """`schema` is a dict, a bool, JSON text, or a type that pydantic can describe."""
+        return self.compile(Constraint.json_schema(schema, extra_keys, any_order, whitespace))
+
+    def regex(self, pattern: str) -> Grammar:
+        """The whole output matches `pattern`."""
+        return self.compile(Constraint.regex(pattern))
+
+    def choice(self, options: Iterable[str]) -> Grammar:
+        """The output is one of these texts."""
+        return self.compile(Constraint.choice(options))
+
+    def ebnf(self, text: str) -> Grammar:
+        return self.compile(Constraint.ebnf(text))
+
+    def lark(self, text: str) -> Grammar:
+        return self.compile(Constraint.lark(text))
+
+    def structural_tag(
+        self,
+        tag: Any,
+        extra_keys: bool = False,
+        any_order: bool = False,
+        whitespace: str = "flexible",
+        strict: bool = False,
+    ) -> Grammar:
+        """`tag` is a dict or JSON text, in either shape. `strict` refuses a missing schema."""
+        return self.compile(
+            Constraint.structural_tag(tag, extra_keys, any_order, whitespace, strict)
+        )
+
+    def compile(self, constraint: Constraint) -> Grammar:
+        with self._lock:
+            grammar = self._grammars.get(constraint)
+            if grammar is not None:
+                self._hits += 1
+                self._grammars.move_to_end(constraint)
+                self._evict()
+                return grammar
+        grammar = Grammar(constraint, self._shared)
+        with self._lock:
+            self._misses += 1
+            if self._grammars.setdefault(constraint, grammar) is grammar:
+                grammar._arena.report_to(self._ledger)
+                self._ledger.size += _source_cost(constraint)
+                self._evict()
+        return grammar
+
+    def cache_info(self) -> dict[str, int]:
+        return {
+            "hits": self._hits,
+            "misses": self._misses,
+            "grammar_bytes": self._ledger.size,
+            "mask_bytes": self._shared.tokenization.quotients.size,
+            "term_bytes": lexemes.stored_bytes(),
+        }
+
+    def clear_cache(self) -> None:
+        """Forget the compiled grammars. Those in use keep working."""
+        with self._lock:
+            self._evictions_seen = -1
+            self._evict()
+
+    def _evict(self) -> None:
+        # Kept grammars would keep alive the shared masks that have been evicted.
+        evictions = self._shared.tokenization.evictions
+        room = self.limits.grammar_cache_bytes if evictions == self._evictions_seen else -1
+        self._evictions_seen = evictions
+        while self._ledger.size > room and self._grammars:
+            constraint, grammar = self._grammars.popitem(last=False)
+            grammar._arena.report_to(None)
+            self._ledger.size -= _source_cost(constraint)
+
+
+def _source_cost(constraint: Constraint) -> int:
+    return GRAMMAR_BYTES + BYTES_PER_SOURCE_CHARACTER * len(constraint.source)

@@ -1,0 +1,59 @@
+"""Hands a constraint to its front end."""
+
+from handrail.errors import GrammarError
+from handrail.grammar import terms
+from handrail.grammar.context import Context
+from handrail.grammar.regex import parse_regex
+from handrail.grammar.source import load_json
+from handrail.grammar.terms import Term
+from handrail.matching.constraint import Constraint
+
+
+def lower(constraint: Constraint, context: Context) -> Term:
+    kind, source, options = constraint
+    if len(source) > context.limits.grammar_bytes:
+        limit = context.limits.grammar_bytes
+        raise GrammarError(f"the constraint is longer than grammar_bytes ({limit})")
+    if kind == "json_schema":
+        from handrail.grammar.schema import lower_schema
+
+        term = lower_schema(load_json(source, context), context, **dict(options))
+    elif kind == "structural_tag":
+        from handrail.grammar.tags import lower_tag
+
+        term = lower_tag(load_json(source, context), context, **dict(options))
+    elif kind == "ebnf":
+        from handrail.grammar.ebnf import lower_ebnf
+
+        term = lower_ebnf(source, context)
+    elif kind == "lark":
+        from handrail.grammar.lark import lower_lark
+
+        term = lower_lark(source, context)
+    elif kind == "regex":
+        regex = parse_regex(source, max_nesting=context.limits.grammar_nesting)
+        term = _spellable(terms.lexeme(regex), context)
+    elif kind == "choice":
+        term = _spellable(_choice(load_json(source, context)), context)
+    else:
+        raise GrammarError(f"{kind!r} is not a kind of constraint")
+    if term is terms.NEVER:
+        raise GrammarError("no text satisfies this constraint")
+    return term
+
+
+def _choice(options: object) -> Term:
+    if not isinstance(options, list) or not options:
+        raise GrammarError("a choice is a list of at least one string")
+    if set(map(type, options)) != {str}:
+        index = next(i for i, option in enumerate(options) if not isinstance(option, str))
+        raise GrammarError("a choice holds only strings", f"/{index}")
+    return terms.choice(options)
+
+
+def _spellable(term: Term, context: Context) -> Term:
+    if context.vocabulary.unspellable:
+        from handrail.grammar.normalize import normalize
+
+        return normalize(term, context)
+    return term

@@ -1,0 +1,306 @@
+# cython: language_level=3, boundscheck=False, wraparound=False
+"""Works out the tokens that a stack allows.
+
+    mask(frontier, thread) = inside(frontier, top) | mask(leftover(frontier, top), what is below)
+
+Where that depends on the very text of a token (a key that must be new, a recorded value), the
+few tokens concerned are set aside as doubtful and then tried one by one.
+"""
+
+import cython
+from cython.cimports.cpython.bytes import PyBytes_AS_STRING
+
+from handrail.errors import GrammarError
+from handrail.vocabulary import Vocabulary
+
+if not cython.compiled:
+    from typing import Any
+
+    from handrail.grammar.lexemes import BOUNDARY, DEAD, JSON_STRING, State, state_of, step
+    from handrail.grammar.meter import spend
+    from handrail.grammar.regular import bounded
+    from handrail.grammar.table import Table
+    from handrail.grammar.terms import Distinct, Tokens, Words, first_with, has_fresh_word
+    from handrail.matching.quotients import NOWHERE, ROOT, Quotient, Quotients
+    from handrail.matching.stacks import Arena, Stack
+    from handrail.matching.stepping import after_token, is_taken
+    from handrail.matching.tokensets import Ints, TokenSet, compact_set, dense_set, listed_set
+    from handrail.vocabulary.trie import Trie
+
+    Node = Any
+
+STEPS_BEFORE_MEMORY = cython.declare(cython.int, 24)  # a short walk cannot repeat itself much
+
+
+@cython.final
+@cython.cclass
+class Tokenization:
+    """What all grammars of one compiler share about its vocabulary."""
+
+    vocabulary: Vocabulary
+    texts: list[bytes]
+    trie: Trie
+    wildcards: frozenset[int]  # the special tokens that "any token" includes
+    quotients: Quotients
+    limit: cython.longlong
+    evictions: cython.longlong
+
+    def __init__(self, vocabulary: Vocabulary, trie: Trie, limit: int) -> None:
+        self.vocabulary, self.texts, self.trie = vocabulary, list(vocabulary.tokens), trie
+        self.wildcards = frozenset(vocabulary.special_names) - set(vocabulary.stop_token_ids)
+        self.quotients, self.limit = Quotients(trie), limit
+
+    def current(self) -> Quotients:
+        if self.quotients.size > self.limit:
+            self.quotients = Quotients(self.trie)
+            self.evictions += 1
+        return self.quotients
+
+    def after(self, arena: Arena, stack: Stack, token: cython.int) -> Stack:
+        assert 0 <= token < len(self.texts)
+        text: bytes = self.texts[token]
+        return after_token(arena, stack, token, text, len(text) > 0 or token in self.wildcards)
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _byte(words: list, index: cython.int, depth: cython.int) -> cython.int:
+    return cython.cast(cython.uchar, PyBytes_AS_STRING(words[index])[depth])
+
+
+@cython.cclass
+class Walk:
+    """Collects tokens through its `take` methods, which a subclass may replace."""
+
+    tokenization: Tokenization
+    quotients: Quotients
+    arena: Arena
+    base: TokenSet | None
+    ids: Ints
+    doubtful: Ints | None
+    places: Ints  # for each of `stacks`, its frontier times two, plus one if it is a guess
+    stacks: list[Stack]
+    seen: Table | None
+    guessing: cython.bint  # the stack at hand was reached past a word that is not known
+
+    def start(self, tokenization: Tokenization, arena: Arena) -> cython.int:
+        self.tokenization, self.quotients, self.arena = tokenization, tokenization.current(), arena
+        self.ids, self.places, self.stacks = Ints.__new__(Ints), Ints.__new__(Ints), []
+        return 0
+
+    def go_on(self, frontier: cython.int, stack: Stack, guessing: cython.bint) -> cython.int:
+        if frontier == NOWHERE or stack is self.arena.bottom:
+            return 0
+        if len(self.stacks) > STEPS_BEFORE_MEMORY:
+            if self.seen is None:
+                self.seen = Table.__new__(Table)
+            if self.seen.get(frontier, stack.id, guessing) is not None:
+                return 0
+            self.seen.put(frontier, stack.id, guessing, stack)
+        self.stacks.append(stack)
+        return self.places.add(2 * frontier + guessing)
+
+    def run(self, frontier: cython.int, stack: Stack) -> cython.int:
+        self.go_on(frontier, self.arena.resolved(stack), False)
+        quotient: Quotient
+        thread: Stack
+        i: cython.int = 0
+        while i < len(self.stacks):
+            frontier, self.guessing = self.places.items[i] >> 1, self.places.items[i] & 1
+            threads: tuple[Stack, ...] = self.arena.close(self.stacks[i])
+            spend(1 + len(threads))
+            for thread in threads:
+                if thread.state is not None:
+                    last: cython.bint = thread.below is self.arena.bottom
+                    quotient = self.quotients.divide(frontier, thread.state, last)
+                    self.take_lexeme(frontier, thread.state, thread, quotient)
+                    self.go_on(quotient.leftover, thread.below, self.guessing)
+                elif isinstance(thread.term, Words):
+                    self.walk_words(frontier, thread, thread.low, thread.high, thread.depth)
+                elif isinstance(thread.term, Tokens):
+                    if frontier == ROOT:
+                        self.take_tokens(thread)
+                elif isinstance(thread.term, Distinct) and not self.guessing:
+                    self.walk_distinct(frontier, thread)
+                else:
+                    self.doubt_all(frontier, None)
+            i += 1
+        return 0
+
+    def take(self, tokens: TokenSet) -> cython.int:
+        dense: TokenSet | None = tokens if tokens.words != cython.NULL else tokens.base
+        if dense is not None:
+            self.base = dense if self.base is None else self.quotients.merge(self.base, dense)
+        return self.ids.extend(tokens.ids, tokens.count)
+
+    def take_lexeme(
+        self, frontier: cython.int, state: State, thread: Stack, quotient: Quotient
+    ) -> cython.int:
+        return self.take(quotient.inside)
+
+    def take_words(
+        self, first: cython.int, thread: Stack, low: cython.int, high: cython.int, depth: cython.int
+    ) -> cython.int:
+        """The tokens `ids[first:]` lead to this place in the thread's words."""
+        return 0
+
+    def take_tokens(self, thread: Stack) -> cython.int:
+        term: Tokens = cython.cast(Tokens, thread.term)
+        size = len(self.tokenization.texts)
+        named = [token for token in term.ids if 0 <= token < size]
+        spend(len(named))
+        token: cython.int
+        if not term.negate:
+            for token in named:
+                self.ids.add(token)
+            return 0
+        tokens: TokenSet | None = self.quotients.named.get(term.ids)
+        if tokens is None:
+            changes: Ints = Ints()
+            for token in self.tokenization.wildcards:
+                changes.add(token)
+            for token in named:
+                changes.add(~token)
+            tokens = dense_set(self.quotients.trie.width)
+            listed_set(self.quotients.text_tokens, changes).write(
+                tokens.words, self.quotients.trie.width
+            )
+            self.quotients.named[term.ids] = tokens
+            self.quotients.size += tokens.size + 60 * len(term.ids)
+        return self.take(tokens)
+
+    def walk_words(
+        self,
+        frontier: cython.int,
+        thread: Stack,
+        low: cython.int,
+        high: cython.int,
+        depth: cython.int,
+    ) -> cython.int:
+        term: Words = cython.cast(Words, thread.term)
+        byte: cython.int
+        end: cython.int
+        first: cython.int
+        following: cython.int
+        low += is_taken(term.words, low, high, depth)
+        while low < high:
+            byte = _byte(term.words, low, depth)
+            end = first_with(term.words, low + 1, high, depth, byte + 1)
+            first = self.ids.size
+            following = self.quotients.descend(frontier, byte, self.ids)
+            self.take_words(first, thread, low, end, depth + 1)
+            if following != NOWHERE:
+                if is_taken(term.words, low, end, depth + 1):
+                    after: Stack = self.arena.push(self.arena.after_word(term, low), thread.below)
+                    self.go_on(following, after, self.guessing)
+                self.walk_words(following, thread, low, end, depth + 1)
+            low = end
+        return 0
+
+    def walk_distinct(self, frontier: cython.int, thread: Stack) -> cython.int:
+        term: Distinct = cython.cast(Distinct, thread.term)
+        state: State = term.state
+        low: cython.int = term.low
+        if state.encoding >= JSON_STRING and state.phase == BOUNDARY and state.regex.nullable:
+            # The text so far is often a whole taken word. Then the lexeme just may not end here.
+            low = first_with(term.taken, low, term.high, len(term.text), 0x22)
+            if low < term.high and _byte(term.taken, low, len(term.text)) == 0x22:
+                state = state_of(bounded(state.regex, 1, -1), state.encoding)
+        quotient: Quotient = self.quotients.divide(frontier, state, False)
+        self.take_lexeme(frontier, state, thread, quotient)
+        if quotient.leftover != NOWHERE:
+            after: Stack = self.arena.push(self.arena.after_distinct(term, None), thread.below)
+            self.go_on(quotient.leftover, after, True)
+        return self.doubt_taken(frontier, term, state, term.low, term.high, len(term.text))
+
+    def doubt_taken(
+        self,
+        frontier: cython.int,
+        term: Distinct,
+        state: State,
+        low: cython.int,
+        high: cython.int,
+        depth: cython.int,
+    ) -> cython.int:
+        """Doubt the tokens that finish a taken word, or leave only taken words to finish."""
+        byte: cython.int
+        end: cython.int
+        following: cython.int
+        target: State
+        low += is_taken(term.taken, low, high, depth)
+        while low < high:
+            byte = _byte(term.taken, low, depth)
+            end = first_with(term.taken, low + 1, high, depth, byte + 1)
+            target = step(state, byte)
+            if target is not DEAD:
+                if self.doubtful is None:
+                    self.doubtful = Ints.__new__(Ints)
+                first: cython.int = self.doubtful.size
+                following = self.quotients.descend(frontier, byte, self.doubtful)
+                if self.doubtful.size > first and has_fresh_word(
+                    target, term.taken, low, end, depth + 1
+                ):
+                    self.doubtful.size = first
+                if following != NOWHERE:
+                    if is_taken(term.taken, low, end, depth + 1):
+                        self.doubt_all(following, target)
+                    self.doubt_taken(following, term, target, low, end, depth + 1)
+            low = end
+        return 0
+
+    def doubt_all(self, frontier: cython.int, unless: State | None) -> cython.int:
+        """Doubt the frontier's tokens, but for those whose next byte continues `unless`."""
+        trie: Trie = self.quotients.trie
+        if self.doubtful is None:
+            self.doubtful = Ints.__new__(Ints)
+        nodes: Ints = Ints.__new__(Ints)
+        self.quotients.entries(frontier, nodes)
+        node: cython.pointer[Node]
+        i: cython.int
+        for i in range(nodes.size):
+            if unless is None or step(unless, trie.labels[nodes.items[i]]) is DEAD:
+                node = trie.nodes + nodes.items[i]
+                self.doubtful.extend(trie.ids + node.first_token, node.token_end - node.first_token)
+        return spend(1 + (nodes.size >> 3))
+
+    def result(self, stack: Stack) -> TokenSet:
+        if self.doubtful is not None and self.doubtful.size:
+            token: cython.int
+            i: cython.int
+            for token in {self.doubtful.items[i] for i in range(self.doubtful.size)}:
+                target: Stack = self.tokenization.after(self.arena, stack, token)
+                self.ids.add(~token if target is self.arena.dead else token)
+        width: cython.int = self.quotients.trie.width
+        if self.ids.size > width >> 2:
+            return compact_set(self.base, self.ids, width)
+        return listed_set(self.base, self.ids)
+
+
+def mask_of(tokenization: Tokenization, arena: Arena, stack: Stack) -> TokenSet:
+    """Stop tokens are the matcher's business."""
+    if stack.mask is None:
+        walk: Walk = Walk.__new__(Walk)
+        walk.start(tokenization, arena)
+        walk.run(ROOT, stack)
+        mask: TokenSet = walk.result(stack)
+        if mask.words == cython.NULL and mask.base is None and not (mask.count or stack.accepting):
+            raise GrammarError("it needs a byte that no token of this vocabulary supplies")
+        arena.charge(0 if mask is walk.base else mask.size)
+        stack.mask = mask
+    return stack.mask
+
+
+def can_extend(tokenization: Tokenization, arena: Arena, stack: Stack, start: bytes) -> cython.bint:
+    """Whether a token that begins with `start` might go on past it, with `stack` to match that."""
+    node: cython.int = ROOT
+    byte: cython.int
+    for byte in start:
+        node = tokenization.trie.child(node, byte)
+        if node < 0:
+            return False
+    walk: Walk = Walk.__new__(Walk)
+    walk.start(tokenization, arena)
+    walk.run(node, stack)
+    doubts: cython.bint = walk.doubtful is not None and walk.doubtful.size > 0
+    return walk.base is not None or walk.ids.size > 0 or doubts

@@ -1,0 +1,477 @@
+# cython: language_level=3
+"""Follows one sequence through a grammar, and fills its token masks."""
+
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import cython
+from cython.cimports.cpython.buffer import PyBUF_RECORDS, PyBuffer_Release, PyObject_GetBuffer
+from cython.cimports.cpython.object import PyObject_CheckBuffer
+from cython.cimports.libc.string import memset
+
+from handrail.errors import GrammarError, MatcherError, WorkLimitError
+from handrail.matching.captures import find_captures
+
+if not cython.compiled:
+    from handrail.grammar.lexemes import trim
+    from handrail.grammar.terms import Term
+    from handrail.matching.budget import Plan, completions_of, first_plan
+    from handrail.matching.forcing import first_bytes, forced_text, forced_tokens
+    from handrail.matching.masks import Tokenization, mask_of
+    from handrail.matching.stacks import Arena, Stack
+    from handrail.matching.stepping import after_text
+    from handrail.matching.tokensets import TokenSet, dense_set
+
+# The first word of a key in `Arena.known`.
+SUCCESSOR = cython.declare(cython.int, 2)
+FORCED = cython.declare(cython.int, 3)
+ONE = cython.declare(cython.uint, 1)
+TEXT_CHUNK = 4096  # bytes that `accept_text` reads on one work budget
+
+
+@cython.final
+@cython.freelist(2)
+@cython.cclass
+class _Rows:
+    """The checked memory of a bitmask."""
+
+    view: cython.Py_buffer
+    held: cython.bint
+    count: cython.Py_ssize_t
+    width: cython.Py_ssize_t
+
+    def __dealloc__(self) -> None:
+        if self.held:
+            PyBuffer_Release(cython.address(self.view))
+
+    @cython.cfunc
+    def at(self, row: cython.Py_ssize_t, width: cython.int) -> cython.p_uint:
+        """A row that holds `width` words. Any further words are cleared."""
+        if not 0 <= row < self.count:
+            raise IndexError(f"row {row} is outside a bitmask of {self.count} rows")
+        if self.width < width:
+            raise ValueError(f"the bitmask has {self.width} words a row, and needs {width}")
+        start: cython.p_char = cython.cast(cython.p_char, self.view.buf)
+        words: cython.p_uint = cython.cast(cython.p_uint, start + row * self.view.strides[0])
+        if self.width > width:
+            memset(words + width, 0, 4 * (self.width - width))
+        return words
+
+
+@cython.cfunc
+def _rows(bitmask: Any) -> _Rows:
+    if not PyObject_CheckBuffer(bitmask):
+        if not hasattr(bitmask, "is_cpu") or not bitmask.is_cpu:
+            raise TypeError("a bitmask is filled as a NumPy array or a CPU tensor")
+        bitmask = bitmask.numpy()
+    rows: _Rows = _Rows.__new__(_Rows)
+    PyObject_GetBuffer(bitmask, cython.address(rows.view), PyBUF_RECORDS)
+    rows.held = True
+    last: cython.int = rows.view.ndim - 1
+    kind: cython.char = rows.view.format[0]
+    if kind == b"<" or kind == b"=":
+        kind = rows.view.format[1]
+    if rows.view.itemsize != 4 or kind not in b"iIlL":
+        raise TypeError("a bitmask holds int32")
+    if not 0 <= last <= 1 or (rows.view.strides[last] != 4 and rows.view.shape[last] > 1):
+        raise ValueError("a bitmask has one or two dimensions, and contiguous rows")
+    rows.count, rows.width = rows.view.shape[0] if last else 1, rows.view.shape[last]
+    return rows
+
+
+@cython.final
+@cython.cclass
+class Matcher:
+    """Made by `Grammar.matcher`. One thread uses a matcher at a time; a grammar is shared freely."""
+
+    term: Term
+    tokenization: Tokenization
+    arena: Arena
+    mask_work: cython.longlong
+    term_bytes: cython.longlong
+    stop_token_ids = cython.declare(tuple, visibility="readonly")
+    is_terminated = cython.declare(cython.bint, visibility="readonly")
+
+    stack: Stack
+    plan: Plan | None
+    inputs: list[int | bytes]
+    earlier: list[Stack]  # before each input
+    earlier_plans: list[Plan]
+
+    def __init__(self) -> None:
+        raise TypeError("get a matcher from Grammar.matcher()")
+
+    @cython.cfunc
+    def enter(self) -> cython.int:
+        trim(self.term_bytes)
+        return self.arena.enter(self.mask_work)
+
+    @cython.cfunc
+    def guarded(self, operation: Callable[[], Any]) -> Any:
+        self.enter()
+        try:
+            return operation()
+        except GrammarError as error:
+            raise _failure(error) from error
+        finally:
+            self.arena.leave()
+
+    @cython.cfunc
+    def mask(self) -> TokenSet:
+        mask: TokenSet | None = self.stack.mask if self.plan is None else self.plan.mask
+        if mask is not None:
+            return mask
+        self.enter()
+        try:
+            mask = mask_of(self.tokenization, self.arena, self.stack)
+            if self.plan is not None:
+                mask = self.plan.allowed(self.tokenization, self.arena, self.stack)
+        except GrammarError as error:
+            raise _failure(error) from error
+        finally:
+            self.arena.leave()
+        return mask
+
+    @cython.cfunc
+    def successor(self, token: cython.int) -> Stack:
+        stack: Stack = self.stack
+        if stack.first_token == token and stack.first_target is not None:
+            return stack.first_target
+        target: Stack | None = self.arena.known.get(SUCCESSOR, stack.id, token)
+        if target is None:
+            self.enter()
+            try:
+                target = self.arena.resolved(self.tokenization.after(self.arena, stack, token))
+            except GrammarError as error:
+                raise _failure(error) from error
+            finally:
+                self.arena.leave()
+            if stack.first_target is not None:
+                self.arena.known.put(SUCCESSOR, stack.id, token, target)
+                self.arena.charge(80)
+        if stack.first_target is None:
+            stack.first_token, stack.first_target = token, target
+        return target
+
+    @cython.cfunc
+    def stop_is_needed(self, token: cython.int) -> cython.bint:
+        """Whether to allow, before the text is complete, a stop token that the grammar takes."""
+        if not self.tokenization.texts[token] and self.successor(token).accepting:
+            return True
+        width: cython.int = self.tokenization.trie.width
+        others: TokenSet = dense_set(width)
+        self.mask().write(others.words, width)
+        stop: cython.int
+        for stop in self.stop_token_ids:
+            others.words[stop >> 5] &= ~(ONE << (stop & 31))
+        i: cython.int
+        for i in range(width):
+            if others.words[i]:
+                return False
+        return True
+
+    @cython.cfunc
+    def fill(self, rows: _Rows, row: cython.Py_ssize_t) -> cython.int:
+        width: cython.int = self.tokenization.trie.width
+        words: cython.p_uint = rows.at(row, width)
+        if self.is_terminated:
+            memset(words, 0, 4 * width)
+        else:
+            self.mask().write(words, width)
+        stop: cython.int
+        for stop in self.stop_token_ids:
+            if self.stack.accepting:
+                words[stop >> 5] |= ONE << (stop & 31)
+            elif words[stop >> 5] >> (stop & 31) & 1 and not self.stop_is_needed(stop):
+                words[stop >> 5] &= ~(ONE << (stop & 31))
+        return 0
+
+    @cython.cfunc
+    def accept(self, token_id: object) -> cython.bint:
+        if type(token_id) is not int:
+            token_id = operator.index(cython.cast(object, token_id))
+        if not 0 <= token_id < len(self.tokenization.texts):
+            return False
+        token: cython.int = token_id
+        stop: cython.int
+        is_stop: cython.bint = False
+        for stop in self.stop_token_ids:
+            is_stop |= stop == token
+        if self.is_terminated:
+            return is_stop
+        target: Stack = self.stack
+        plan: Plan | None = self.plan
+        ends: cython.bint = is_stop and target.accepting
+        if not ends:
+            target = self.successor(token)
+            if target is self.arena.dead or (is_stop and not self.stop_is_needed(token)):
+                return False
+            ends = is_stop and target.accepting and not self.tokenization.texts[token]
+        if plan is not None:
+            mask: TokenSet = self.mask()
+            if target is self.stack and ends:
+                plan = plan.stopped()
+            elif mask.contains(token):
+                plan = self.planned(token, target)
+            else:
+                return False
+        self.record(token_id, target, plan)
+        self.is_terminated = ends
+        return True
+
+    @cython.cfunc
+    def planned(self, token: cython.int, target: Stack) -> Plan:
+        return self.guarded(
+            lambda: self.plan.after(self.tokenization, self.arena, self.stack, token, target)
+        )
+
+    @cython.cfunc
+    def record(self, item: object, target: Stack, plan: Plan | None) -> cython.int:
+        self.inputs.append(item)
+        self.earlier.append(self.stack)
+        if plan is not None:
+            self.earlier_plans.append(self.plan)
+        self.stack, self.plan = target, plan
+        return 0
+
+    @cython.cfunc
+    def truncate(self, count: cython.Py_ssize_t) -> cython.int:
+        if count < len(self.inputs):
+            self.stack, self.is_terminated = self.earlier[count], False
+            if self.plan is not None:
+                self.plan = self.earlier_plans[count]
+            del self.inputs[count:], self.earlier[count:], self.earlier_plans[count:]
+        return 0
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether the output may stop here."""
+        return self.stack.accepting
+
+    @property
+    def was_steered(self) -> bool:
+        """Whether the token budget has narrowed the mask of a token taken so far."""
+        return self.plan is not None and self.plan.steered
+
+    @property
+    def token_count(self) -> int:
+        """How far `rollback` can go. A call to `accept_text` counts as one token."""
+        return len(self.inputs)
+
+    def fill_bitmask(self, bitmask: Any, row: cython.Py_ssize_t = 0) -> None:
+        """Write the allowed tokens over one whole row."""
+        self.fill(_rows(bitmask), row)
+
+    def accept_token(self, token_id: object) -> bool:
+        """False, and no change, if the token is not allowed."""
+        return self.accept(token_id)
+
+    def accept_tokens(self, token_ids: Iterable[int]) -> bool:
+        """Take all the tokens or none."""
+        start: cython.Py_ssize_t = len(self.inputs)
+        accepted: cython.bint = False
+        try:
+            accepted = all(self.accept(token_id) for token_id in token_ids)
+        finally:
+            if not accepted:
+                self.truncate(start)
+        return accepted
+
+    def validate_tokens(self, token_ids: Iterable[int]) -> int:
+        """How many of the tokens, from the first on, would be accepted. Nothing changes."""
+        start: cython.Py_ssize_t = len(self.inputs)
+        count: cython.Py_ssize_t = 0
+        try:
+            for token_id in token_ids:
+                if not self.accept(token_id):
+                    break
+                count += 1
+        finally:
+            self.truncate(start)
+        return count
+
+    def accept_text(self, text: str | bytes) -> bool:
+        """Take all the text or none. It is ordinary text, even where it spells a special token."""
+        data: bytes = text.encode(errors="surrogatepass") if isinstance(text, str) else bytes(text)
+        if self.is_terminated:
+            return not data
+        if self.plan is not None:
+            raise MatcherError("a matcher with a token budget takes tokens, not text")
+        arena: Arena = self.arena
+        target: Stack = self.stack
+        for start in range(0, len(data), TEXT_CHUNK):
+            chunk = data[start : start + TEXT_CHUNK]
+            target = self.guarded(lambda: arena.resolved(after_text(arena, target, chunk)))  # noqa: B023
+        if target is arena.dead:
+            return False
+        self.record(data, target, None)
+        return True
+
+    def rollback(self, count: int = 1) -> None:
+        """Undo the last `count` tokens, the stop token too."""
+        if not 0 <= count <= len(self.inputs):
+            raise MatcherError(f"cannot roll back {count} tokens: {len(self.inputs)} were accepted")
+        self.truncate(len(self.inputs) - count)
+
+    def reset(self) -> None:
+        self.truncate(0)
+
+    def fork(self) -> "Matcher":
+        """An independent copy, with the same history."""
+        twin: Matcher = Matcher.__new__(Matcher)
+        twin.term, twin.tokenization, twin.arena = self.term, self.tokenization, self.arena
+        twin.mask_work, twin.term_bytes = self.mask_work, self.term_bytes
+        twin.stop_token_ids, twin.is_terminated = self.stop_token_ids, self.is_terminated
+        twin.stack, twin.plan = self.stack, self.plan
+        twin.inputs, twin.earlier = self.inputs[:], self.earlier[:]
+        twin.earlier_plans = self.earlier_plans[:]
+        return twin
+
+    def __copy__(self) -> "Matcher":
+        return self.fork()
+
+    def __deepcopy__(self, memo: object) -> "Matcher":
+        return self.fork()
+
+    def next_bytes(self) -> bytes:
+        """Each byte that may come next, in order."""
+        if self.is_terminated:
+            return b""
+        return bytes(sorted(self.guarded(lambda: first_bytes(self.arena, self.stack, 256))))
+
+    def forced_bytes(self) -> bytes:
+        """The text that is the only way on. It may end inside a character."""
+        return self.guarded(lambda: forced_text(self.arena, self.stack))[0]
+
+    def forced_tokens(self) -> list[int]:
+        """The forced text as the tokenizer splits it, less any last tokens that might merge on.
+
+        They are not accepted yet, and never include a stop token.
+        """
+        if self.stack.accepting:
+            return []
+        last = self.inputs[-1] if self.inputs else -1
+        previous: cython.int = last if type(last) is int else -1
+        forced = self.arena.known.get(FORCED, self.stack.id, previous + 1)
+        if forced is None:
+            forced = self.guarded(
+                lambda: forced_tokens(self.tokenization, self.arena, self.stack, previous)
+            )
+            self.arena.known.put(FORCED, self.stack.id, previous + 1, forced)
+            self.arena.charge(150 + 40 * len(forced))
+        count = len(forced) if self.plan is None else self.validate_tokens(forced)
+        stops = [i for i in range(count) if forced[i] in self.stop_token_ids]
+        return forced[: stops[0] if stops else count]
+
+    def completion(self) -> bytes:
+        """A short text that would complete the output. Special tokens are given by name."""
+        if self.stack.accepting:
+            return b""
+        completions = completions_of(self.tokenization, self.arena)
+        decode = self.tokenization.vocabulary.decode
+        return b"".join(
+            bytes((point,)) if point < 256 else decode([point - 256], specials=True)
+            for point in map(ord, self.guarded(lambda: completions.of_stack(self.arena, self.stack)))
+        )
+
+    def captures(self) -> list[tuple[str, bytes]]:
+        """The name and text of each capture that has ended, in the order of their ends."""
+        inputs = self.inputs
+        if self.is_terminated and self.earlier[-1] is self.stack:
+            inputs = inputs[:-1]
+        try:
+            self.arena.enter(self.mask_work + 2000 * len(inputs))
+            return find_captures(self.tokenization, self.term, inputs)
+        except GrammarError as error:
+            raise _failure(error) from error
+        finally:
+            self.arena.leave()
+
+
+@cython.cfunc
+def _failure(error: GrammarError) -> MatcherError:
+    limit = " (mask_work)" if isinstance(error, WorkLimitError) else ""
+    return MatcherError(f"the constraint cannot be followed from here: {error}{limit}")
+
+
+def new_matcher(
+    term: Term,
+    tokenization: Tokenization,
+    arena: Arena,
+    limits: Any,
+    stop_token_ids: tuple,
+    token_budget: int | None,
+) -> Matcher:
+    matcher: Matcher = Matcher.__new__(Matcher)
+    matcher.term, matcher.tokenization, matcher.arena = term, tokenization, arena
+    matcher.mask_work, matcher.term_bytes = limits.mask_work, limits.term_cache_bytes
+    matcher.stop_token_ids = stop_token_ids
+    matcher.inputs, matcher.earlier, matcher.earlier_plans = [], [], []
+    matcher.enter()
+    try:
+        matcher.stack = arena.resolved(arena.push(term, arena.bottom))
+        if token_budget is not None:
+            budget: cython.longlong = max(-1, min(token_budget, 1 << 60))
+            stops = frozenset(stop_token_ids)
+            matcher.plan = first_plan(tokenization, arena, matcher.stack, budget, stops)
+    finally:
+        arena.leave()
+    return matcher
+
+
+def fill_bitmasks(
+    matchers: Sequence[Matcher | None], bitmask: Any, rows: Sequence[int] | None = None
+) -> None:
+    """Fill one row for each matcher: row `i`, or `rows[i]`. `None` allows every token."""
+    if rows is not None and len(rows) != len(matchers):
+        raise ValueError(f"there are {len(matchers)} matchers for {len(rows)} rows")
+    memory: _Rows = _rows(bitmask)
+    matcher: Matcher | None
+    for i, matcher in enumerate(matchers):
+        row: cython.Py_ssize_t = i if rows is None else rows[i]
+        if matcher is None:
+            memset(memory.at(row, memory.width), 255, 4 * memory.width)
+        else:
+            matcher.fill(memory, row)
+
+
+def fill_draft_bitmasks(
+    matcher: Matcher,
+    tokens: Sequence[int],
+    bitmask: Any,
+    parents: Sequence[int] | None = None,
+    first_row: cython.Py_ssize_t = 0,
+) -> list[bool]:
+    """Fill the masks for a speculative draft, and tell which of its tokens are allowed.
+
+    Row `first_row` is the mask now, and row `first_row + 1 + i` the mask after `tokens[i]`, which
+    follows `tokens[parents[i]]`, or nothing if that is -1. The default is a chain. A token that
+    is not allowed, and each one under it, gets a row of ones. The matcher does not change.
+    """
+    count: cython.Py_ssize_t = len(tokens)
+    if parents is not None and len(parents) != count:
+        raise ValueError(f"there are {count} tokens for {len(parents)} parents")
+    memory: _Rows = _rows(bitmask)
+    matcher.fill(memory, first_row)
+    start: cython.Py_ssize_t = len(matcher.inputs)
+    places: list[tuple | None] = [(matcher.stack, matcher.plan, matcher.is_terminated)]
+    i: cython.Py_ssize_t
+    try:
+        for i in range(count):
+            parent: cython.Py_ssize_t = i - 1 if parents is None else parents[i]
+            if not -1 <= parent < i:
+                raise ValueError(f"parents[{i}] is {parent}; it must be from -1 to {i - 1}")
+            place = places[parent + 1]
+            if place is not None:
+                matcher.stack, matcher.plan, matcher.is_terminated = place
+            if place is not None and matcher.accept(tokens[i]):
+                matcher.fill(memory, first_row + 1 + i)
+                places.append((matcher.stack, matcher.plan, matcher.is_terminated))
+            else:
+                memset(memory.at(first_row + 1 + i, memory.width), 255, 4 * memory.width)
+                places.append(None)
+    finally:
+        matcher.truncate(start)
+        matcher.stack, matcher.plan, matcher.is_terminated = places[0]
+    return [place is not None for place in places[1:]]

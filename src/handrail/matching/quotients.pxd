@@ -1,0 +1,40 @@
+cimport cython
+from handrail.grammar cimport lexemes
+from handrail.grammar.lexemes cimport DEAD, GREEDY, JSON_STRING, State, blurred, step
+from handrail.grammar.meter cimport spend
+from handrail.grammar.table cimport Table
+from handrail.matching.slices cimport ANY_LENGTH, Slice, slice_of, tokens_outside
+from handrail.matching.tokensets cimport Ints, TokenSet, compact_set, dense_set, listed_set
+from handrail.vocabulary.trie cimport LENGTHS, Node, Trie, kind_of
+
+cdef int ROOT, NOWHERE
+
+@cython.final
+cdef class Quotient:
+    cdef TokenSet inside
+    cdef int leftover
+
+@cython.final
+cdef class Frontier:
+    cdef bytes storage
+    cdef const int* nodes
+    cdef int size
+    cdef int number
+    cdef unsigned long long labels[4]
+
+@cython.final
+cdef class Quotients:
+    cdef Trie trie
+    cdef Table known
+    cdef list frontiers
+    cdef dict numbers
+    cdef dict named
+    cdef readonly long long size
+    cdef TokenSet text_tokens
+    cdef int number_of(self, Ints nodes) except -2
+    cdef int entries(self, int frontier, Ints nodes) except -1
+    cdef int descend(self, int frontier, int byte, Ints tokens) except -2
+    cdef Quotient divide(self, int frontier, State state, bint last)
+    cdef TokenSet slice_tokens(self, Slice found)
+    cdef TokenSet merge(self, TokenSet a, TokenSet b)
+    cdef int keep(self, unsigned long long a, unsigned long long b, unsigned long long c, object value, long long size) except -1

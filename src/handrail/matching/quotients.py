@@ -1,0 +1,314 @@
+# cython: language_level=3, boundscheck=False, wraparound=False
+"""Divides the vocabulary by a lexeme: the tokens that stay inside it, and what is left of the rest.
+
+A *frontier* stands for the unread ends of some tokens. It is a set of trie nodes whose bytes come
+next, known by a number: a trie node's own number stands for its children, and larger numbers for
+other sets. A quotient's key names no grammar, so all grammars on a vocabulary share it.
+"""
+
+from typing import Any
+
+import cython
+from cython.cimports.cpython.bytes import PyBytes_FromStringAndSize
+
+if not cython.compiled:
+    from handrail.grammar import lexemes
+    from handrail.grammar.lexemes import DEAD, GREEDY, JSON_STRING, State, blurred, step
+    from handrail.grammar.meter import spend
+    from handrail.grammar.table import Table
+    from handrail.matching.slices import ANY_LENGTH, Slice, slice_of, tokens_outside
+    from handrail.matching.tokensets import Ints, TokenSet, compact_set, dense_set, listed_set
+    from handrail.vocabulary.trie import Trie, kind_of
+
+    Node = Any
+
+ROOT, NOWHERE = 0, -1
+
+# The first word of a key in `Quotients.known`. A slice's key is its kinds, with the top bit set.
+BY_LEXEME = cython.declare(cython.int, 1)
+BY_LAST_LEXEME = cython.declare(cython.int, 2)
+BY_BYTE = cython.declare(cython.int, 3)
+MERGED = cython.declare(cython.int, 4)
+ONE = cython.declare(cython.ulonglong, 1)
+
+
+@cython.no_gc
+@cython.final
+@cython.cclass
+class Quotient:
+    inside: TokenSet
+    leftover: cython.int  # a frontier
+
+
+@cython.no_gc
+@cython.final
+@cython.cclass
+class Frontier:
+    storage: bytes
+    nodes: cython.p_const_int
+    size: cython.int
+    number: cython.int
+
+
+@cython.final
+@cython.cclass
+class _Scan:
+    """One walk of the trie beside a lexeme's automaton."""
+
+    trie: Trie
+    inside: Ints
+    leaving: Ints
+    wants_leftover: cython.bint
+    greedy: cython.bint
+    outside = cython.declare(cython.ulonglong[3])  # the kinds that the slice lacks
+    length: cython.int  # of the slice
+    slice_is_listed: cython.bint  # False where a mask stands for the slice's tokens
+    skips_longer: cython.bint  # longer tokens of the slice's kinds are of no interest
+    visited: cython.longlong
+
+    @cython.cfunc
+    def visit(
+        self, first: cython.int, end: cython.int, state: State, pure: cython.bint, ends: cython.bint
+    ) -> cython.bint:
+        """Walk some sibling nodes, and tell whether all their tokens stay inside.
+
+        `pure`: the text so far is of the slice's kinds. `ends`: the lexeme may be left before them.
+        """
+        nodes: cython.pointer[Node] = self.trie.nodes
+        labels: cython.p_uchar = self.trie.labels
+        node: cython.pointer[Node]
+        known: cython.p_void
+        target: State
+        all_inside: cython.bint = True
+        kind: cython.int
+        i: cython.int
+        self.visited += end - first
+        for i in range(first, end):
+            node = nodes + i
+            known = state.table[labels[i]]
+            if known != cython.cast(cython.p_void, DEAD):
+                if pure and not (
+                    node.kinds[0] & self.outside[0]
+                    | node.kinds[1] & self.outside[1]
+                    | node.kinds[2] & self.outside[2]
+                ):
+                    if node.longest <= self.length:
+                        if self.slice_is_listed:
+                            self.take(node.first_token, node.token_end)
+                        continue
+                    if self.skips_longer:
+                        all_inside = False
+                        continue
+                target = cython.cast(State, known) if known else step(state, labels[i])
+                if target is not DEAD:
+                    self.take(node.first_token, node.own_end)
+                    if node.first_child == node.child_end:
+                        continue
+                    kind = kind_of(labels[i]) if pure else -1
+                    if self.visit(
+                        node.first_child,
+                        node.child_end,
+                        target,
+                        pure and (kind < 0 or not self.outside[kind >> 6] >> (kind & 63) & 1),
+                        target.accepting and self.wants_leftover,
+                    ):
+                        continue
+                    if self.greedy:
+                        all_inside = False
+                        continue
+            all_inside = False
+            if ends:
+                self.leaving.add(i)
+        return all_inside
+
+    @cython.cfunc
+    @cython.inline
+    def take(self, first: cython.int, end: cython.int) -> cython.int:
+        inside: Ints = self.inside
+        if inside.size + end - first > inside.capacity:
+            inside.reserve(end - first)
+        i: cython.int
+        for i in range(first, end):
+            inside.items[inside.size] = self.trie.ids[i]
+            inside.size += 1
+        return 0
+
+
+@cython.final
+@cython.cclass
+class Quotients:
+    """Only grows. Its owner evicts by starting a new one, so frontier numbers never dangle."""
+
+    trie: Trie
+    known: Table
+    frontiers: list[Frontier]
+    numbers: dict[bytes, Frontier]
+    named: dict[frozenset[int], TokenSet]  # all tokens but these
+    size: cython.longlong  # bytes
+    text_tokens: TokenSet
+
+    def __init__(self, trie: Trie) -> None:
+        self.trie, self.known, self.frontiers, self.numbers = trie, Table(), [], {}
+        self.named = {}
+        ids: Ints = Ints()
+        ids.extend(trie.ids, trie.nodes[0].token_end)
+        self.text_tokens = dense_set(trie.width)
+        listed_set(None, ids).patch(self.text_tokens.words)
+
+    def keep(
+        self,
+        a: cython.ulonglong,
+        b: cython.ulonglong,
+        c: cython.ulonglong,
+        value: object,
+        size: cython.longlong,
+    ) -> cython.int:
+        self.size += 100 + size
+        return self.known.put(a, b, c, value)
+
+    def number_of(self, nodes: Ints) -> cython.int:
+        if nodes.size == 0:
+            return NOWHERE
+        storage: bytes = PyBytes_FromStringAndSize(
+            cython.cast(cython.p_char, nodes.items), 4 * nodes.size
+        )
+        frontier: Frontier | None = self.numbers.get(storage)
+        if frontier is None:
+            frontier = Frontier.__new__(Frontier)
+            frontier.storage, frontier.size = storage, nodes.size
+            frontier.nodes = cython.cast(cython.p_const_int, cython.cast(cython.p_char, storage))
+            label: cython.int
+            i: cython.int
+            for i in range(nodes.size):
+                label = self.trie.labels[nodes.items[i]]
+                frontier.labels[label >> 6] |= ONE << (label & 63)
+            frontier.number = self.trie.size + len(self.frontiers)
+            self.frontiers.append(frontier)
+            self.numbers[storage] = frontier
+            self.size += 200 + len(storage)
+        return frontier.number
+
+    def entries(self, frontier: cython.int, nodes: Ints) -> cython.int:
+        """Add the frontier's trie nodes to `nodes`."""
+        if frontier >= self.trie.size:
+            merged: Frontier = self.frontiers[frontier - self.trie.size]
+            return nodes.extend(merged.nodes, merged.size)
+        i: cython.int
+        for i in range(self.trie.nodes[frontier].first_child, self.trie.nodes[frontier].child_end):
+            nodes.add(i)
+        return 0
+
+    def descend(self, frontier: cython.int, byte: cython.int, tokens: Ints) -> cython.int:
+        """Add the tokens that end with this byte, and return the frontier after it."""
+        trie: Trie = self.trie
+        node: cython.pointer[Node]
+        child: cython.int
+        if frontier < trie.size:
+            child = trie.child(frontier, byte)
+            if child < 0:
+                return NOWHERE
+            node = trie.nodes + child
+            tokens.extend(trie.ids + node.first_token, node.own_end - node.first_token)
+            return child if node.first_child < node.child_end else NOWHERE
+        merged: Frontier = self.frontiers[frontier - trie.size]
+        if not merged.labels[byte >> 6] >> (byte & 63) & 1:
+            return NOWHERE
+        quotient: Quotient | None = self.known.get(BY_BYTE, frontier, byte)
+        if quotient is None:
+            ending: Ints = Ints()
+            following: Ints = Ints()
+            parents: cython.int = 0
+            parent: cython.int = NOWHERE
+            i: cython.int
+            for i in range(merged.size):
+                child = merged.nodes[i]
+                if trie.labels[child] == byte:
+                    node = trie.nodes + child
+                    ending.extend(trie.ids + node.first_token, node.own_end - node.first_token)
+                    if node.first_child < node.child_end:
+                        self.entries(child, following)
+                        parents, parent = parents + 1, child
+            quotient = Quotient.__new__(Quotient)
+            quotient.inside = listed_set(None, ending)
+            quotient.leftover = self.number_of(following) if parents > 1 else parent
+            self.keep(BY_BYTE, frontier, byte, quotient, quotient.inside.size)
+            spend(5 + (merged.size >> 6))
+        tokens.extend(quotient.inside.ids, quotient.inside.count)
+        return quotient.leftover
+
+    def divide(self, frontier: cython.int, state: State, last: cython.bint) -> Quotient:
+        """The leftover omits tokens that are inside anyway, and is not sought after a `last` one."""
+        if state.regex.largest_count > self.trie.longest:
+            state = blurred(state, self.trie.longest)
+        last = last and state.encoding < JSON_STRING
+        key: cython.int = BY_LAST_LEXEME if last else BY_LEXEME
+        quotient: Quotient | None = self.known.get(key, frontier, state.id)
+        if quotient is not None:
+            return quotient
+        scan: _Scan = _Scan.__new__(_Scan)
+        scan.trie, scan.inside, scan.leaving = self.trie, Ints(), Ints()
+        scan.wants_leftover, scan.greedy = not last, state.encoding == GREEDY
+        nodes: Ints = Ints()
+        self.entries(frontier, nodes)
+        tokens: cython.int = 0
+        i: cython.int
+        for i in range(nodes.size):
+            node: cython.pointer[Node] = self.trie.nodes + nodes.items[i]
+            tokens += node.token_end - node.first_token
+        found: Slice | None = slice_of(state, self.trie) if tokens > self.trie.width else None
+        base: TokenSet | None = None
+        if found is not None:
+            for i in range(3):
+                scan.outside[i] = ~found.kinds.bits[i]
+            scan.length, scan.slice_is_listed = found.length, frontier != ROOT
+            if frontier == ROOT:
+                base = self.slice_tokens(found)
+                scan.skips_longer = found.closed and (last or state.encoding >= JSON_STRING)
+        # Whoever enters any other lexeme sees to it that it may match nothing more.
+        ends: cython.bint = scan.greedy and state.accepting and not last
+        lexemes.borrowers += 1
+        try:
+            for i in range(nodes.size):
+                scan.visit(nodes.items[i], nodes.items[i] + 1, state, found is not None, ends)
+        finally:
+            lexemes.borrowers -= 1
+        quotient = Quotient.__new__(Quotient)
+        quotient.inside = compact_set(base, scan.inside, self.trie.width)
+        quotient.leftover = self.number_of(scan.leaving)
+        self.keep(key, frontier, state.id, quotient, quotient.inside.size)
+        spend(10 + (scan.visited >> 4))
+        return quotient
+
+    def slice_tokens(self, found: Slice) -> TokenSet:
+        bits: cython.p_ulonglong = found.kinds.bits
+        others: TokenSet | None = self.known.get(bits[2] | ONE << 63, bits[0], bits[1])
+        if others is None:
+            others = tokens_outside(found.kinds, self.trie)
+            self.keep(bits[2] | ONE << 63, bits[0], bits[1], others, others.size)
+        width: cython.int = self.trie.width
+        short: cython.p_uint = self.text_tokens.words
+        if found.length != ANY_LENGTH:
+            short = self.trie.up_to_length + found.length * width
+        tokens: TokenSet | None = self.known.get(0, others.id, found.length)
+        if tokens is None:
+            tokens = dense_set(width)
+            words: cython.p_uint = tokens.words
+            unwanted: cython.p_uint = others.words
+            i: cython.int
+            for i in range(width):
+                words[i] = short[i] & ~unwanted[i]
+            self.keep(0, others.id, found.length, tokens, tokens.size)
+        return tokens
+
+    def merge(self, a: TokenSet, b: TokenSet) -> TokenSet:
+        """The union of two bitmasks."""
+        if a is b:
+            return a
+        merged: TokenSet | None = self.known.get(MERGED, min(a.id, b.id), max(a.id, b.id))
+        if merged is None:
+            merged = dense_set(self.trie.width)
+            a.write(merged.words, self.trie.width)
+            b.add_to(merged.words, self.trie.width)
+            self.keep(MERGED, min(a.id, b.id), max(a.id, b.id), merged, merged.size)
+            spend(20)
+        return merged

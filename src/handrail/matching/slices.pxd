@@ -1,0 +1,20 @@
+cimport cython
+from handrail.grammar.derivatives cimport derive, is_alive
+from handrail.grammar.lexemes cimport BOUNDARY, JSON_STRING, State
+from handrail.grammar.meter cimport spend
+from handrail.grammar.regular cimport Edges, Regex
+from handrail.matching.tokensets cimport TokenSet, dense_set
+from handrail.vocabulary.trie cimport LENGTHS, Trie
+
+cdef struct Kinds:
+    unsigned long long bits[3]
+
+@cython.final
+cdef class Slice:
+    cdef Kinds kinds
+    cdef int length
+    cdef bint closed
+
+cdef int ANY_LENGTH
+cdef Slice slice_of(State state, Trie trie)
+cdef TokenSet tokens_outside(Kinds kinds, Trie trie)

@@ -1,0 +1,95 @@
+cimport cython
+from handrail.grammar.lexemes cimport GREEDY, State
+from handrail.grammar.meter cimport begin, end, spend
+from handrail.grammar.table cimport Table
+from handrail.grammar.terms cimport (
+    EMPTY, NEVER, Alt, Captured, Distinct, Lazy, Lexeme, Limited, Recorded, Repeat, Rule, Seq, Term, Tokens, Words,
+    first_with, repeated,
+)
+from handrail.matching.tokensets cimport TokenSet
+
+cdef int RECORDS, COUNTS
+
+@cython.final
+cdef class Recording(Term):
+    cdef readonly Term source
+    cdef readonly bytes text
+    cdef readonly int start
+
+@cython.final
+cdef class Countdown(Term):
+    cdef long long left
+
+@cython.final
+cdef class Stack:
+    cdef readonly Term term
+    cdef readonly Stack below
+    cdef readonly tuple members
+    cdef readonly State state
+    cdef readonly int low
+    cdef readonly int high
+    cdef readonly int depth
+    cdef readonly unsigned int id
+    cdef readonly int marks
+    cdef unsigned int stamp
+    cdef unsigned int called
+    cdef readonly bint accepting
+    cdef bint stalls
+    cdef bint resolves
+    cdef tuple threads
+    cdef list expired
+    cdef TokenSet mask
+    cdef int first_token
+    cdef Stack first_target
+
+@cython.final
+cdef class Turn:
+    cdef bint busy
+    cdef long long outer_budget
+
+@cython.final
+cdef class Ledger:
+    cdef public long long size
+
+@cython.final
+cdef class Arena:
+    cdef Table known
+    cdef dict unions
+    cdef list stacks
+    cdef list kept
+    cdef readonly Stack bottom
+    cdef readonly Stack dead
+    cdef readonly long long size
+    cdef Ledger ledger
+    cdef public list captures
+    cdef public int position
+    cdef public object completions
+    cdef Turn turn
+    cdef unsigned int stamp
+    cdef list found
+    cdef list pending
+    cdef list guarded
+    cdef list calls
+    cdef dict callers
+    cdef Stack closing
+    cpdef void charge(self, long long size) noexcept
+    cdef int enter(self, long long steps) except -1
+    cdef int leave(self) except -1
+    cdef Stack add(self, Term term, Stack below)
+    cpdef Stack push(self, Term term, Stack below)
+    cdef Stack in_lexeme(self, Term term, State state, Stack below)
+    cdef Stack in_words(self, Words term, int low, int high, int depth, Stack below)
+    cdef Stack moved(self, Stack stack, Stack below)
+    cdef Stack merge(self, list stacks)
+    cpdef Term after_word(self, Words term, int index)
+    cdef Term after_distinct(self, Distinct term, bytes word)
+    cpdef Term expansion(self, Term term)
+    cdef Term remember(self, Term term, long long index, Term result)
+    cdef Term countdown(self, long long left)
+    cpdef tuple close(self, Stack stack)
+    cpdef Stack resolved(self, Stack stack)
+    cdef int drain(self) except -1
+    cdef int resume(self, Stack stack) except -1
+    cdef int expand(self, Term term, Stack below, int nesting) except -1
+    cdef int call(self, Rule rule, Stack below) except -1
+    cdef list merge_heads(self, list threads)

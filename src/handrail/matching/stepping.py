@@ -1,0 +1,232 @@
+# cython: language_level=3, boundscheck=False, wraparound=False
+"""Moves a stack over bytes and tokens. The result is `arena.dead` if they are not allowed."""
+
+import cython
+from cython.cimports.cpython.bytes import PyBytes_GET_SIZE
+
+from handrail.errors import WorkLimitError
+
+if not cython.compiled:
+    from handrail.grammar.lexemes import DEAD, GREEDY, State, step
+    from handrail.grammar.meter import spend
+    from handrail.grammar.terms import Distinct, Term, Tokens, Words, first_with, has_fresh_word
+    from handrail.matching.stacks import COUNTS, RECORDS, Arena, Countdown, Recording, Stack
+
+TICK = cython.declare(cython.int, 256)  # a rewrite for a token's end; smaller ones are for bytes
+REWRITTEN = cython.declare(cython.ulonglong, 1)  # the first word of a key in `Arena.known`
+MOST_DEPTH = cython.declare(cython.int, 5000)
+
+
+def is_taken(taken: list, low: cython.int, high: cython.int, depth: cython.int) -> cython.bint:
+    """Whether the `depth` bytes that `taken[low:high]` share are one of them."""
+    return low < high and PyBytes_GET_SIZE(taken[low]) == depth
+
+
+@cython.final
+@cython.freelist(4)
+@cython.cclass
+class _Reading:
+    """Each thread runs as far as its terminal goes. Those that finish one at a place go on as one."""
+
+    arena: Arena
+    text: bytes
+    data: cython.p_const_uchar
+    end: cython.int  # where the running thread must stop
+    arrivals: list[list[Stack] | None]  # by place
+    recorded: cython.int  # the byte that the running thread's Recordings lack, or -1
+
+    @cython.cfunc
+    def arrive(self, place: cython.int, stack: Stack) -> cython.int:
+        if self.recorded >= 0:
+            stack = _rewritten(self.arena, stack, self.recorded, 0)
+        stacks = self.arrivals[place]
+        if stacks is None:
+            self.arrivals[place] = [stack]
+        else:
+            stacks.append(stack)
+        return 0
+
+    @cython.cfunc
+    def run(self, stack: Stack, place: cython.int) -> cython.int:
+        thread: Stack
+        threads: tuple[Stack, ...] = self.arena.resolved(stack).threads
+        spend(1 + len(threads))
+        for thread in threads:
+            self.end, self.recorded = len(self.text), -1
+            if thread.marks & RECORDS:
+                self.end, self.recorded = place + 1, self.data[place]
+            if thread.state is not None:
+                self.run_lexeme(thread, place)
+            elif isinstance(thread.term, Words):
+                self.run_words(thread, place)
+            elif isinstance(thread.term, Distinct):
+                self.run_distinct(thread, place)
+        return 0
+
+    @cython.cfunc
+    def run_lexeme(self, thread: Stack, start: cython.int) -> cython.int:
+        state: State = thread.state
+        greedy: cython.bint = state.encoding == GREEDY
+        target: State
+        place: cython.int
+        for place in range(start, self.end):
+            target = step(state, self.data[place])
+            if state.accepting and (target is DEAD if greedy else place > start):
+                if place == start:  # it has read nothing
+                    self.recorded = -1
+                self.arrive(place, thread.below)
+            if target.final:
+                return 0 if target is DEAD else self.arrive(place + 1, thread.below)
+            state = target
+        return self.arrive(self.end, self.arena.in_lexeme(thread.term, state, thread.below))
+
+    @cython.cfunc
+    def run_words(self, thread: Stack, start: cython.int) -> cython.int:
+        term: Words = cython.cast(Words, thread.term)
+        low: cython.int = thread.low
+        high: cython.int = thread.high
+        depth: cython.int = thread.depth
+        place: cython.int
+        for place in range(start, self.end):
+            if place > start and is_taken(term.words, low, high, depth):
+                self.arrive(place, self.arena.push(self.arena.after_word(term, low), thread.below))
+            low = first_with(term.words, low, high, depth, self.data[place])
+            high = first_with(term.words, low, high, depth, self.data[place] + 1)
+            if low == high:
+                return 0
+            depth += 1
+        return self.arrive(self.end, self.arena.in_words(term, low, high, depth, thread.below))
+
+    @cython.cfunc
+    def run_distinct(self, thread: Stack, start: cython.int) -> cython.int:
+        term: Distinct = cython.cast(Distinct, thread.term)
+        state: State = term.state
+        low: cython.int = term.low
+        high: cython.int = term.high
+        depth: cython.int = len(term.text)
+        target: State
+        place: cython.int = start
+        while place < self.end and not state.final:
+            target = step(state, self.data[place])
+            if target is DEAD:
+                break
+            low = first_with(term.taken, low, high, depth, self.data[place])
+            high = first_with(term.taken, low, high, depth, self.data[place] + 1)
+            state, depth, place = target, depth + 1, place + 1
+        if place == start:
+            return 0
+        if place < self.end or state.final:
+            if not state.accepting or is_taken(term.taken, low, high, depth):
+                return 0
+            after: Term = self.arena.after_distinct(term, term.text + self.text[start:place])
+            return self.arrive(place, self.arena.push(after, thread.below))
+        if not has_fresh_word(state, term.taken, low, high, depth):
+            return 0
+        further: Distinct = Distinct.__new__(Distinct)
+        further.state, further.taken, further.then = state, term.taken, term.then
+        further.text, further.low, further.high = term.text + self.text[start:place], low, high
+        self.arena.charge(100 + depth)
+        return self.arrive(place, self.arena.push(further, thread.below))
+
+
+def after_text(arena: Arena, stack: Stack, text: bytes) -> Stack:
+    size: cython.int = len(text)
+    if size == 0:
+        return stack
+    reading: _Reading = _Reading.__new__(_Reading)
+    reading.arena, reading.text, reading.data = arena, text, text
+    reading.arrivals = [None] * (size + 1)
+    reading.run(stack, 0)
+    place: cython.int
+    for place in range(size):
+        while reading.arrivals[place] is not None:  # again, if a greedy lexeme was left just here
+            stacks = reading.arrivals[place]
+            reading.arrivals[place] = None
+            reading.run(arena.merge(stacks), place)
+    stacks = reading.arrivals[size]
+    return arena.dead if stacks is None else arena.merge(stacks)
+
+
+def after_token(
+    arena: Arena, stack: Stack, token: cython.int, text: bytes, any_token: cython.bint
+) -> Stack:
+    """`text` is empty for a special token. `any_token`: a negated set of tokens may take it."""
+    target: Stack = after_text(arena, stack, text) if text else arena.dead
+    thread: Stack
+    for thread in arena.resolved(stack).threads:
+        if isinstance(thread.term, Tokens):
+            term: Tokens = cython.cast(Tokens, thread.term)
+            if (token in term.ids) != term.negate and (any_token or not term.negate):
+                target = arena.merge([target, thread.below])
+    if target.marks & COUNTS:
+        target = _expire(arena, _rewritten(arena, target, TICK, 0))
+    return target
+
+
+@cython.cfunc
+def _deeper(depth: cython.int) -> cython.int:
+    if depth > MOST_DEPTH:
+        raise WorkLimitError("the output is nested too deeply")
+    spend(3)
+    return depth + 1
+
+
+@cython.cfunc
+def _rewritten(arena: Arena, stack: Stack, change: cython.int, depth: cython.int) -> Stack:
+    """Add a byte to each Recording, or count a token on each Countdown."""
+    if not stack.marks & (COUNTS if change == TICK else RECORDS):
+        return stack
+    result: Stack | None = arena.known.get(REWRITTEN, stack.id, change)
+    if result is not None:
+        return result
+    depth = _deeper(depth)
+    if stack.members is not None:
+        result = arena.merge([_rewritten(arena, item, change, depth) for item in stack.members])
+    else:
+        below: Stack = _rewritten(arena, stack.below, change, depth)
+        if change == TICK and isinstance(stack.term, Countdown):
+            left: cython.longlong = max(cython.cast(Countdown, stack.term).left - 1, 0)
+            result = arena.push(arena.countdown(left), below)
+        elif change != TICK and isinstance(stack.term, Recording):
+            result = arena.push(_extended(arena, stack.term, change), below)
+        else:
+            result = arena.moved(stack, below)
+    arena.known.put(REWRITTEN, stack.id, change, result)
+    return result
+
+
+@cython.cfunc
+def _extended(arena: Arena, marker: Recording, byte: cython.int) -> Term:
+    if marker.text is None:
+        return marker
+    longer: Recording = Recording.__new__(Recording)
+    longer.source, longer.text = marker.source, marker.text + bytes((byte,))
+    arena.charge(len(longer.text))
+    return arena.remember(marker, 1 + byte, longer)
+
+
+@cython.cfunc
+def _expire(arena: Arena, stack: Stack) -> Stack:
+    """End each `Limited` that has used its tokens and may end here."""
+    closed: Stack = arena.resolved(stack)
+    if closed.expired is None:
+        return stack
+    known: dict[Stack, Stack] = dict.fromkeys(closed.expired, arena.dead)
+    kept = [_without(arena, thread, known, 0) for thread in closed.threads]
+    kept += [_without(arena, marker.below, known, 0) for marker in closed.expired]
+    return arena.merge(kept)
+
+
+@cython.cfunc
+def _without(arena: Arena, stack: Stack, known: dict, depth: cython.int) -> Stack:
+    if not stack.marks & COUNTS:
+        return stack
+    if stack not in known:
+        depth = _deeper(depth)
+        if stack.members is not None:
+            result = arena.merge([_without(arena, item, known, depth) for item in stack.members])
+        else:
+            below: Stack = _without(arena, stack.below, known, depth)
+            result = below if below is arena.dead else arena.moved(stack, below)
+        known[stack] = result
+    return known[stack]

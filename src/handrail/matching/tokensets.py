@@ -1,0 +1,134 @@
+# cython: language_level=3
+"""Sets of tokens, held as a bitmask or as a shared bitmask plus a short list of changes."""
+
+import cython
+from cython.cimports.cpython.mem import PyMem_Calloc, PyMem_Free, PyMem_Malloc, PyMem_Realloc
+from cython.cimports.libc.string import memcpy, memset
+
+_next_id = cython.declare(cython.ulonglong, 0)
+
+
+@cython.cfunc
+def _checked(memory: cython.p_void) -> cython.p_void:
+    if memory == cython.NULL:
+        raise MemoryError
+    return memory
+
+
+@cython.final
+@cython.cclass
+class Ints:
+    """A growing array."""
+
+    items: cython.p_int
+    size: cython.int
+    capacity: cython.int
+
+    def __dealloc__(self) -> None:
+        PyMem_Free(self.items)
+
+    def reserve(self, more: cython.int) -> cython.int:
+        if self.size + more > self.capacity:
+            capacity: cython.int = max(2 * (self.size + more), 120)
+            memory: cython.p_void = PyMem_Realloc(self.items, cython.sizeof(cython.int) * capacity)
+            self.items, self.capacity = cython.cast(cython.p_int, _checked(memory)), capacity
+        return 0
+
+    def add(self, item: cython.int) -> cython.int:
+        self.reserve(1)
+        self.items[self.size] = item
+        self.size += 1
+        return 0
+
+    def extend(self, items: cython.p_const_int, count: cython.int) -> cython.int:
+        if count:
+            self.reserve(count)
+            memcpy(self.items + self.size, items, 4 * count)
+            self.size += count
+        return 0
+
+
+@cython.no_gc
+@cython.final
+@cython.cclass
+class TokenSet:
+    words: cython.p_uint  # or NULL. A set with words has no base and no ids
+    base: "TokenSet | None"  # has words
+    ids: cython.p_int  # in order: each adds that token, or, if negative, takes `~id` away
+    count: cython.int
+    size: cython.int  # bytes
+    id: cython.ulonglong
+
+    def __dealloc__(self) -> None:
+        PyMem_Free(self.words)
+        PyMem_Free(self.ids)
+
+    def write(self, row: cython.p_uint, width: cython.int) -> cython.void:
+        if self.words != cython.NULL:
+            memcpy(row, self.words, 4 * width)
+        elif self.base is not None:
+            memcpy(row, self.base.words, 4 * width)
+        else:
+            memset(row, 0, 4 * width)
+        self.patch(row)
+
+    def add_to(self, row: cython.p_uint, width: cython.int) -> cython.void:
+        """Only for a set that takes nothing away."""
+        words: cython.p_uint = self.words if self.base is None else self.base.words
+        i: cython.int
+        if words != cython.NULL:
+            for i in range(width):
+                row[i] |= words[i]
+        self.patch(row)
+
+    def patch(self, row: cython.p_uint) -> cython.void:
+        ids: cython.p_int = self.ids
+        one: cython.uint = 1
+        token: cython.int
+        i: cython.int
+        for i in range(self.count):
+            token = ids[i]
+            if token >= 0:
+                row[token >> 5] |= one << (token & 31)
+            else:
+                row[~token >> 5] &= ~(one << (~token & 31))
+
+    def contains(self, token: cython.int) -> cython.bint:
+        i: cython.int
+        for i in range(self.count - 1, -1, -1):
+            if self.ids[i] == token or self.ids[i] == ~token:
+                return self.ids[i] >= 0
+        words: cython.p_uint = self.words if self.base is None else self.base.words
+        return words != cython.NULL and words[token >> 5] >> (token & 31) & 1
+
+
+def dense_set(width: cython.int) -> TokenSet:
+    """An empty bitmask, to be filled before it is shared."""
+    global _next_id
+    tokens: TokenSet = TokenSet.__new__(TokenSet)
+    tokens.words = cython.cast(cython.p_uint, _checked(PyMem_Calloc(width + 1, 4)))
+    _next_id += 1
+    tokens.id, tokens.size = _next_id, 80 + 4 * width
+    return tokens
+
+
+def listed_set(base: TokenSet | None, ids: Ints) -> TokenSet:
+    if base is not None and ids.size == 0:
+        return base
+    tokens: TokenSet = TokenSet.__new__(TokenSet)
+    tokens.base, tokens.size = base, 80 + 4 * ids.size
+    if ids.size:
+        tokens.ids = cython.cast(cython.p_int, _checked(PyMem_Malloc(4 * ids.size)))
+        memcpy(tokens.ids, ids.items, 4 * ids.size)
+        tokens.count = ids.size
+    return tokens
+
+
+def compact_set(base: TokenSet | None, ids: Ints, width: cython.int) -> TokenSet:
+    """The form that is quicker to write."""
+    listed: TokenSet = listed_set(base, ids)
+    if ids.size <= 16 + (width >> 4):
+        return listed
+    tokens: TokenSet = dense_set(width)
+    listed.write(tokens.words, width)
+    return tokens

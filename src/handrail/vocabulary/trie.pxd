@@ -1,0 +1,31 @@
+cimport cython
+
+cdef struct Node:
+    int first_child
+    int child_end
+    int first_token
+    int own_end
+    int token_end
+    int longest
+    unsigned long long kinds[3]
+
+@cython.final
+cdef class Trie:
+    cdef list storage
+    cdef Node* nodes
+    cdef unsigned char* labels
+    cdef int* ids
+    cdef unsigned int* with_kind
+    cdef unsigned int* up_to_length
+    cdef int weights[192]
+    cdef readonly int size
+    cdef readonly int width
+    cdef readonly int longest
+    cdef object __weakref__
+    cdef void* reserve(self, Py_ssize_t size) except NULL
+    cdef int link(self, list words) except -1
+    cdef int describe(self, bytes word, int token, Node* node) except -1
+    cdef int child(self, int node, int byte) noexcept
+
+cdef int LENGTHS
+cdef int kind_of(int byte) noexcept
