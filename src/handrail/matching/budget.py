@@ -126,6 +126,7 @@ class _OptionWalk(Walk):
         return self.offer(tokens, way, certain)
 
     @cython.cfunc
+    @cython.exceptval(-1, check=False)
     def take_lexeme(
         self, frontier: cython.int, state: State, thread: Stack, quotient: Quotient
     ) -> cython.int:
@@ -155,6 +156,7 @@ class _OptionWalk(Walk):
         return 0
 
     @cython.cfunc
+    @cython.exceptval(-1, check=False)
     def take_words(
         self, first: cython.int, thread: Stack, low: cython.int, high: cython.int, depth: cython.int
     ) -> cython.int:
@@ -165,6 +167,7 @@ class _OptionWalk(Walk):
         return 0
 
     @cython.cfunc
+    @cython.exceptval(-1, check=False)
     def take_tokens(self, thread: Stack) -> cython.int:
         Walk.take_tokens(self, thread)
         self.offer_in(listed_set(self.base, self.ids), "", thread)

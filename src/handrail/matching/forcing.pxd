@@ -7,4 +7,4 @@ from handrail.matching.stepping cimport after_text, is_taken
 
 cdef set first_bytes(Arena arena, Stack stack, int enough)
 cdef tuple forced_text(Arena arena, Stack stack)
-cdef list forced_tokens(Tokenization tokenization, Arena arena, Stack stack, int previous)
+cdef list forced_ids(Tokenization tokenization, Arena arena, Stack stack, int previous)

@@ -80,6 +80,7 @@ def _forced_marker(tokenization: Tokenization, arena: Arena, stack: Stack) -> cy
     token = ids.pop()
     if first_bytes(arena, stack, 1):
         name: bytes = tokenization.vocabulary.decode([token], specials=True)
+        byte: cython.uchar
         for byte in name:
             if first_bytes(arena, stack, 2) != {byte} or arena.resolved(stack).accepting:
                 return -1
@@ -102,7 +103,7 @@ def _split(tokenization: Tokenization, text: bytes, before: bytes) -> list:
     return tokenization.trie.split(text, frozenset()) or []
 
 
-def forced_tokens(
+def forced_ids(
     tokenization: Tokenization, arena: Arena, stack: Stack, previous: cython.int
 ) -> list:
     """`previous` is the last token taken, or -1."""

@@ -294,7 +294,7 @@ def mask_of(tokenization: Tokenization, arena: Arena, stack: Stack) -> TokenSet:
 def can_extend(tokenization: Tokenization, arena: Arena, stack: Stack, start: bytes) -> cython.bint:
     """Whether a token that begins with `start` might go on past it, with `stack` to match that."""
     node: cython.int = ROOT
-    byte: cython.int
+    byte: cython.uchar
     for byte in start:
         node = tokenization.trie.child(node, byte)
         if node < 0:

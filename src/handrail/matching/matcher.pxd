@@ -1,7 +1,7 @@
 from handrail.grammar.lexemes cimport trim
 from handrail.grammar.terms cimport Term
 from handrail.matching.budget cimport Plan, completions_of, first_plan
-from handrail.matching.forcing cimport first_bytes, forced_text, forced_tokens
+from handrail.matching.forcing cimport first_bytes, forced_ids, forced_text
 from handrail.matching.masks cimport Tokenization, mask_of
 from handrail.matching.stacks cimport Arena, Stack
 from handrail.matching.stepping cimport after_text

@@ -6,8 +6,12 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import cython
-from cython.cimports.cpython.buffer import PyBUF_RECORDS, PyBuffer_Release, PyObject_GetBuffer
-from cython.cimports.cpython.object import PyObject_CheckBuffer
+from cython.cimports.cpython.buffer import (
+    PyBUF_RECORDS,
+    PyBuffer_Release,
+    PyObject_CheckBuffer,
+    PyObject_GetBuffer,
+)
 from cython.cimports.libc.string import memset
 
 from handrail.errors import GrammarError, MatcherError, WorkLimitError
@@ -17,7 +21,7 @@ if not cython.compiled:
     from handrail.grammar.lexemes import trim
     from handrail.grammar.terms import Term
     from handrail.matching.budget import Plan, completions_of, first_plan
-    from handrail.matching.forcing import first_bytes, forced_text, forced_tokens
+    from handrail.matching.forcing import first_bytes, forced_ids, forced_text
     from handrail.matching.masks import Tokenization, mask_of
     from handrail.matching.stacks import Arena, Stack
     from handrail.matching.stepping import after_text
@@ -356,7 +360,7 @@ class Matcher:
         forced = self.arena.known.get(FORCED, self.stack.id, previous + 1)
         if forced is None:
             forced = self.guarded(
-                lambda: forced_tokens(self.tokenization, self.arena, self.stack, previous)
+                lambda: forced_ids(self.tokenization, self.arena, self.stack, previous)
             )
             self.arena.known.put(FORCED, self.stack.id, previous + 1, forced)
             self.arena.charge(150 + 40 * len(forced))

@@ -114,7 +114,7 @@ class Trie:
         low: cython.int = 0x80
         high: cython.int = 0xBF
         bit: cython.uint = cython.cast(cython.uint, 1) << (token & 31)
-        byte: cython.int
+        byte: cython.uchar
         kind: cython.int
         for byte in word:
             if owed and low <= byte <= high:

@@ -1,0 +1,78 @@
+"""Every mask equals that of a reference which tries each token byte by byte."""
+
+import random
+
+import pytest
+from engine_tools import allowed_slowly, awkward_vocabulary, random_tokens
+
+import handrail
+
+VOCABULARY = awkward_vocabulary()
+COMPILER = handrail.Compiler(VOCABULARY)
+TEXT = {"type": "string"}
+
+PATTERNS = [
+    r".*",
+    r"[^\"]{3,50}",
+    r"[a-z]{1,4}-[a-z]{40}",
+    r"[A-Za-z0-9_]{0,6}",
+    r"\p{L}+( \p{L}{2,3})*",
+    r"([a-z]|%[0-9a-f]{2})+@[a-z.]+",
+    r"[\s\S]{45,300}",
+    r"(?!.*the)[a-z ]{0,90}",
+    r"[a-z]*;",
+    r"(é|語|🙂){2,}\S",
+]
+SCHEMAS = [
+    {},
+    {"type": "array", "items": {"type": "string", "minLength": 1, "maxLength": 3}},
+    {"type": "array", "items": {"type": "string", "maxLength": 45, "pattern": "^[a-z ]+$"}},
+    {"type": "array", "items": TEXT, "uniqueItems": True},
+    {"type": "array", "items": {"type": "integer", "maximum": 13, "minimum": 0}, "uniqueItems": True},
+    {"type": "array", "items": {"type": "array", "items": {"enum": [0, 1]}}, "uniqueItems": True},
+    {"type": "object", "properties": {"a": {"const": 1}, "ab": TEXT, "b": {"$ref": "#"}}},
+    {"type": "object", "propertyNames": {"pattern": "^[ab]$"}, "additionalProperties": {"const": 1}},
+    {"type": "array", "items": {"type": "string", "format": "uri", "maxLength": 500}},
+    {"type": "array", "items": {"type": "string", "format": "email"}},
+]
+GRAMMARS = [
+    ("ebnf", 'root ::= root root | [a-z]+ | "{" root "}" | " "'),
+    ("ebnf", 'root ::= item ("," item)*\nitem ::= [a-z]{1,5} [0-9]? | "[" root "]"'),
+    ("lark", 'start: (NAME | INT | "the" "," start)+\nNAME: /[a-z]+/\nINT: /[0-9]+/\n%ignore " "'),
+]
+
+
+def check(grammar, seed):
+    rng = random.Random(seed)
+    for _ in range(2):
+        matcher = grammar.matcher()
+        for mask in random_tokens(matcher, VOCABULARY, rng, 16):
+            assert mask == allowed_slowly(matcher, VOCABULARY)
+
+
+@pytest.mark.parametrize("pattern", PATTERNS)
+def test_patterns(pattern):
+    check(COMPILER.regex(pattern), pattern)
+
+
+@pytest.mark.parametrize("schema", SCHEMAS)
+def test_schemas(schema):
+    check(COMPILER.json_schema(schema, extra_keys=True, any_order=True), str(schema))
+
+
+@pytest.mark.parametrize(("kind", "text"), GRAMMARS)
+def test_grammars(kind, text):
+    check(getattr(COMPILER, kind)(text), text)
+
+
+def test_eviction_changes_nothing():
+    budgets = dict.fromkeys(["grammar", "mask", "state", "term"], 1)
+    limits = handrail.Limits(**{f"{name}_cache_bytes": size for name, size in budgets.items()})
+    forgetful = handrail.Compiler(VOCABULARY, limits)
+    for pattern in PATTERNS[:6]:
+        masks = [
+            list(random_tokens(compiler.regex(pattern).matcher(), VOCABULARY, random.Random(1), 8))
+            for compiler in (COMPILER, forgetful)
+        ]
+        assert masks[0] == masks[1]
+    assert forgetful.cache_info()["grammar_bytes"] == 0
