@@ -1,0 +1,53 @@
+"""Questions that a parser asks of a tool's schema, answered by the grammar engine."""
+
+from contextlib import suppress
+from functools import cache
+
+from handrail.chat.tools import Tool
+from handrail.errors import GrammarError, MatcherError
+from handrail.limits import MIB, Limits
+from handrail.matching.compiler import Compiler
+from handrail.matching.constraint import Constraint
+from handrail.vocabulary import Vocabulary
+
+
+@cache
+def _compiler() -> Compiler:
+    """A compiler for text: no masks are made, so one token for each byte is enough."""
+    tokens = [*(bytes([byte]) for byte in range(256)), None]
+    limits = Limits(grammar_cache_bytes=16 * MIB, mask_cache_bytes=MIB, state_cache_bytes=MIB)
+    return Compiler(Vocabulary(tokens, stop_token_ids=[256]), limits)
+
+
+class Check:
+    """Follows a call's arguments as they are written. Once they stray, it knows nothing."""
+
+    def __init__(self, tool: Tool) -> None:
+        loose = Constraint.json_schema(tool.schema, extra_keys=True, any_order=True)
+        self._matcher = None
+        with suppress(GrammarError):
+            self._matcher = _compiler().compile(tool.grammar or loose).matcher()
+
+    def accept(self, text: str) -> None:
+        matcher, self._matcher = self._matcher, None
+        with suppress(MatcherError):
+            if matcher is not None and matcher.accept_text(text):
+                self._matcher = matcher
+
+    @property
+    def is_complete(self) -> bool:
+        return self._matcher is not None and self._matcher.is_complete
+
+    def value_kinds(self) -> tuple[bool, bool]:
+        """Whether the next value may be a string, and whether it may be something else."""
+        with suppress(MatcherError):
+            if self._matcher is not None:
+                starts = set(self._matcher.next_bytes()) - set(b" \t\r\n")
+                return ord('"') in starts, bool(starts - {ord('"')})
+        return True, True
+
+    def allows_value(self, text: str) -> bool:
+        with suppress(MatcherError):
+            if self._matcher is not None:
+                return any(self._matcher.fork().accept_text(text + end) for end in ",}")
+        return True

@@ -1,0 +1,110 @@
+"""How a model writes calls and reasoning. The grammar and the parser are both derived from this."""
+
+import re
+import string
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+NAME = r"[\w.:/-]{1,256}"
+# What the model may write in each slot of a head or a tail, apart from `$name`.
+SLOTS = {"index": "[0-9]{1,6}", "id": "[A-Za-z0-9]{9}"}
+
+
+def pieces(form: str) -> list[str]:
+    """Split a form into text, slot name, text, ..., text."""
+    return re.split(r"\$(name|index|id|key|string)", form)
+
+
+def fill(form: str, **slots: object) -> str:
+    return string.Template(form).safe_substitute(slots)
+
+
+@dataclass(frozen=True)
+class Reasoning:
+    """A block of free text that comes before the answer."""
+
+    names: tuple[str, ...]
+    start: str
+    end: str
+    gap: str = ""  # what the model writes between the block and its answer
+    always: bool = False  # the model opens a block in every reply
+
+    @property
+    def name(self) -> str:
+        return self.names[0]
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """Arguments written one element each, in place of a JSON object."""
+
+    style: str  # of a structural tag's `json_schema` format
+    opening: str  # holds `$key`, and `$string` if the model says whether the value is a string
+    closing: str
+    padding: str = ""  # layout at both ends of a value
+    after: str = ""  # layout after an element
+
+
+@dataclass(frozen=True)
+class Channels:
+    """The frames round the text of a model that puts each message on a channel."""
+
+    answer: str
+    preamble: tuple[str, str]  # round the text that comes before a call
+    stops: tuple[str, ...]  # markers that end the reply
+
+
+@dataclass(frozen=True)
+class Family:
+    """A format of tool calls: `begin head ARGUMENTS tail (separator head ARGUMENTS tail)* end`.
+
+    Each tuple lists the spellings that are accepted, the usual one first.
+    """
+
+    names: tuple[str, ...]
+    signs: tuple[str, ...]  # a chat template that holds all of these is of this family
+    triggers: tuple[str, ...]  # free text ends, and calls begin, at one of these
+    heads: tuple[str, ...]  # hold `$name`, and perhaps `$index` or `$id`
+    tails: tuple[str, ...] = ("",)
+    begins: tuple[str, ...] = ("",)
+    ends: tuple[str, ...] = ("",)
+    separator: str | None = ""  # None: one call in a reply
+    leading: str | None = None  # begins a call at the start of a reply, and is text elsewhere
+    parameters: Parameters | None = None  # None: a JSON object
+    call_id: str | None = None  # the form of id that the template insists on
+    reasoning: Reasoning | None = None  # used if the template holds its end marker
+    channels: Channels | None = None
+    calls_end_reasoning: bool = False  # calls may begin while the block is still open
+    one_call_per_message: bool = False  # the template renders no more
+
+    def __post_init__(self) -> None:
+        if not self.names or not self.heads or any(h.count("$name") != 1 for h in self.heads):
+            raise ValueError("a family needs a name, and heads that each hold $name once")
+        if not all(self.triggers) or not (self.tails and self.begins and self.ends):
+            raise ValueError("a family's triggers, tails, begins and ends cannot be empty")
+        starts = (*self.triggers, *filter(None, [self.leading]))
+        for opening in self.openings():
+            if self.channels is None and not opening.startswith(starts):
+                raise ValueError(f"{opening!r} starts with none of the family's triggers")
+
+    @property
+    def name(self) -> str:
+        return self.names[0]
+
+    def openings(self) -> Iterator[str]:
+        return (begin + head for begin in self.begins for head in self.heads)
+
+    def texts(self) -> Iterator[str]:
+        """Every piece of text in the description, for finding the special tokens among them."""
+        yield from (*self.openings(), *self.tails, *self.ends, self.separator or "")
+        if self.parameters:
+            yield from (self.parameters.opening, self.parameters.closing)
+        if self.channels:
+            yield from (self.channels.answer, *self.channels.preamble, *self.channels.stops)
+
+    def raw_frame(self, key: str) -> tuple[str, str]:
+        """The text round the value of an only argument that is a string."""
+        if (form := self.parameters) is None:
+            return f'{{"{key}": "', '"}'
+        opening = fill(form.opening, key=key, string="true")
+        return opening + form.padding, form.padding + form.closing + form.after

@@ -1,0 +1,117 @@
+"""Rewriting a conversation for a template that lacks some part of tool calling."""
+
+import json
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+from typing import Any
+
+from handrail.chat.formats import Family, fill
+from handrail.chat.messages import Message
+
+
+def write_calls(
+    family: Family, functions: Sequence[Mapping[str, Any]], first_index: int = 0
+) -> str:
+    """Calls as the family's models write them. Each function has a `name` and `arguments`."""
+    calls = [
+        fill(family.heads[0], name=function["name"], index=index, id=f"{index:09}")
+        + _write_arguments(family, function["arguments"])
+        + fill(family.tails[0], index=index, id=f"{index:09}")
+        for index, function in enumerate(functions, first_index)
+    ]
+    return family.begins[0] + (family.separator or "").join(calls) + family.ends[0]
+
+
+def _write_arguments(family: Family, arguments: Mapping[str, Any]) -> str:
+    if (form := family.parameters) is None:
+        return json.dumps(arguments, ensure_ascii=False)
+    elements = []
+    for key, value in arguments.items():
+        string = isinstance(value, str)
+        text = value if string else json.dumps(value, ensure_ascii=False)
+        opening = fill(form.opening, key=key, string=json.dumps(string))
+        elements.append(opening + form.padding + text + form.padding + form.closing + form.after)
+    return "".join(elements)
+
+
+def with_tool_list(
+    messages: list[Message], tools: Sequence[Mapping[str, Any]], family: Family
+) -> list[Message]:
+    """Tell the model its tools, and how to call them, in the system message."""
+    listed = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in tools)
+    example = write_calls(family, [{"name": "tool_name", "arguments": {"parameter": "value"}}])
+    text = (
+        f"You can call these tools:\n{listed}\n\n"
+        f"To call a tool, write its name and arguments in exactly this form:\n{example}\n"
+        "If you need no tool, or already have its result, answer in plain words."
+    )
+    first, *rest = messages
+    if first["role"] != "system":
+        return [{"role": "system", "content": text}, *messages]
+    return [{**first, "content": f"{first['content']}\n\n{text}"}, *rest]
+
+
+def with_calls_as_text(messages: list[Message], family: Family) -> list[Message]:
+    written, count = [], 0
+    for message in messages:
+        if calls := message.get("tool_calls"):
+            text = write_calls(family, [call["function"] for call in calls], count)
+            count += len(calls)
+            message = {key: value for key, value in message.items() if key != "tool_calls"}
+            message["content"] = "\n".join(filter(None, [message["content"], text]))
+        written.append(message)
+    return written
+
+
+def with_results_as_text(messages: list[Message]) -> list[Message]:
+    """Each run of results becomes a user's message, with any user's text that follows them."""
+    written: list[Message] = []
+    for asks, group in groupby(messages, lambda message: message["role"] in ("tool", "user")):
+        run = list(group)
+        if not asks or all(message["role"] == "user" for message in run):
+            written += run
+            continue
+        texts = [
+            f"<tool_response>\n{m['content']}\n</tool_response>"
+            if m["role"] == "tool"
+            else m["content"]
+            for m in run
+        ]
+        written.append({"role": "user", "content": "\n".join(texts)})
+    return written
+
+
+def without_system_role(messages: list[Message]) -> list[Message]:
+    """A leading system message becomes the start of the user's first."""
+    first, *rest = messages
+    if first["role"] != "system":
+        return messages
+    if not rest or rest[0]["role"] != "user":
+        return [{**first, "role": "user"}, *rest]
+    return [{**rest[0], "content": f"{first['content']}\n\n{rest[0]['content']}"}, *rest[1:]]
+
+
+def with_one_call_per_message(messages: list[Message]) -> list[Message]:
+    """Parallel calls become a series, each followed by its result."""
+    written: list[Message] = []
+    waiting: dict[str, list[Message]] = {}  # calls that are yet to be written, by id
+
+    def flush() -> None:
+        written.extend(message for same_id in waiting.values() for message in same_id)
+        waiting.clear()
+
+    for message in messages:
+        if message["role"] == "tool":
+            written += waiting.pop(message.get("tool_call_id", ""), [])
+            written.append(message)
+            continue
+        flush()
+        calls = message.get("tool_calls", ())
+        if len(calls) < 2:
+            written.append(message)
+            continue
+        for position, call in enumerate(calls):
+            text = {"role": "assistant", "content": ""} if position else message
+            waiting.setdefault(call["id"], []).append({**text, "tool_calls": [call]})
+    flush()
+    return written

@@ -1,0 +1,40 @@
+"""What one reply may hold: the facts that its grammar and its parser must agree on."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from handrail.chat.formats import Channels, Family, Reasoning
+from handrail.chat.tools import ToolChoice
+from handrail.matching.constraint import Constraint
+
+# The reasoning block, when generation starts: the prompt opened it, the model must or may open
+# it, or there will be none.
+Block = Literal["open", "required", "optional", "closed"]
+
+
+@dataclass(frozen=True)
+class Layout:
+    family: Family
+    choice: ToolChoice
+    offered: bool = False  # the prompt lists tools, even if none may be called
+    response: Constraint | None = None
+    reasoning: Reasoning | None = None
+    block: Block = "closed"
+    budget: int | None = None
+    channels: Channels | None = None  # the family's, unless the prompt is already inside one
+    first_index: int = 0  # calls so far in the conversation
+    options: tuple[tuple[str, Any], ...] = ()  # of the schemas: key order, whitespace, ...
+
+    @property
+    def one_call(self) -> bool:
+        return self.choice.once or self.family.separator is None
+
+    @property
+    def exact_gap(self) -> bool:
+        """The answer may begin with whitespace of its own, so the gap before it cannot vary."""
+        return self.response is not None and self.response.kind != "json_schema"
+
+    @property
+    def early_triggers(self) -> tuple[str, ...]:
+        """Markers that begin calls and end the reasoning at once."""
+        return self.family.triggers if self.family.calls_end_reasoning and self.choice.tools else ()

@@ -1,0 +1,128 @@
+"""Chat messages: checked, and brought to the one shape that the rest of the package uses."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from handrail.chat.formats import Family, Reasoning, fill
+from handrail.chat.tools import INPUT, expect
+from handrail.errors import RequestError
+
+Message = dict[str, Any]
+
+_ROLES = ("system", "developer", "user", "assistant", "tool")
+_MAX_DEPTH = 256
+
+
+def read_messages(
+    messages: Sequence[Mapping[str, Any]], family: Family, reasoning: Reasoning | None
+) -> list[Message]:
+    """Messages whose content is a string, arguments are objects, and ids suit the family."""
+    if not messages:
+        raise RequestError("must hold at least one message", "messages")
+    read = [_read_message(each, f"messages[{at}]", reasoning) for at, each in enumerate(messages)]
+    if family.call_id is not None:
+        _rename_calls(read, family.call_id)
+    return read
+
+
+def _read_message(given: Any, param: str, reasoning: Reasoning | None) -> Message:
+    role = expect(given, Mapping, param).get("role")
+    if role not in _ROLES:
+        raise RequestError(f"must be one of {', '.join(_ROLES)}", f"{param}.role")
+    message = {"role": role, "content": read_text(given.get("content"), f"{param}.content")}
+    for key in ("name", "tool_call_id"):
+        if given.get(key) is not None:
+            message[key] = expect(given[key], str, f"{param}.{key}")
+    if role != "assistant":
+        return message
+    # Some clients send the block back inside the content.
+    if reasoning and message["content"].lstrip().startswith(reasoning.start):
+        thought, closed, answer = message["content"].partition(reasoning.end)
+        if closed:
+            message["reasoning_content"] = thought.lstrip()[len(reasoning.start) :].strip("\n")
+            message["content"] = answer.lstrip("\n")
+    for key in ("reasoning", "reasoning_content"):
+        if given.get(key):
+            message["reasoning_content"] = expect(given[key], str, f"{param}.{key}")
+    if given.get("tool_calls"):
+        calls = enumerate(expect(given["tool_calls"], list, f"{param}.tool_calls"))
+        message["tool_calls"] = [
+            _read_call(call, f"{param}.tool_calls[{at}]") for at, call in calls
+        ]
+    return message
+
+
+def read_text(content: Any, param: str, kinds: tuple[str, ...] = ("text",)) -> str:
+    """A string, or an array of parts whose types are among `kinds`, as one text."""
+    if content is None or isinstance(content, str):
+        return content or ""
+    if not isinstance(content, list):
+        raise RequestError("must be a string or an array of text parts", param)
+    texts = []
+    for at, part in enumerate(content):
+        kind = expect(part, Mapping, f"{param}[{at}]").get("type")
+        if kind not in (*kinds, "refusal"):
+            raise RequestError("only text is supported", f"{param}[{at}].type")
+        key = "refusal" if kind == "refusal" else "text"
+        texts.append(expect(part.get(key), str, f"{param}[{at}].{key}"))
+    return "\n".join(texts)
+
+
+def _read_call(call: Any, param: str) -> dict[str, Any]:
+    kind = "custom" if expect(call, Mapping, param).get("type") == "custom" else "function"
+    call_id = expect(call.get("id") or "", str, f"{param}.id")
+    param = f"{param}.{kind}"
+    body = expect(call.get(kind), Mapping, param)
+    if kind == "custom":
+        arguments = {INPUT: expect(body.get("input"), str, f"{param}.input")}
+    else:
+        arguments = read_arguments(body.get("arguments"), f"{param}.arguments")
+    function = {"name": expect(body.get("name"), str, f"{param}.name"), "arguments": arguments}
+    return {"id": call_id, "type": "function", "function": function}
+
+
+def read_arguments(arguments: Any, param: str) -> dict[str, Any]:
+    if isinstance(arguments, str):
+        try:
+            arguments = json.loads(arguments.strip() or "{}")
+            # Escapes can spell half a surrogate pair, which no tokenizer takes.
+            json.dumps(arguments, ensure_ascii=False, allow_nan=False).encode()
+        except (ValueError, RecursionError) as error:
+            raise RequestError(f"is not valid JSON: {error}", param) from None
+    if arguments is None:
+        return {}
+    if not isinstance(arguments, Mapping):
+        raise RequestError("must be a JSON object", param)
+    level: list[Any] = [arguments]
+    for _ in range(_MAX_DEPTH):
+        level = [
+            child
+            for parent in level
+            for child in (parent if isinstance(parent, list) else parent.values())
+            if isinstance(child, list | Mapping)
+        ]
+        if not level:
+            return dict(arguments)
+    raise RequestError(f"is nested more than {_MAX_DEPTH} deep", param)
+
+
+def _rename_calls(messages: list[Message], form: str) -> None:
+    renamed: dict[str, str] = {}
+    count = 0
+    for message in messages:
+        for call in message.get("tool_calls", ()):
+            old = call["id"]
+            new = fill(form, name=call["function"]["name"], index=count, id=_short_id(old))
+            call["id"] = renamed[old] = new
+            count += 1
+        if message["role"] == "tool":
+            old = message.get("tool_call_id", "")
+            message["tool_call_id"] = renamed.get(old) or _short_id(old)
+
+
+def _short_id(call_id: str) -> str:
+    if len(call_id) == 9 and call_id.isascii() and call_id.isalnum():
+        return call_id
+    return hashlib.sha256(call_id.encode()).hexdigest()[:9]

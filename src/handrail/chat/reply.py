@@ -1,0 +1,145 @@
+"""Tools in; grammar and parser out."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from math import inf
+from typing import Any
+
+from handrail.chat.families import find_family, find_reasoning
+from handrail.chat.formats import Family, Reasoning
+from handrail.chat.grammar import reply_constraint, tool_constraint
+from handrail.chat.layout import Block, Layout
+from handrail.chat.parser import Parser
+from handrail.chat.tools import Tool, ToolChoice, read_tool_choice, read_tools
+from handrail.errors import GrammarError, RequestError, WorkLimitError
+from handrail.matching.compiler import Compiler, Grammar
+from handrail.matching.constraint import Constraint
+
+_MAX_BUDGET = 2**31 - 1
+
+
+class ReplyFormat:
+    """The form of one reply: its `constraint`, and a `parser()` for text that satisfies it.
+
+    `block` is the state of the reasoning block when generation starts. `first_index` counts the
+    calls so far in the conversation, and `continuing` says that the prompt ends inside the answer.
+    `options` (`extra_keys`, `any_order`, `whitespace`) are for the schemas; the response's win.
+    """
+
+    def __init__(
+        self,
+        family: Family | str,
+        tools: Sequence[Tool | Mapping[str, Any]] | None = None,
+        *,
+        tool_choice: str | Mapping[str, Any] | None = None,
+        parallel_tool_calls: bool | None = None,
+        response: Constraint | None = None,
+        reasoning: Reasoning | str | None = None,
+        block: Block = "optional",
+        thinking_budget: int | None = None,
+        first_index: int = 0,
+        continuing: bool = False,
+        options: Mapping[str, Any] | None = None,
+    ) -> None:
+        family = find_family(family) if isinstance(family, str) else family
+        reasoning = find_reasoning(reasoning) if isinstance(reasoning, str) else reasoning
+        if reasoning is None and family.channels:
+            reasoning = family.reasoning
+        if block not in ("open", "required", "optional", "closed"):
+            raise RequestError('must be "open", "required", "optional" or "closed"', "block")
+        if thinking_budget is not None and thinking_budget < 0:
+            raise RequestError("must be at least 0", "thinking_budget")
+        offered = read_tools(tools)
+        choice = read_tool_choice(tool_choice, offered)
+        if continuing and family.channels:
+            if choice.mode == "required":
+                raise RequestError("this model cannot call a tool in mid-answer", "tool_choice")
+            choice = ToolChoice("none")
+        for tool in choice.tools:
+            _check_keys(family, tool)
+        layout = Layout(
+            family,
+            replace(choice, once=True) if parallel_tool_calls is False else choice,
+            offered=bool(offered),
+            response=None if choice.mode == "required" else response,
+            reasoning=reasoning,
+            block=block if reasoning and not continuing else "closed",
+            budget=None if thinking_budget is None else min(thinking_budget, _MAX_BUDGET),
+            channels=None if continuing else family.channels,
+            first_index=first_index,
+            options=(*(options or {}).items(), *(response.options if response else ())),
+        )
+        # A response that can spell the start marker could pass for a block, and escape its rules.
+        mistakable = layout.exact_gap and layout.channels is None
+        if reasoning and layout.block == "optional" and (reasoning.always or mistakable):
+            layout = replace(layout, block="required")
+        self._layout = layout
+        self._response = response
+        try:
+            self.constraint = reply_constraint(layout)
+        except GrammarError as error:
+            raise RequestError(str(error), "response_format") from error
+
+    @property
+    def has_tools(self) -> bool:
+        return bool(self._layout.choice.tools)
+
+    def parser(self) -> Parser:
+        return Parser(self._layout)
+
+    def compile(
+        self, compiler: Compiler, response_param: str = "response_format"
+    ) -> Grammar | None:
+        """Compile the constraint. A refusal is a RequestError that names the field at fault."""
+        if self._response is not None and self._layout.response is None:
+            _compile(compiler, self._response, response_param)
+        if self.constraint is None:
+            return None
+        if self.constraint is self._response:
+            return _compile(compiler, self.constraint, response_param)
+        start = time.thread_time()
+        try:
+            grammar = compiler.compile(self.constraint)
+        except GrammarError as error:
+            # Each part gets a budget of its own, so the search for the one at fault needs an end.
+            now = time.thread_time()
+            ran_out = isinstance(error, WorkLimitError)
+            self._compile_parts(compiler, response_param, now + (now - start) if ran_out else inf)
+            param = "tools" if self.has_tools else response_param
+            raise RequestError(error.reason, param) from error
+        # A part that nothing satisfies drops out of the whole in silence.
+        self._compile_parts(compiler, response_param, inf)
+        return grammar
+
+    def _compile_parts(self, compiler: Compiler, response_param: str, deadline: float) -> None:
+        if self._response is not None:
+            _compile(compiler, self._response, response_param)
+        for tool in self._layout.choice.tools:
+            if time.thread_time() > deadline:
+                return
+            try:
+                compiler.compile(tool_constraint(self._layout, tool))
+            except GrammarError as error:
+                where = error.where.removeprefix("/format").removeprefix("/json_schema")
+                reason = GrammarError(error.reason, where)
+                raise RequestError(f"tool {tool.name!r}: {reason}", tool.param) from error
+
+
+def _compile(compiler: Compiler, constraint: Constraint, param: str) -> Grammar:
+    try:
+        return compiler.compile(constraint)
+    except GrammarError as error:
+        raise RequestError(str(error), param) from error
+
+
+def _check_keys(family: Family, tool: Tool) -> None:
+    """Keys are not escaped in an element, so one that holds the next marker cannot be read."""
+    properties = tool.schema.get("properties")
+    if family.parameters is None or not isinstance(properties, Mapping):
+        return
+    marker = family.parameters.opening.split("$key")[1].split()[0]
+    for key in properties:
+        if marker in key or len(key) > 1024:
+            reason = f"this model's format cannot spell the `properties` key {key[:100]!r}"
+            raise RequestError(f"tool {tool.name!r}: {reason}", tool.param)

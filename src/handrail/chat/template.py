@@ -1,0 +1,147 @@
+"""A model's chat template: what it can render, found by trying it, and rendering with it."""
+
+import inspect
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from handrail.chat import history
+from handrail.chat.formats import Family
+from handrail.chat.messages import Message
+from handrail.errors import RequestError
+
+# Names that the renderer passes to a template, or that stand in for the tools.
+_RESERVED = frozenset(
+    {"self", "messages", "conversations", "custom_tools", "builtin_tools", "xml_tools"}
+    | {"python_tools", "raise_exception", "strftime_now", "range", "namespace", "dict"}
+)
+_QUESTION = {"role": "user", "content": "?"}
+
+
+def template_text(tokenizer: Any, chat_template: str | None) -> str:
+    """The template that is used with tools, or "" if the model has none."""
+    if chat_template is None and not tokenizer.chat_template:
+        return ""
+    return str(tokenizer.get_chat_template(chat_template, tools=[]))
+
+
+class Template:
+    def __init__(self, tokenizer: Any, family: Family, chat_template: str | None = None) -> None:
+        self.text = template_text(tokenizer, chat_template)
+        self._tokenizer = tokenizer
+        self._family = family
+        self._plain_template = chat_template
+        self._reserved = _RESERVED.union(
+            inspect.signature(tokenizer.apply_chat_template).parameters,
+            tokenizer.special_tokens_map,
+        )
+        system = {"role": "system", "content": "probe_system"}
+        self._has_system = "probe_system" in self._probe([system, _QUESTION])
+        self._has_developer = self._mentions("developer")
+        # A template of another family would teach the model a format that is not enforced.
+        native = bool(family.signs) and all(
+            sign in self.text.replace("\r\n", "\n") for sign in family.signs
+        )
+        function = {"name": "probe_tool", "parameters": {"type": "object", "properties": {}}}
+        described = self._probe([_QUESTION], {**function, "description": "probe_description"})
+        self._lists_tools = native and "probe_tool" in described
+        self._needs_description = self._lists_tools and not self._probe([_QUESTION], function)
+        arguments = {"probe_key": "probe_value"}
+        self._takes_objects = native and self._renders_call(arguments)
+        self._renders_calls = self._takes_objects or (
+            native and self._renders_call(json.dumps(arguments))
+        )
+        self._renders_results = self._renders_calls or (native and self._mentions("tool"))
+
+    def _mentions(self, role: str) -> bool:
+        return f"'{role}'" in self.text or f'"{role}"' in self.text
+
+    def _probe(self, messages: list[Message], function: Mapping[str, Any] | None = None) -> str:
+        tools = [{"type": "function", "function": function}] if function else None
+        try:
+            return self._apply(messages, tools, self.text, {})
+        except RequestError:
+            return ""
+
+    def _renders_call(self, arguments: object) -> bool:
+        function = {"name": "probe_tool", "arguments": arguments}
+        call = {"id": "probecall", "type": "function", "function": function}
+        text = self._probe([_QUESTION, {"role": "assistant", "content": "", "tool_calls": [call]}])
+        return "probe_value" in text and "'probe_key'" not in text
+
+    def check_variables(self, variables: Mapping[str, Any]) -> None:
+        for name in variables:
+            if name in self._reserved:
+                raise RequestError(f"{name!r} is reserved", "chat_template_kwargs")
+
+    def render(
+        self,
+        messages: list[Message],
+        tools: Sequence[Mapping[str, Any]],
+        options: Mapping[str, Any],
+    ) -> str:
+        if not self.text:
+            reason = "this model has no chat template: give one, or use completions"
+            raise RequestError(reason, "messages")
+        uses_tools = bool(tools) or any("tool_calls" in message for message in messages)
+        if not self._has_developer:
+            messages = [
+                {**m, "role": "system"} if m["role"] == "developer" else m for m in messages
+            ]
+        if tools and not self._lists_tools:
+            messages, tools = history.with_tool_list(messages, tools, self._family), ()
+        if self._needs_description:
+            tools = [
+                {**tool, "function": {"description": "", **tool["function"]}} for tool in tools
+            ]
+        if self._family.one_call_per_message:
+            messages = history.with_one_call_per_message(messages)
+        if self._renders_calls:
+            messages = [self._with_native_calls(message) for message in messages]
+        else:
+            messages = history.with_calls_as_text(messages, self._family)
+        if not self._renders_results:
+            messages = history.with_results_as_text(messages)
+        if not self._has_system:
+            messages = history.without_system_role(messages)
+        # Templates differ in what they call an assistant's reasoning.
+        messages = [
+            {**m, "thinking": m["reasoning_content"]} if "reasoning_content" in m else m
+            for m in messages
+        ]
+        template = self.text if uses_tools else self._plain_template
+        return self._apply(messages, list(tools) or None, template, options)
+
+    def _with_native_calls(self, message: Message) -> Message:
+        if "tool_calls" not in message:
+            return message
+        message = dict(message)
+        if self._family.channels and message.get("reasoning_content") and message["content"]:
+            # Such a template has room for only one text before a call.
+            message["reasoning_content"] += "\n\n" + message["content"]
+            message["content"] = ""
+        if not self._takes_objects:
+            message["tool_calls"] = [_with_text_arguments(call) for call in message["tool_calls"]]
+        return message
+
+    def _apply(
+        self,
+        messages: list[Message],
+        tools: list[Any] | None,
+        template: str | None,
+        options: Mapping[str, Any],
+    ) -> str:
+        try:
+            return str(
+                self._tokenizer.apply_chat_template(
+                    messages, tools=tools, chat_template=template, tokenize=False, **options
+                )
+            )
+        except Exception as error:  # a template is a program, and may fail in any way
+            reason = str(error).partition("Final message to continue")[0][:500]
+            raise RequestError(f"the chat template refused them: {reason}", "messages") from None
+
+
+def _with_text_arguments(call: Mapping[str, Any]) -> dict[str, Any]:
+    arguments = json.dumps(call["function"]["arguments"], ensure_ascii=False)
+    return {**call, "function": {**call["function"], "arguments": arguments}}

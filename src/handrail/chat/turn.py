@@ -1,0 +1,152 @@
+"""From a conversation to a prompt, and to the format of the reply that follows it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from handrail.chat.control import ControlTokens
+from handrail.chat.families import find_family, find_reasoning
+from handrail.chat.layout import Block
+from handrail.chat.messages import Message, read_messages
+from handrail.chat.reply import ReplyFormat
+from handrail.chat.template import Template, template_text
+from handrail.chat.tools import Tool, read_tools
+from handrail.errors import RequestError
+from handrail.matching.constraint import Constraint
+
+_THINKING_SWITCHES = ("enable_thinking", "thinking")
+
+
+class Turn(ReplyFormat):
+    """A reply's format, with its prompt."""
+
+    prompt_ids: list[int]
+    markers: frozenset[str]  # the special tokens that the parser must see spelled out
+
+
+class Chat:
+    """One model's way of conversing, given its Hugging Face tokenizer. Safe to share by threads.
+
+    With a `context_length`, a prompt that cannot possibly fit is refused before it is tokenized.
+    """
+
+    def __init__(
+        self,
+        tokenizer: Any,
+        tool_call_parser: str | None = None,
+        reasoning_parser: str | None = None,
+        chat_template: str | None = None,
+        context_length: int | None = None,
+    ) -> None:
+        text = template_text(tokenizer, chat_template)
+        self.family = find_family(tool_call_parser, text)
+        self.reasoning = find_reasoning(reasoning_parser, text, self.family)
+        self._template = Template(tokenizer, self.family, chat_template)
+        self._control = ControlTokens(tokenizer, context_length)
+        texts = list(self.family.texts())
+        if self.reasoning:
+            texts += [self.reasoning.start, self.reasoning.end]
+        self._markers = frozenset(
+            name for name in self._control.names if any(name in text for text in texts)
+        )
+
+    def prepare(
+        self,
+        messages: Sequence[Mapping[str, Any]],
+        tools: Sequence[Tool | Mapping[str, Any]] | None = None,
+        tool_choice: str | Mapping[str, Any] | None = None,
+        parallel_tool_calls: bool | None = None,
+        response: Constraint | None = None,
+        thinking: bool | None = None,
+        thinking_budget: int | None = None,
+        reasoning_effort: str | None = None,
+        add_generation_prompt: bool = True,
+        continue_final_message: bool = False,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
+        options: Mapping[str, Any] | None = None,
+    ) -> Turn:
+        """Messages, tools and `tool_choice` take the shapes of OpenAI's chat API."""
+        read = read_messages(messages, self.family, self.reasoning)
+        offered = read_tools(tools)
+        thinking, variables = self._variables(
+            chat_template_kwargs or {}, thinking, reasoning_effort
+        )
+        thought = self._take_unfinished_thought(read) if continue_final_message else None
+        continuing = continue_final_message and thought is None
+        variables["continue_final_message"] = continuing
+        variables["add_generation_prompt"] = thought is not None or (
+            add_generation_prompt and not continuing
+        )
+        declarations = self._control.guard([tool.declaration() for tool in offered])
+        prompt = self._template.render(self._control.guard(read), declarations, variables)
+        block: Block = "closed"
+        if not continuing:
+            prompt, block = self._with_block(prompt, thinking, thought)
+        turn = Turn(
+            self.family,
+            offered,
+            tool_choice=tool_choice,
+            parallel_tool_calls=parallel_tool_calls,
+            response=response,
+            reasoning=self.reasoning,
+            block=block,
+            thinking_budget=thinking_budget,
+            first_index=sum(len(message.get("tool_calls", ())) for message in read),
+            continuing=continuing,
+            options=options,
+        )
+        turn.prompt_ids = self._control.encode(prompt)
+        turn.markers = self._markers
+        if not turn.prompt_ids:
+            raise RequestError("the chat template made an empty prompt of them", "messages")
+        return turn
+
+    def _variables(
+        self, given: Mapping[str, Any], thinking: bool | None, effort: str | None
+    ) -> tuple[bool | None, dict[str, Any]]:
+        """Whether to think, if anything says, and the template's variables."""
+        self._template.check_variables(given)
+        variables = {name: self._control.guard(value) for name, value in given.items()}
+        switches = [
+            thinking,
+            *map(given.get, _THINKING_SWITCHES),
+            False if effort == "none" else None,
+        ]
+        thinking = next((each for each in switches if isinstance(each, bool)), None)
+        if thinking is not None:
+            variables.update(dict.fromkeys(_THINKING_SWITCHES, thinking))
+        elif effort is not None:
+            variables.update(dict.fromkeys(_THINKING_SWITCHES, True))
+        if effort not in (None, "none"):
+            variables.setdefault("reasoning_effort", self._control.guard(effort))
+        return thinking, variables
+
+    def _take_unfinished_thought(self, messages: list[Message]) -> str | None:
+        """Remove a final message that breaks off inside its reasoning, and give that text."""
+        last = messages[-1]
+        if self.reasoning is None or last["role"] != "assistant" or len(messages) == 1:
+            return None
+        if not last["content"].lstrip().startswith(self.reasoning.start):
+            return None
+        messages.pop()
+        return str(self._control.guard(last["content"].lstrip()[len(self.reasoning.start) :]))
+
+    def _with_block(
+        self, prompt: str, thinking: bool | None, thought: str | None
+    ) -> tuple[str, Block]:
+        """The prompt, with its reasoning block opened or closed as asked, and the block's state."""
+        if (reasoning := self.reasoning) is None:
+            return prompt, "closed"
+        tail = prompt.rstrip()
+        opened = tail.endswith(reasoning.start)
+        if thought is not None:
+            return (tail if opened else prompt + reasoning.start) + thought, "open"
+        # Where the end marker also starts a message, every prompt ends with it.
+        if tail.endswith(reasoning.end) and not self.family.channels:
+            return prompt, "closed"
+        if thinking is not False:
+            return prompt, "open" if opened else "required" if thinking else "optional"
+        if opened:
+            return prompt + reasoning.end + reasoning.gap, "closed"
+        if "reasoning_effort" in self._template.text:
+            return prompt, "closed"  # such a model is trained to answer with no block too
+        return prompt + reasoning.start + reasoning.end + reasoning.gap, "closed"
