@@ -20,6 +20,7 @@ from handrail.grammar.regular import Regex, text, union
 from handrail.grammar.schema.numerals import (
     Clause,
     Cut,
+    Divisor,
     Exact,
     canonical_spelling,
     decimal_places,
@@ -52,7 +53,7 @@ _BELOW, _ABOVE = 0, 1
 _ANY = Clause(None, frozenset())
 _ALWAYS: Rule = frozenset([_ANY])
 _NEVER: Rule = frozenset()
-_WHOLE: Rule = frozenset([Clause(Fraction(1), frozenset())])
+_WHOLE: Rule = frozenset([Clause(1, frozenset())])
 
 
 class NumberSet:
@@ -112,7 +113,7 @@ class NumberSet:
 
     @property
     def only_integers(self) -> bool:
-        if all(rule is _NEVER or rule is _WHOLE for rule in self._rules):
+        if {_NEVER, _WHOLE}.issuperset(self._rules):
             return True
         if any(rule == _ALWAYS and not _is_point(*ends) for *ends, rule in self._segments()):
             return False
@@ -153,14 +154,14 @@ class NumberSet:
                 parts += [spell_segment(low, high, clause, plain, canonical) for clause in rule]
         regex = union(parts)
         if parts and is_empty(regex):  # every member has more digits than are usually allowed
-            low, high, rule = next(self._segments())
+            low, high, rule = self._segments()[0]
             return text(canonical_spelling(next(_members(next(iter(rule)), low, high))))
         return regex
 
-    def _segments(self) -> Iterator[tuple[Cut | None, Cut | None, Rule]]:
+    def _segments(self) -> list[tuple[Cut | None, Cut | None, Rule]]:
         """The segments that have members."""
         ends = (None, *self._cuts, None)
-        return ((ends[i], ends[i + 1], rule) for i, rule in enumerate(self._rules) if rule)
+        return [(ends[i], ends[i + 1], rule) for i, rule in enumerate(self._rules) if rule]
 
 
 ALL_NUMBERS = NumberSet((), (_ALWAYS,))
@@ -220,7 +221,7 @@ def values(members: Iterable[Number]) -> NumberSet:
 
 def _exact(value: Number) -> Exact:
     if isinstance(value, int):
-        if -_TOO_LARGE < value < _TOO_LARGE:
+        if abs(value) < _TOO_LARGE:
             return value
     elif isinstance(value, Decimal):
         if abs(value.adjusted()) <= MAX_DIGITS and len(str(value)) <= MAX_DIGITS:
@@ -232,7 +233,7 @@ def _exact(value: Number) -> Exact:
     raise GrammarError(f"a number may have at most {MAX_DIGITS} digits before or after its point")
 
 
-def _from_fraction(value: Fraction) -> Exact:
+def _from_fraction(value: Divisor) -> Exact:
     places = decimal_places(value.denominator)
     return unscale(value.numerator * 10**places // value.denominator, places)
 
@@ -241,7 +242,7 @@ def _is_point(low: Cut | None, high: Cut | None) -> bool:
     return low is not None and high is not None and low[0] == high[0]
 
 
-def _divides(divisor: Fraction, value: Exact | Fraction) -> bool:
+def _divides(divisor: Divisor, value: Exact | Fraction) -> bool:
     numerator, denominator = value.as_integer_ratio()
     spend(5 + (numerator.bit_length() + denominator.bit_length()) // 16)
     return numerator * divisor.denominator % (denominator * divisor.numerator) == 0
@@ -351,7 +352,7 @@ def _tidy(cuts: Iterable[Cut], rules: list[Rule]) -> NumberSet:
                 rule = frozenset(clause for clause in rule if _has_member(clause, low, high))
         if not kept_rules or rule != kept_rules[-1]:
             kept_cuts += [low] if low else []
-            kept_rules.append(_SHARED[rule]._rules[0] if rule in _SHARED else rule)
+            kept_rules.append(rule)
     if not kept_cuts and kept_rules[0] in _SHARED:
         return _SHARED[kept_rules[0]]
     return NumberSet(tuple(kept_cuts), tuple(kept_rules))
