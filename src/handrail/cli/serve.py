@@ -1,0 +1,109 @@
+"""Serve a model over HTTP, with OpenAI's and Anthropic's protocols and a playground."""
+
+import argparse
+import ipaddress
+import logging
+import os
+from dataclasses import fields
+from pathlib import Path
+
+from handrail.errors import HandrailError
+from handrail.limits import Limits
+from handrail.runtime.config import DEFAULT_MODEL, add_engine_arguments, engine_config
+
+KEY_VARIABLE = "HANDRAIL_API_KEY"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "model", nargs="?", default=DEFAULT_MODEL, help="hub id or folder (default: %(default)s)"
+    )
+    add = parser.add_argument_group("access").add_argument
+    add("--host", default="127.0.0.1", help="address to listen on (default: %(default)s)")
+    add("--port", type=int, default=8000, help="0 picks a free one (default: %(default)s)")
+    add("--api-key", metavar="KEY", help=f"guards all but /health (default: ${KEY_VARIABLE})")
+    add("--allow-open-access", action="store_true", help="listen beyond loopback with no key")
+    add("--served-model-name", metavar="NAME", help="the model's name for clients")
+    add("--log-level", choices=["info", "warning", "error"], default="info")
+
+    add = parser.add_argument_group(
+        "constraints (a request may override the first three)"
+    ).add_argument
+    add(
+        "--whitespace",
+        choices=["spaced", "compact", "flexible"],
+        default="spaced",
+        help="layout of JSON; a fixed one lets more tokens be forced (default: %(default)s)",
+    )
+    add("--any-order", action="store_true", help="let an object's keys come in any order")
+    add("--extra-keys", action="store_true", help="allow keys that a schema does not declare")
+    add("--strict-tags", action="store_true", help="refuse a null or missing schema in a tag")
+
+    add = parser.add_argument_group("chat (default: from the model's chat template)").add_argument
+    add("--tool-call-parser", metavar="NAME", help="format of tool calls, such as kimi_k2")
+    add("--reasoning-parser", metavar="NAME", help="format of reasoning, such as qwen3")
+    add("--chat-template", type=Path, metavar="FILE", help="a Jinja template to use instead")
+
+    add_engine_arguments(parser)
+    add = parser.add_argument_group("limits").add_argument
+    for limit in fields(Limits):
+        add(
+            f"--limit-{limit.name.replace('_', '-')}",
+            type=_positive,
+            default=limit.default,
+            metavar="N",
+            help=f"{limit.metadata['help']} (default: %(default)s)",
+        )
+
+
+def run(args: argparse.Namespace) -> int:
+    api_key = os.environ.get(KEY_VARIABLE) if args.api_key is None else args.api_key
+    if api_key is not None and not api_key.strip():
+        raise HandrailError(f"the API key is empty: see --api-key and ${KEY_VARIABLE}")
+    if api_key is None and not args.allow_open_access and not _is_loopback(args.host):
+        raise HandrailError(
+            f"anyone who can reach {args.host!r} could use this server: "
+            f"set --api-key or ${KEY_VARIABLE}, or pass --allow-open-access"
+        )
+    try:
+        template = args.chat_template and args.chat_template.read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise HandrailError(f"--chat-template: {error}") from None
+
+    from handrail.server.launch import serve
+    from handrail.server.settings import Settings
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("handrail").setLevel(args.log_level.upper())
+    settings = Settings(
+        engine=engine_config(args),
+        limits=Limits(**{f.name: getattr(args, f"limit_{f.name}") for f in fields(Limits)}),
+        name=args.served_model_name or args.model,
+        host=args.host,
+        port=args.port,
+        api_key=api_key and api_key.strip(),
+        json_options={
+            "whitespace": args.whitespace,
+            "any_order": args.any_order,
+            "extra_keys": args.extra_keys,
+        },
+        strict_tags=args.strict_tags,
+        tool_call_parser=args.tool_call_parser,
+        reasoning_parser=args.reasoning_parser,
+        chat_template=template,
+    )
+    serve(settings)
+    return 0
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or not 0 < int(text) < 2**63:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
+    return int(text)
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -1,0 +1,49 @@
+"""The FastAPI application."""
+
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from starlette.exceptions import HTTPException
+
+from handrail.errors import RequestError
+from handrail.server import chat_completions, check, completions, status
+from handrail.server.failures import ErrorReply
+from handrail.server.gate import Gate, error_response
+from handrail.server.service import ANY_MODEL, Service
+
+_PROTOCOLS = (chat_completions, completions, check, status)
+_ERRORS: dict[int | str, dict[str, Any]] = {
+    "4XX": {"model": ErrorReply, "description": "Refused, with nothing queued"},
+    "5XX": {"model": ErrorReply, "description": "This request failed, and no other"},
+}
+
+
+def create_app(service: Service, api_key: str | None) -> FastAPI:
+    # FastAPI's documentation pages load scripts from other hosts, so only the document is served.
+    app = FastAPI(title="Handrail", version="1", docs_url=None, redoc_url=None)
+    app.router.redirect_slashes = False
+    app.state.service = service
+    for protocol in _PROTOCOLS:
+        app.include_router(protocol.router, responses=_ERRORS)
+    app.exception_handler(HTTPException)(_no_such_route)
+
+    document = app.openapi()  # Built once, and kept by FastAPI.
+    fields = set(chat_completions.ChatRequest.unsupported)
+    for schema in document["components"]["schemas"].values():
+        properties = schema.get("properties", {})
+        fields.update(properties)
+        if "model" in properties and "id" not in properties:
+            properties["model"] = {"enum": [service.name, ANY_MODEL, None], "title": "Model"}
+    if api_key is not None:
+        document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        document["security"] = [{"key": []}]
+        document["paths"]["/health"]["get"]["security"] = []
+    app.add_middleware(Gate, api_key=api_key, metrics=service.metrics, fields=fields)
+    return app
+
+
+async def _no_such_route(request: Request, error: HTTPException) -> Response:
+    refusal = RequestError(error.detail, status=error.status_code)
+    response = error_response(request.scope["path"], refusal)
+    response.headers.update(error.headers or {})
+    return response

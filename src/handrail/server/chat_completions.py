@@ -1,0 +1,223 @@
+"""OpenAI's `/v1/chat/completions`."""
+
+from typing import Any, ClassVar, Literal, NotRequired
+
+from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel, ConfigDict, Field, with_config
+from typing_extensions import TypedDict
+
+from handrail.chat import Delta
+from handrail.errors import RequestError
+from handrail.runtime.messages import Logprob
+from handrail.server.fields import Items, Sampled
+from handrail.server.generation import Choice, Update
+from handrail.server.job import Job
+from handrail.server.openai_replies import STREAMED, ChoiceFields, ReplyFields, Writer, token_text
+from handrail.server.transport import BodyRoute, service_of
+
+router = APIRouter(route_class=BodyRoute)
+
+# These give the outline, for the OpenAPI document. `Chat.prepare` checks the rest.
+_outline = with_config(ConfigDict(extra="allow", strict=True))
+
+
+@_outline
+class Part(TypedDict):
+    type: str
+    text: NotRequired[str]
+
+
+@_outline
+class Called(TypedDict):
+    name: str
+    arguments: NotRequired[str | dict[str, Any] | None]
+
+
+@_outline
+class Call(TypedDict):
+    id: NotRequired[str | None]
+    type: NotRequired[Literal["function", "custom"] | None]
+    function: NotRequired[Called | None]
+
+
+@_outline
+class Message(TypedDict):
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: NotRequired[str | Items[Part] | None]
+    tool_calls: NotRequired[Items[Call] | None]
+    tool_call_id: NotRequired[str | None]
+    reasoning_content: NotRequired[str | None]
+
+
+@_outline
+class Function(TypedDict):
+    name: str
+    description: NotRequired[str | None]
+    parameters: NotRequired[dict[str, Any] | None]
+
+
+@_outline
+class Tool(TypedDict):
+    type: NotRequired[Literal["function", "custom"]]
+    function: NotRequired[Function]
+    custom: NotRequired[dict[str, Any]]
+
+
+class ChatRequest(Sampled):
+    unsupported: ClassVar[dict[str, tuple[Any, ...]]] = Sampled.unsupported | {
+        "functions": ([],),
+        "function_call": ("none",),
+        "modalities": (["text"],),
+        "audio": (),
+        "web_search_options": (),
+        "verbosity": ("medium",),
+        "chat_template": (),
+        "documents": ([],),
+        "echo": (False,),
+        "add_special_tokens": (False,),
+        "separate_reasoning": (True,),
+    }
+
+    messages: Items[Message] = Field(min_length=1)
+    max_completion_tokens: int | None = None
+    logprobs: bool | None = None
+    top_logprobs: int | None = None
+    tools: Items[Tool] | None = None
+    tool_choice: Literal["auto", "none", "required"] | dict[str, Any] | None = None
+    parallel_tool_calls: bool | None = None
+    reasoning_effort: str | None = None
+    thinking: bool | dict[str, Any] | None = None
+    thinking_token_budget: int | None = Field(None, ge=-1, lt=2**31)
+    include_reasoning: bool | None = None
+    add_generation_prompt: bool | None = None
+    continue_final_message: bool | None = None
+    chat_template_kwargs: dict[str, Any] | None = None
+
+    def to_job(self) -> Job:
+        if self.top_logprobs and not self.logprobs:
+            raise RequestError("needs logprobs to be true", "top_logprobs")
+        sampling = self.sampling()
+        sampling["logprobs"] = (self.top_logprobs or 0) if self.logprobs else None
+        params = {"logprobs": "top_logprobs", "thinking_budget": "thinking_token_budget"}
+        if self.max_completion_tokens is not None:
+            sampling["max_tokens"] = self.max_completion_tokens
+            params["max_tokens"] = "max_completion_tokens"
+        budget, add_prompt = self.thinking_token_budget, self.add_generation_prompt
+        conversation = {
+            "messages": self.messages,
+            "tools": self.tools,
+            "tool_choice": self.tool_choice,
+            "parallel_tool_calls": self.parallel_tool_calls,
+            "thinking": self._thinking(),
+            "thinking_budget": None if budget == -1 else budget,
+            "reasoning_effort": self.reasoning_effort,
+            "add_generation_prompt": (
+                not self.continue_final_message if add_prompt is None else add_prompt
+            ),
+            "continue_final_message": self.continue_final_message,
+            "chat_template_kwargs": self.chat_template_kwargs,
+        }
+        return self.job(params, model=self.model, conversation=conversation, sampling=sampling)
+
+    def _thinking(self) -> bool | None:
+        if not isinstance(self.thinking, dict):
+            return self.thinking
+        if self.thinking not in ({"type": "enabled"}, {"type": "disabled"}):
+            message = 'takes only a "type", "enabled" or "disabled"; see thinking_token_budget'
+            raise RequestError(message, "thinking")
+        return bool(self.thinking["type"] == "enabled")
+
+
+class AssistantMessage(BaseModel):
+    role: Literal["assistant"]
+    content: str | None
+    reasoning_content: str | None = None
+    reasoning: str | None = None
+    tool_calls: list[Call] | None = None
+
+
+class ChatChoice(ChoiceFields):
+    message: AssistantMessage
+    logprobs: dict[str, list[dict[str, Any]]] | None
+
+
+class ChatCompletion(ReplyFields):
+    choices: list[ChatChoice]
+
+
+class _ChatWriter(Writer[ChatRequest]):
+    id_prefix = "chatcmpl-"
+    whole_object = "chat.completion"
+    chunk_object = "chat.completion.chunk"
+
+    def whole_choice(self, choice: Choice) -> dict[str, Any]:
+        reply = choice.reply
+        message: dict[str, Any] = {"role": "assistant", "content": reply.content}
+        self._add_reasoning(message, reply.reasoning)
+        if reply.tool_calls:
+            message["content"] = reply.content or None
+            message["tool_calls"] = [
+                _call(call.id, call.name, call.arguments, call.custom) for call in reply.tool_calls
+            ]
+        return {"message": message, "logprobs": self._logprobs(choice.logprobs)}
+
+    def piece(self, update: Update, first: bool) -> dict[str, Any] | None:
+        delta: dict[str, Any] = {"role": "assistant", "content": ""} if first else {}
+        for part in update.deltas:
+            if part.kind == "content":
+                delta["content"] = delta.get("content", "") + part.text
+            elif part.kind == "reasoning":
+                self._add_reasoning(delta, delta.get("reasoning", "") + part.text)
+            else:
+                _add_call_delta(delta.setdefault("tool_calls", []), part)
+        if not delta and not update.logprobs:
+            return None
+        return {"delta": delta, "logprobs": self._logprobs(update.logprobs)}
+
+    def empty_piece(self) -> dict[str, Any]:
+        return {"delta": {}, "logprobs": None}
+
+    def _add_reasoning(self, message: dict[str, Any], text: str) -> None:
+        if text and self.body.include_reasoning is not False:
+            message["reasoning_content"] = message["reasoning"] = text  # SGLang's name, and vLLM's
+
+    def _logprobs(self, logprobs: list[Logprob]) -> dict[str, Any] | None:
+        if not self.body.logprobs:
+            return None
+        content = [
+            self._scored(entry.token_id, entry.logprob)
+            | {"top_logprobs": [self._scored(*other) for other in entry.top]}
+            for entry in logprobs
+        ]
+        return {"content": content}
+
+    def _scored(self, token_id: int, logprob: float) -> dict[str, Any]:
+        spelling = self.spelling(token_id)
+        return {"token": token_text(spelling), "logprob": logprob, "bytes": list(spelling)}
+
+
+def _call_keys(custom: bool) -> tuple[str, str]:
+    return ("custom", "input") if custom else ("function", "arguments")
+
+
+def _call(call_id: str, name: str, arguments: str, custom: bool) -> dict[str, Any]:
+    kind, key = _call_keys(custom)
+    return {"id": call_id, "type": kind, kind: {"name": name, key: arguments}}
+
+
+def _add_call_delta(calls: list[dict[str, Any]], part: Delta) -> None:
+    """Clients expect at most one entry for each call in a chunk."""
+    kind, key = _call_keys(part.custom)
+    if part.kind == "call":
+        calls.append({"index": part.index, **_call(part.id, part.text, "", part.custom)})
+    elif calls and calls[-1]["index"] == part.index:
+        calls[-1][kind][key] += part.text
+    else:
+        calls.append({"index": part.index, kind: {key: part.text}})
+
+
+@router.post("/v1/chat/completions", response_model=ChatCompletion, responses=STREAMED)
+async def create_chat_completion(body: ChatRequest, request: Request) -> Response:
+    """Answer a conversation, under a constraint or with tools."""
+    generation = await service_of(request).start(body.to_job(), request)
+    return _ChatWriter(body, generation).response()

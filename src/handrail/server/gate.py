@@ -1,0 +1,111 @@
+"""What every request passes: an id and the access check, then errors, the log and counts."""
+
+import hashlib
+import hmac
+import ipaddress
+import secrets
+import time
+from collections.abc import Collection
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from handrail.errors import RequestError
+from handrail.server.failures import as_request_error, error_body, field_of, log
+from handrail.server.metrics import Metrics
+from handrail.server.playground import playground_page
+from handrail.server.transport import CLIENT_GONE, to_json
+
+_ERROR_HEADERS = {
+    401: {"www-authenticate": "Bearer"},
+    408: {"connection": "close"},
+    429: {"retry-after": "1"},
+    503: {"retry-after": "5"},
+}
+_UNLOGGED = ("/health", "/metrics")
+
+
+def error_response(path: str, error: RequestError) -> Response:
+    headers = _ERROR_HEADERS.get(error.status)
+    return Response(to_json(error_body(path, error)), error.status, headers, "application/json")
+
+
+class Gate:
+    def __init__(
+        self, app: ASGIApp, api_key: str | None, metrics: Metrics, fields: Collection[str]
+    ) -> None:
+        self._app = app
+        self._digest = None if api_key is None else _digest(api_key.encode())
+        self._metrics = metrics
+        self._fields = fields
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        began, request_id = time.perf_counter(), secrets.token_hex(12)
+        state = scope["state"] = {"id": request_id}
+
+        async def send_with_id(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                state["status"] = message["status"]
+                message["headers"] = [*message["headers"], (b"x-request-id", request_id.encode())]
+            await send(message)
+
+        try:
+            if scope["path"] != "/health":
+                self._check_access(Headers(scope=scope))
+            await self._app(scope, receive, send_with_id)
+        except Exception as fault:
+            error = as_request_error(fault, request_id)
+            if "status" not in state:
+                await self._refusal(scope["path"], error)(scope, receive, send_with_id)
+            scope["state"]["status"] = error.status
+        self._record(scope, time.perf_counter() - began)
+
+    def _check_access(self, headers: Headers) -> None:
+        if self._digest is None:
+            if "origin" in headers and not _is_our_page(headers):
+                raise RequestError("pages of other sites need a server with --api-key", status=403)
+            return
+        scheme, _, bearer = headers.get("authorization", "").partition(" ")
+        offered = (
+            bearer.strip() if scheme.lower() == "bearer" else "",
+            headers.get("x-api-key", ""),
+        )
+        if not any(
+            hmac.compare_digest(_digest(k.encode("latin-1")), self._digest) for k in offered
+        ):
+            raise RequestError("the API key is missing or wrong", status=401)
+
+    def _refusal(self, path: str, error: RequestError) -> Response:
+        if error.status < CLIENT_GONE:
+            field = field_of(error)  # A client could invent names without end.
+            self._metrics.refusals.labels(field if field in self._fields else "other").inc()
+        if path == "/" and error.status == 401:
+            return playground_page(401)  # It holds no data, and is where a browser enters the key.
+        return error_response(path, error)
+
+    def _record(self, scope: Scope, seconds: float) -> None:
+        """Only our own words are logged: the route, never the path that the client sent."""
+        state, route = scope["state"], getattr(scope.get("route"), "path", "other")
+        self._metrics.requests.labels(route, state["status"]).inc()
+        if route not in _UNLOGGED:
+            usage = state.get("usage")
+            tokens = f" {usage.prompt_tokens}+{usage.completion_tokens} tokens" if usage else ""
+            log.info("%s %s %d %.3f s%s", state["id"], route, state["status"], seconds, tokens)
+
+
+def _digest(key: bytes) -> bytes:
+    """Digests have one length, so comparing them does not tell the key's."""
+    return hashlib.sha256(key).digest()
+
+
+def _is_our_page(headers: Headers) -> bool:
+    """Any web page can post to a loopback port, and any domain can be pointed at one."""
+    try:
+        origin = urlsplit(headers["origin"])
+        if origin.hostname != "localhost":
+            ipaddress.ip_address(origin.hostname or "")
+    except ValueError:
+        return False
+    return origin.netloc == headers.get("host")

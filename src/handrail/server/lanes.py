@@ -1,0 +1,45 @@
+"""Threads for CPU work, so that the event loop never waits and quick work never queues behind slow.
+
+Each lane has few threads, so any number of slow requests get a bounded share of the GIL.
+"""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from handrail.limits import Limits
+from handrail.server.failures import past_limit
+
+T = TypeVar("T")
+
+SMALL_BODY_BYTES = 64 << 10
+
+
+class Lane:
+    def __init__(self, name: str, threads: int, limits: Limits, limit: str) -> None:
+        self._pool = ThreadPoolExecutor(threads, f"handrail-{name}")
+        self._name = name
+        self._limits = limits
+        self._limit = limit
+        self._waiting = 0
+
+    async def run(self, work: Callable[..., T], *arguments: Any) -> T:
+        if self._waiting >= getattr(self._limits, self._limit):
+            what = f"too many {self._name} requests are waiting"
+            raise past_limit(what, self._limits, self._limit, status=429)
+        self._waiting += 1
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._pool, work, *arguments)
+        finally:
+            self._waiting -= 1
+
+
+class Lanes:
+    def __init__(self, limits: Limits) -> None:
+        self.quick = Lane("quick", 2, limits, "queue_length")
+        self.large = Lane("large", 2, limits, "slow_requests")
+        self.slow = Lane("slow", 1, limits, "slow_requests")
+
+    def for_body(self, size: int) -> Lane:
+        return self.quick if size <= SMALL_BODY_BYTES else self.large

@@ -1,0 +1,144 @@
+"""What the replies of chat and text completions share."""
+
+from collections.abc import AsyncIterator
+from typing import Any, ClassVar, Generic, TypeVar
+
+from fastapi import Response
+from pydantic import BaseModel
+
+from handrail.server.fields import Sampled
+from handrail.server.generation import Choice, Generation, Update
+from handrail.server.transport import event, respond
+
+S = TypeVar("S", bound=Sampled)
+
+STREAMED: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-stream": {}}}}
+
+
+class TokenUsage(BaseModel):
+    prompt_tokens: int
+    completion_tokens: int
+    total_tokens: int
+    prompt_tokens_details: dict[str, int]
+    completion_tokens_details: dict[str, int]
+
+
+class ExplainedToken(BaseModel):
+    id: int
+    bytes: list[int]
+    forced: bool
+    allowed: int
+
+
+class ChoiceFields(BaseModel):
+    index: int
+    finish_reason: str
+    stop_reason: str | int | None
+    steered: bool | None = None
+    token_ids: list[int] | None = None
+    prompt_token_ids: list[int] | None = None
+    tokens: list[ExplainedToken] | None = None
+
+
+class ReplyFields(BaseModel):
+    id: str
+    object: str
+    created: int
+    model: str
+    usage: TokenUsage
+
+
+class Writer(Generic[S]):
+    """Writes one generation. A subclass says what a choice holds, whole and in pieces."""
+
+    id_prefix: ClassVar[str]
+    whole_object: ClassVar[str]
+    chunk_object: ClassVar[str]
+
+    def __init__(self, body: S, generation: Generation) -> None:
+        self.body = body
+        self.generation = generation
+
+    def whole_choice(self, choice: Choice) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def piece(self, update: Update, first: bool) -> dict[str, Any] | None:
+        """None if the update holds nothing to show."""
+        raise NotImplementedError
+
+    def empty_piece(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def response(self) -> Response:
+        return respond(self.generation, self.body.stream, self._events, self._whole)
+
+    def spelling(self, token_id: int) -> bytes:
+        return self.generation.vocabulary.decode([token_id], specials=True)
+
+    def _whole(self, generation: Generation) -> dict[str, Any]:
+        choices = [self.whole_choice(c) | self._shared(c, first=True) for c in generation.choices]
+        return self._head(self.whole_object) | {"choices": choices, "usage": self._usage()}
+
+    async def _events(self, generation: Generation) -> AsyncIterator[bytes]:
+        head, options, begun = self._head(self.chunk_object), self.body.stream_options, set()
+        every_token = self.body.return_token_ids or self.body.explain_tokens
+        async for updates in generation:
+            chunks = []
+            for update in updates:
+                first = update.index not in begun
+                begun.add(update.index)
+                piece = self.piece(update, first)
+                if piece is None and not every_token and update.finish_reason is None:
+                    continue
+                piece = (piece or self.empty_piece()) | self._shared(update, first)
+                chunk = {**head, "choices": [piece]}
+                if options and options.continuous_usage_stats:
+                    chunk["usage"] = self._usage()
+                chunks.append(event(chunk))
+            if chunks:
+                yield b"".join(chunks)
+        if options and options.include_usage:
+            yield event({**head, "choices": [], "usage": self._usage()})
+        yield b"data: [DONE]\n\n"
+
+    def _head(self, kind: str) -> dict[str, Any]:
+        generation = self.generation
+        return {
+            "id": self.id_prefix + generation.id,
+            "object": kind,
+            "created": generation.created,
+            "model": generation.model,
+        }
+
+    def _shared(self, part: Choice | Update, first: bool) -> dict[str, Any]:
+        fields: dict[str, Any] = {"index": part.index, "finish_reason": part.finish_reason}
+        choice = self.generation.choices[part.index]
+        if part.finish_reason is not None:
+            fields["stop_reason"] = choice.stop_reason
+            if self.body.finish_within_limit:
+                fields["steered"] = choice.steered
+        if self.body.return_token_ids:
+            fields["token_ids"] = part.token_ids
+            if first:
+                fields["prompt_token_ids"] = choice.prompt
+        if self.body.explain_tokens:
+            fields["tokens"] = [
+                {"id": i, "bytes": list(self.spelling(i)), "forced": e.forced, "allowed": e.allowed}
+                for i, e in zip(part.token_ids, part.explanations, strict=True)
+            ]
+        return fields
+
+    def _usage(self) -> dict[str, Any]:
+        usage = self.generation.usage
+        return {
+            "prompt_tokens": usage.prompt_tokens,
+            "completion_tokens": usage.completion_tokens,
+            "total_tokens": usage.prompt_tokens + usage.completion_tokens,
+            "prompt_tokens_details": {"cached_tokens": usage.cached_tokens},
+            "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
+        }
+
+
+def token_text(spelling: bytes) -> str:
+    """A token may hold part of a character. Escapes keep such tokens apart."""
+    return spelling.decode(errors="backslashreplace")

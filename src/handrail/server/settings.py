@@ -1,0 +1,22 @@
+"""What a server is started with."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from handrail.limits import Limits
+from handrail.runtime.config import EngineConfig
+
+
+@dataclass(frozen=True)
+class Settings:
+    engine: EngineConfig
+    limits: Limits
+    name: str
+    host: str
+    port: int
+    api_key: str | None = field(repr=False)
+    json_options: dict[str, Any]
+    strict_tags: bool
+    tool_call_parser: str | None
+    reasoning_parser: str | None
+    chat_template: str | None

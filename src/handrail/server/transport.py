@@ -1,0 +1,172 @@
+"""Reading requests and writing replies, for clients that may be slow or gone."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Callable, Coroutine
+from typing import Any, get_type_hints
+
+from fastapi import Request, Response
+from fastapi.routing import APIRoute
+from starlette.types import Message, Receive, Scope, Send
+
+from handrail.errors import RequestError
+from handrail.limits import Limits
+from handrail.server.body import Body, parse_body
+from handrail.server.failures import as_request_error, error_body, past_limit
+from handrail.server.generation import Generation
+from handrail.server.lanes import SMALL_BODY_BYTES
+from handrail.server.service import Service
+
+Events = Callable[[Generation], AsyncIterator[bytes]]
+Whole = Callable[[Generation], dict[str, Any]]
+
+CLIENT_GONE = 499
+_SMALL_REPLY_TOKENS = 256
+_CHUNK_BYTES = 64 << 10
+_JSON = [(b"content-type", b"application/json")]
+_EVENTS = [
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+    (b"cache-control", b"no-cache"),
+    (b"x-accel-buffering", b"no"),
+]
+# ASCII only: some clients split events at Unicode's other line breaks.
+_encoder = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False)
+
+
+def to_json(data: Any) -> bytes:
+    return _encoder.encode(data).encode()
+
+
+def event(data: dict[str, Any], name: str | None = None) -> bytes:
+    """One server-sent event."""
+    line = b"data: %b\n\n" % to_json(data)
+    return line if name is None else b"event: %b\n%b" % (name.encode(), line)
+
+
+def service_of(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+class BodyRoute(APIRoute):
+    """A route whose endpoint takes `body` and `request`, with the body read under our limits.
+
+    FastAPI still describes the endpoint, but its own parsing is unbounded and on the event loop.
+    """
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        model: type[Body] = get_type_hints(self.endpoint)["body"]
+
+        async def handle(request: Request) -> Response:
+            service = service_of(request)
+            raw = await _read(request, service.limits)
+            request.state.body_bytes = len(raw)
+            if len(raw) <= SMALL_BODY_BYTES:
+                body = parse_body(raw, model, service.limits)
+            else:
+                body = await service.lanes.large.run(parse_body, raw, model, service.limits)
+            del raw
+            reply = await self.endpoint(body=body, request=request)
+            if isinstance(reply, Response):
+                return reply
+            return Response(to_json(reply), media_type="application/json")
+
+        return handle
+
+
+async def _read(request: Request, limits: Limits) -> bytes:
+    chunks: list[bytes] = []
+    size, more = 0, True
+    declared = int(request.headers.get("content-length", 0))
+    while max(size, declared) <= limits.body_bytes:
+        if not more:
+            return b"".join(chunks)
+        try:
+            async with asyncio.timeout(limits.stall_seconds):
+                message = await request.receive()
+        except TimeoutError:
+            raise past_limit("the body stopped", limits, "stall_seconds", status=408) from None
+        if message["type"] == "http.disconnect":
+            raise _gone()
+        chunks.append(message["body"])
+        size += len(message["body"])
+        more = message["more_body"]
+    raise past_limit("the body is too large", limits, "body_bytes", status=413)
+
+
+def _gone() -> RequestError:
+    return RequestError("the client left or stopped reading", status=CLIENT_GONE)
+
+
+def respond(generation: Generation, stream: bool | None, events: Events, whole: Whole) -> Response:
+    """Send the generation as `events` or as a `whole`, and free its slots however that ends."""
+    return _Reply(generation, events if stream else None, whole)
+
+
+class _Reply(Response):
+    def __init__(self, generation: Generation, events: Events | None, whole: Whole) -> None:
+        super().__init__()
+        self._generation = generation
+        self._events = events
+        self._whole = whole
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        generation = self._generation
+        self._send = send
+        self._stall_seconds = service_of(Request(scope)).limits.stall_seconds
+        scope["state"]["usage"] = generation.usage
+        watcher = asyncio.create_task(self._watch(receive))
+        try:
+            if self._events is None:
+                await self._send_whole()
+            else:
+                await self._send_events(self._events, scope)
+        finally:
+            watcher.cancel()
+            generation.close(_gone())
+
+    async def _watch(self, receive: Receive) -> None:
+        await receive()  # The body has been read, so this is the disconnect.
+        self._generation.close(_gone())
+
+    async def _send_whole(self) -> None:
+        generation = self._generation
+        await generation.finish()
+        scored = sum(len(c.logprobs) + len(c.prompt_logprobs or ()) for c in generation.choices)
+        if scored <= _SMALL_REPLY_TOKENS:
+            payload = to_json(self._whole(generation))
+        else:  # Python's encoder, unlike the one in C, lets go of the GIL as it works.
+            payload = await asyncio.to_thread(
+                lambda: "".join(_encoder.iterencode(self._whole(generation))).encode()
+            )
+        await self._start([*_JSON, (b"content-length", b"%d" % len(payload))])
+        for start in range(0, len(payload), _CHUNK_BYTES):
+            end = start + _CHUNK_BYTES
+            await self._write(payload[start:end], more=end < len(payload))
+
+    async def _send_events(self, events: Events, scope: Scope) -> None:
+        await self._start(_EVENTS)
+        last = b""
+        try:
+            async for chunk in events(self._generation):
+                await self._write(chunk, more=True)
+        except Exception as fault:
+            error = as_request_error(fault, self._generation.id)
+            if error.status == CLIENT_GONE:
+                raise
+            scope["state"]["status"] = error.status
+            last = event(error_body(scope["path"], error))
+        await self._write(last, more=False)
+
+    async def _start(self, headers: list[tuple[bytes, bytes]]) -> None:
+        await self._send_in_time({"type": "http.response.start", "status": 200, "headers": headers})
+
+    async def _write(self, chunk: bytes, more: bool) -> None:
+        await self._send_in_time({"type": "http.response.body", "body": chunk, "more_body": more})
+
+    async def _send_in_time(self, message: Message) -> None:
+        try:
+            async with asyncio.timeout(self._stall_seconds):
+                await self._send(message)
+        except TimeoutError:
+            raise _gone() from None

@@ -1,0 +1,83 @@
+"""The model process: `python -m handrail.server.worker FD` runs the engine for one front end."""
+
+import os
+import pickle
+import signal
+import socket
+import sys
+import time
+from contextlib import suppress
+from queue import SimpleQueue
+from threading import Thread
+from typing import TYPE_CHECKING, Any
+
+from handrail.errors import HandrailError
+from handrail.runtime.messages import Output
+from handrail.server.ipc import HEADER, Ready, Refused, Report, frame
+
+if TYPE_CHECKING:
+    from handrail.runtime.engine import Engine
+
+_STATS_SECONDS = 0.5
+
+
+def _listen(link: socket.socket, inbox: SimpleQueue[Any]) -> None:
+    """Feed the inbox. The socket closes however the front end dies, and we go with it."""
+    try:
+        with suppress(OSError), link.makefile("rb") as stream:
+            while len(header := stream.read(HEADER.size)) == HEADER.size:
+                inbox.put(pickle.loads(stream.read(*HEADER.unpack(header))))
+    finally:
+        os._exit(0)
+
+
+def _work(engine: "Engine", link: socket.socket, inbox: SimpleQueue[Any]) -> None:
+    outputs: list[Output] = []
+    stats_due = 0.0
+    while True:
+        while not inbox.empty():
+            _obey(engine, inbox.get())
+        busy = engine.busy
+        stats = None
+        if not busy or time.monotonic() >= stats_due:
+            stats, stats_due = engine.stats(), time.monotonic() + _STATS_SECONDS
+        link.sendall(frame(Report(outputs, engine.running_ids() if busy else [], stats)))
+        if busy:
+            outputs = engine.step()
+        else:
+            outputs = []
+            _obey(engine, inbox.get())
+
+
+def _obey(engine: "Engine", orders: Any) -> None:
+    if orders is not None:  # None only wakes the loop, when a grammar has been compiled.
+        for sequence_id in orders.abort:
+            engine.abort(sequence_id)
+        for request in orders.add:
+            engine.add(request)
+
+
+def main() -> None:
+    # Terminals and service managers signal the whole group, while the front end is still draining.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    link = socket.socket(fileno=int(sys.argv[1]))
+    link.set_inheritable(False)
+    inbox: SimpleQueue[Any] = SimpleQueue()
+    Thread(target=_listen, args=(link, inbox), daemon=True).start()
+    config, limits = inbox.get()
+
+    from handrail.runtime.engine import Engine  # Takes seconds, so the listener starts first.
+
+    try:
+        engine = Engine(config, limits, wake=lambda: inbox.put(None))
+    except HandrailError as error:
+        link.sendall(frame(Refused(str(error))))
+        return
+    with suppress(ConnectionError):
+        link.sendall(frame(Ready(engine.context_length)))
+        _work(engine, link, inbox)
+
+
+if __name__ == "__main__":
+    main()
