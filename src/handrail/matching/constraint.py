@@ -1,6 +1,7 @@
 """A constraint's source and options: small, hashable, and the same for every vocabulary."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 from handrail.errors import GrammarError
 
 WHITESPACE = ("flexible", "compact", "spaced")
+_EBNF_RULE = re.compile(r"^[ \t\ufeff]*+[\w.-]++\s*+::=", re.MULTILINE)
 
 
 class Constraint(NamedTuple):
@@ -47,6 +49,11 @@ class Constraint(NamedTuple):
     @classmethod
     def lark(cls, text: str) -> "Constraint":
         return cls("lark", _text(text, "a Lark grammar"))
+
+    @classmethod
+    def grammar(cls, text: str) -> "Constraint":
+        """EBNF if some line begins a `name ::=` rule, and otherwise Lark."""
+        return cls.ebnf(text) if _EBNF_RULE.search(_text(text, "a grammar")) else cls.lark(text)
 
     @classmethod
     def structural_tag(
