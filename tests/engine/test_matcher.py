@@ -211,7 +211,7 @@ def test_batches_and_draft_trees():
 
 
 def test_a_budget_changes_nothing_while_there_is_room():
-    grammar = COMPILER.regex("[a-z]*hello world")
+    grammar = COMPILER.regex("[a-g]*hello world")
     with pytest.raises(handrail.BudgetError) as refusal:
         grammar.matcher(token_budget=2)
     assert refusal.value.sufficient == 3

@@ -422,7 +422,8 @@ class Arena:
             self.pending.append(stack.below)
         elif isinstance(term, Recording):
             if cython.cast(Recording, term).text is None:
-                self.captures.append((term, stack.below))
+                if self.captures is not None:
+                    self.captures.append((term, stack.below))
                 self.pending.append(stack.below)
             elif self.closing.resolves:
                 self.expand(self.expansion(term), stack.below, 0)
