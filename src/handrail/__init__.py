@@ -17,7 +17,9 @@ from handrail.limits import Limits
 from handrail.matching.bitmask import allocate_bitmask, apply_bitmask
 from handrail.matching.compiler import Compiler, Grammar
 from handrail.matching.constraint import Constraint
+from handrail.matching.explain import Mismatch, explain
 from handrail.matching.matcher import Matcher, fill_bitmasks, fill_draft_bitmasks
+from handrail.matching.sample import sample
 from handrail.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
@@ -34,6 +36,7 @@ __all__ = [
     "Limits",
     "Matcher",
     "MatcherError",
+    "Mismatch",
     "RequestError",
     "SamplingParams",
     "Vocabulary",
@@ -41,8 +44,10 @@ __all__ = [
     "WorkLimitError",
     "allocate_bitmask",
     "apply_bitmask",
+    "explain",
     "fill_bitmasks",
     "fill_draft_bitmasks",
+    "sample",
 ]
 
 # Imported on first use: `LLM` needs torch.

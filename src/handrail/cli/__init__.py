@@ -13,7 +13,6 @@ COMMANDS = {
     "check": "Compile a constraint and test texts against it, with no model.",
     "sample": "Print random outputs that a constraint allows, with no model.",
 }
-NEED_MODEL = ("serve", "generate")
 INTERRUPTED = 130
 
 
@@ -31,9 +30,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (HandrailError, OSError) as error:
         message = str(error)
     except ModuleNotFoundError as error:
-        if command not in NEED_MODEL:
-            raise
-        message = f"{error}. Install what it needs with: pip install 'handrail[serve]'"
+        extra = "yaml" if (error.name or "").startswith("ruamel") else "serve"
+        message = (
+            f"{error}. Install Handrail's `{extra}` extra: in a clone, pip install '.[{extra}]'"
+        )
     print(f"handrail {command}: {message}", file=sys.stderr)
     return 1
 

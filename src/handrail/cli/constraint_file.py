@@ -1,0 +1,131 @@
+"""Reads a constraint from a file, for the commands that take one."""
+
+import argparse
+import io
+import json
+import sys
+from pathlib import Path
+
+from handrail import Compiler, Constraint, Grammar, Vocabulary
+from handrail.errors import GrammarError, HandrailError
+
+KINDS = ("json_schema", "structural_tag", "choice", "regex", "ebnf", "lark")
+_YAML_SUFFIXES = (".yaml", ".yml")
+_TEXT_KINDS = {".regex": "regex", ".re": "regex", ".ebnf": "ebnf", ".gbnf": "ebnf", ".lark": "lark"}
+
+
+def add_constraint_options(parser: argparse.ArgumentParser, whitespace: str = "flexible") -> None:
+    group = parser.add_argument_group("constraint options")
+    group.add_argument(
+        "--kind",
+        choices=KINDS,
+        metavar="KIND",
+        help=f"what the file holds: {', '.join(KINDS)} (default: by its suffix and contents)",
+    )
+    group.add_argument(
+        "--extra-keys", action="store_true", help="allow keys that a schema does not declare"
+    )
+    group.add_argument("--any-order", action="store_true", help="allow keys in any order")
+    group.add_argument(
+        "--whitespace",
+        choices=("flexible", "compact", "spaced"),
+        default=whitespace,
+        help="the layout of JSON (default: %(default)s)",
+    )
+
+
+def add_grammar_arguments(parser: argparse.ArgumentParser, whitespace: str = "flexible") -> None:
+    """The arguments of `compile_file`."""
+    parser.add_argument(
+        "file",
+        metavar="FILE",
+        help="a JSON Schema, structural tag or list of choices (.json, .yaml), a regular "
+        "expression (.regex) or a grammar (.ebnf, .gbnf, .lark); - reads standard input",
+    )
+    parser.add_argument(
+        "--tokenizer",
+        metavar="MODEL",
+        help="a hub id or folder, for a constraint that names a model's tokens",
+    )
+    add_constraint_options(parser, whitespace)
+
+
+def compile_file(args: argparse.Namespace) -> Grammar:
+    vocabulary = _vocabulary(args.tokenizer)
+    try:
+        return Compiler(vocabulary).compile(read_constraint(args.file, args))
+    except GrammarError as error:
+        raise HandrailError(f"{args.file}: {error}") from None
+
+
+def _vocabulary(tokenizer: str | None) -> Vocabulary:
+    if tokenizer is None:
+        return Vocabulary([*(bytes([byte]) for byte in range(256)), None], stop_token_ids=[256])
+    from transformers import AutoTokenizer
+
+    try:
+        return Vocabulary.from_huggingface(AutoTokenizer.from_pretrained(tokenizer))
+    except ValueError as error:
+        raise HandrailError(f"cannot read the tokenizer of {tokenizer}: {error}") from None
+
+
+def read_text(path: str | Path) -> str:
+    """A file's text, or standard input's for "-", without a BOM or its last line break."""
+    data = sys.stdin.buffer.read() if str(path) == "-" else Path(path).read_bytes()
+    try:
+        return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read().removesuffix("\n")
+    except UnicodeDecodeError as error:
+        raise HandrailError(f"{path}: byte {error.start} is not UTF-8; save it as UTF-8") from None
+
+
+def read_constraint(path: str | Path, args: argparse.Namespace) -> Constraint:
+    source, suffix = read_text(path), Path(path).suffix.lower()
+    kind = args.kind or _TEXT_KINDS.get(suffix)
+    if kind in ("regex", "ebnf", "lark"):
+        return getattr(Constraint, kind)(source)
+    if suffix in _YAML_SUFFIXES:
+        source = _yaml_as_json(source)
+    try:
+        value = json.loads(source)
+    except (ValueError, RecursionError):
+        if not kind and suffix != ".json" and not source.lstrip().startswith("{"):
+            raise GrammarError("it is not JSON, so say what it holds with --kind") from None
+        value = None  # the compiler says what is wrong with it
+    kind = kind or _kind_of(value)
+    if kind == "choice":
+        return Constraint.choice(value)
+    return getattr(Constraint, kind)(
+        source, extra_keys=args.extra_keys, any_order=args.any_order, whitespace=args.whitespace
+    )
+
+
+def _kind_of(value: object) -> str:
+    if isinstance(value, list):
+        return "choice"
+    if isinstance(value, dict) and (
+        value.get("type") == "structural_tag"
+        or {"structures", "triggers"} <= value.keys()
+        or isinstance(value.get("format"), dict)
+    ):
+        return "structural_tag"
+    return "json_schema"
+
+
+def _yaml_as_json(source: str) -> str:
+    from ruamel.yaml import YAML, YAMLError
+    from ruamel.yaml.constructor import SafeConstructor
+
+    class Constructor(SafeConstructor):
+        """JSON has no dates, so they stay as they are written."""
+
+    Constructor.add_constructor("tag:yaml.org,2002:timestamp", Constructor.construct_scalar)
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = Constructor
+    try:
+        return json.dumps(yaml.load(source), allow_nan=False)
+    except YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f"line {mark.line + 1}, column {mark.column + 1}" if mark else ""
+        raise GrammarError(f"not valid YAML: {getattr(error, 'problem', error)}", where) from None
+    except (TypeError, ValueError, RecursionError) as error:
+        raise GrammarError(f"this YAML has no JSON form: {error}") from None
