@@ -211,19 +211,20 @@ def test_batches_and_draft_trees():
 
 
 def test_a_budget_changes_nothing_while_there_is_room():
-    grammar = COMPILER.regex("[a-g]*hello world")
+    grammar = COMPILER.regex("[a-g]*(hello|12)")
     with pytest.raises(handrail.BudgetError) as refusal:
-        grammar.matcher(token_budget=2)
-    assert refusal.value.sufficient == 3
-    free, tight = grammar.matcher(), grammar.matcher(token_budget=5)
+        grammar.matcher(token_budget=1)
+    assert refusal.value.sufficient == 2
+    free, tight = grammar.matcher(), grammar.matcher(token_budget=8)
     for token in ids("a", "b"):
         assert allowed(tight, VOCABULARY) == allowed(free, VOCABULARY)
         assert free.accept_token(token) and tight.accept_token(token)
     assert not tight.was_steered
-    assert allowed(tight, VOCABULARY) == set(ids("hello"))
+    assert tight.accept_tokens(ids(*"aaaa"))
+    assert allowed(tight, VOCABULARY) == set(ids("hello", "12"))
     assert not tight.accept_token(*ids("a"))
-    assert tight.accept_tokens([*ids("hello", " world"), EOS]) and tight.was_steered
-    tight.rollback(3)
+    assert tight.accept_tokens([*ids("hello"), EOS]) and tight.was_steered
+    tight.rollback(6)
     assert not tight.was_steered
 
 
