@@ -103,11 +103,17 @@ def whole(
         return concat(repeat(_DIGIT, least, most), _any_fraction(style, room))
     if style.is_simple and most <= WHOLE_DIGITS:
         return _written_out(ends, _whole_edges(style, 0, least, most, low, high, room, leading))
+    return _computed_whole(ends, (style, residue, least, most, low, high, room, leading))
+
+
+@lru_cache(maxsize=1024)
+def _computed_whole(may_end: bool, state: tuple) -> Regex:
+    style: Style
+    style, residue, least, most, low, high, room, _ = state
     distance = _whole_distance(style, residue, least, most, low, high, room)
     if distance < 0:
         return NOTHING
-    ends = ends and style.admits(residue * 10**style.places)
-    state = (style, residue, least, most, low, high, room, leading)
+    ends = may_end and style.admits(residue * 10**style.places)
     return automaton(_Number, _whole_edges, state, ends, distance)
 
 
