@@ -10,6 +10,8 @@ from itertools import groupby
 
 import numpy as np
 
+from handrail.grammar.meter import spend
+
 Ranges = list[tuple[int, int]]
 
 MAX_CODE_POINT = 0x10FFFF
@@ -89,7 +91,9 @@ def without(ranges: Ranges, removed: Ranges) -> Ranges:
 
 
 def shorthand(letter: str, unicode: bool, ecma: bool) -> Ranges:
-    r"""The set `\d`, `\s` or `\w`."""
+    r"""The set `\d`, `\s` or `\w`, or for a capital letter its complement."""
+    if letter.isupper():
+        return negated(shorthand(letter.lower(), unicode, ecma))
     if letter == "s" and (unicode or ecma):
         return _ECMA_SPACE if ecma else _WHITE_SPACE
     return _unicode_shorthand(letter) if unicode and not ecma else _ASCII_SHORTHANDS[letter]
@@ -107,12 +111,14 @@ def _code_points(last: int) -> str:
 
 def case_folded(ranges: Ranges, unicode: bool) -> Ranges:
     """The set with every other case of its letters, by Unicode's simple case folding."""
+    spend(20 + 10 * len(ranges))
     result = list(ranges)
     if unicode and any(high > 0x7F for _, high in ranges):
         cased, orbits = _case_orbits()
         for low, high in merged(ranges):
             for code in cased[bisect_left(cased, low) : bisect_left(cased, high + 1)]:
                 result += orbits[code]
+        spend(3 * len(result))
         return merged(result)
     for low, high in ranges:
         for first, last, shift in ((0x41, 0x5A, 32), (0x61, 0x7A, -32)):

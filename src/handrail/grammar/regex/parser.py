@@ -3,6 +3,7 @@
 
 import re
 import unicodedata
+from functools import cache
 
 import cython
 
@@ -246,9 +247,9 @@ class _Parser:
             return END
         if self.sees("b{s") or self.sees("b{e"):
             raise RegexError(r"\b{start} and \b{end} are not supported; use \b", start)
-        if self.takes("b") or self.takes("B"):
-            word = chars(charsets.shorthand("w", "a" not in self.flags, self.ecma))
-            return assertions.word_boundary(word, self.pattern[start + 1] == "B")
+        if self.at < self.end and self.pattern[self.at] in "bBdDsSwW":
+            self.at += 1
+            return _shorthand(self.pattern[start + 1], "a" not in self.flags, self.ecma)
         escaped = self.escape(False)
         return escaped if isinstance(escaped, int) else chars(escaped)
 
@@ -295,10 +296,7 @@ class _Parser:
 
     @cython.cfunc
     def folded(self, ranges: Ranges) -> Ranges:
-        if "i" not in self.flags:
-            return ranges
-        spend(30 if ranges and max(ranges)[1] < 128 else 10_000)
-        return charsets.case_folded(ranges, "a" not in self.flags)
+        return charsets.case_folded(ranges, "a" not in self.flags) if "i" in self.flags else ranges
 
     @cython.cfunc
     def escape(self, in_class: cython.bint) -> Ranges | int:
@@ -315,9 +313,9 @@ class _Parser:
         if not letter.isalnum() or not letter.isascii():
             return ord(letter)
         if letter in "dswDSW":
-            ranges = charsets.shorthand(letter.lower(), "a" not in self.flags, self.ecma)
+            ranges = charsets.shorthand(letter, "a" not in self.flags, self.ecma)
             spend(3 * len(ranges))
-            return ranges if letter.islower() else negated(ranges)
+            return ranges
         controls = _CONTROLS if self.ecma else _NATIVE_CONTROLS
         if letter in controls:
             return controls[letter]
@@ -379,7 +377,7 @@ class _Parser:
         try:
             return self.character_class(not self.ecma)
         except RegexError:
-            spend(self.at - start)
+            spend(5 * (self.at - start))
             self.at, self.nesting_left = start, nesting_left
         return self.character_class(False)
 
@@ -453,6 +451,15 @@ class _Parser:
                 return ranges
         self.at += 1
         return self.escape(True) if char == "\\" else ord(char)
+
+
+@cache
+def _shorthand(letter: str, unicode: bool, ecma: bool) -> Part:
+    if letter in "bB":
+        return assertions.word_boundary(
+            chars(charsets.shorthand("w", unicode, ecma)), letter == "B"
+        )
+    return chars(charsets.shorthand(letter, unicode, ecma))
 
 
 def _shallow(node: Node, start: int) -> Node:
