@@ -91,7 +91,6 @@ def _mentions(node: Node, found: list[Node]) -> None:
 
 
 def _leading_callees(rule: Node) -> list[Node]:
-    node: Node
     found: list[Node] = []
     leading(rule.items[0], found)
     return [node for node in found if not node.settled]

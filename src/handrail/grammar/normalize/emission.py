@@ -12,7 +12,9 @@ from handrail.grammar import regular, terms
 from handrail.grammar.meter import spend
 from handrail.grammar.normalize.analysis import components
 from handrail.grammar.normalize.nodes import (
+    MAX_FUSED_SIZE,
     NEVER,
+    OPTIONAL_SIZE,
     Choice,
     Leaf,
     Loop,
@@ -51,7 +53,6 @@ def emit(root: Node) -> Term:
 
 
 def _unranked_callees(rule: Node) -> list[Node]:
-    node: Node
     found: list[Node] = []
     leading(rule.items[0], found)
     return [node for node in found if isinstance(node, Named) and node.rank < 0]
@@ -121,9 +122,13 @@ def _sequence(items: list[Node], rules: list[Node]) -> Term:
         end = start + 1
         if last.fusable and not isinstance(last, Text):
             blank, gap = last.blank, last.is_gap()
-            while end < len(items) and end - start < 64 and not last.loops:
+            size = last.size
+            while end < len(items) and not last.loops:
                 item = items[end]
-                if not item.fusable or ((gap or item.is_gap()) and not (blank and item.blank)):
+                size += item.size + OPTIONAL_SIZE * item.nullable
+                if not item.fusable or size > MAX_FUSED_SIZE:
+                    break
+                if (gap or item.is_gap()) and not (blank and item.blank):
                     break
                 blank, gap = blank and item.blank, gap or item.is_gap()
                 last = item

@@ -8,6 +8,8 @@ is built, so that deciding what to fuse into a lexeme needs no pass of its own.
 from collections.abc import Callable
 from typing import Any
 
+import cython
+
 from handrail.grammar import regular
 from handrail.grammar.meter import spend
 from handrail.grammar.regular import Regex
@@ -22,6 +24,9 @@ MAX_REGULAR_DEPTH = 300
 MAX_FUSED_DEPTH = 64
 MAX_FUSED_SIZE = 600
 MAX_JOINED_TEXT = 1024
+MAX_MERGED_COUNT = 1 << 30
+OPTIONAL_SIZE = 24
+"""What an optional part adds to a size: a run of them makes an automaton slow to build."""
 KEYWORD_LENGTH = 3
 """A text this long belongs to one grammar, and would keep others from sharing its lexeme."""
 
@@ -137,7 +142,11 @@ class Sequence(Node):
             if self.nullable:
                 self.first = max(self.first, item.first)
                 self.nullable = item.nullable
+            if item.nullable:
+                self.size += OPTIONAL_SIZE
             if self.fusable:
+                if self.size > MAX_FUSED_SIZE:
+                    self.fusable = False
                 if self.loops and not (self.open and is_delimiter(item)):
                     self.fusable = False
                 if item.is_gap() and not self.blank:
@@ -263,7 +272,11 @@ def sequence(parts: list[Node]) -> Node:
         elif part is NEVER:
             return NEVER
         else:
-            items.append(part)
+            merged = _merged(items[-1], part) if items and part.fusable else None
+            if merged is None:
+                items.append(part)
+            else:
+                items[-1] = merged
     if len(items) > 1:
         return Sequence(items)
     return items[0] if items else EMPTY
@@ -310,9 +323,33 @@ def loop(body: Node, low: int, high: int) -> Node:
         return NEVER if low else EMPTY
     if low == 1 and high == 1:
         return body
-    if isinstance(body, Loop) and body.low <= 1 and high < 0:
-        return Loop(body.items[0], body.low * low, -1)
+    inner: Node = _unnamed(body)
+    if isinstance(inner, Loop) and (inner.low <= 1 or low == high):
+        least = low * int(inner.low)
+        most = -1 if high < 0 or inner.high < 0 else high * int(inner.high)
+        if max(least, most) <= MAX_MERGED_COUNT:
+            return Loop(inner.items[0], least, most)
     return Loop(body, low, high)
+
+
+@cython.cfunc
+def _unnamed(node: Node) -> Node:
+    return node.items[0] if isinstance(node, Named) and node.fusable else node
+
+
+@cython.cfunc
+def _merged(first: Node, second: Node) -> Node | None:
+    """One loop for two neighbours that repeat the same thing, as in `x x? x?`."""
+    a: Node = _unnamed(first)
+    b: Node = _unnamed(second)
+    body: Node = a.items[0] if isinstance(a, Loop) else a
+    other: Node = b.items[0] if isinstance(b, Loop) else b
+    if _unnamed(body) is not _unnamed(other):
+        return None
+    low = (a.low if isinstance(a, Loop) else 1) + (b.low if isinstance(b, Loop) else 1)
+    highs = (a.high if isinstance(a, Loop) else 1), (b.high if isinstance(b, Loop) else 1)
+    high = -1 if min(highs) < 0 else sum(highs)
+    return Loop(body, low, high) if max(low, high) <= MAX_MERGED_COUNT else None
 
 
 def settle(rule: Node) -> None:

@@ -41,6 +41,7 @@ def leading(node: Node, found: list[Node]) -> None:
     if isinstance(node, (Named, Leaf)):
         found.append(node)
     elif node.items is not None:
+        spend(1 + len(node.items) // 8)
         for item in node.items:
             leading(item, found)
             if not item.nullable and isinstance(node, Sequence):
@@ -64,7 +65,7 @@ def _solid(node: Node) -> Node:
     if node.items is None or (node.fusable and not isinstance(node, (Loop, Named))):
         return pattern(regular.intersection([regex_of(node), _NOT_EMPTY]))
     if isinstance(node, Named):
-        if node.regular:
+        if node.fusable:
             return solid(node.items[0])
         return deferred(f"{node.text}-nonempty", False, partial(_solid_body, node))
     if isinstance(node, Loop):

@@ -1,0 +1,171 @@
+"""What Lark's lexer adds to a grammar: ignored text after each terminal, and greedy terminals."""
+
+from functools import lru_cache
+
+from handrail.grammar import regular, terms
+from handrail.grammar.context import Context
+from handrail.grammar.languages import edges, matches
+from handrail.grammar.meter import spend
+from handrail.grammar.normalize import resolved
+from handrail.grammar.normalize.nodes import (
+    EMPTY,
+    PROSE,
+    Choice,
+    Leaf,
+    Named,
+    Node,
+    Pattern,
+    Ranges,
+    Sequence,
+    Text,
+    choice,
+    complement,
+    loop,
+    rebuilt,
+    regex_of,
+    sequence,
+    settle,
+    width_of,
+)
+from handrail.grammar.normalize.patterns import final_loop, pattern
+from handrail.grammar.regular import Regex
+
+
+class Lexer:
+    """Stands a rule in for each use of a terminal, and fills them in once all is parsed."""
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.ignored: list[Node] = []
+        self.options: set[str] = set()
+        self.skip: Node = Named("")
+        self.operands: dict[Node, Node] = {}  # what each stand-in stands for
+        self.tight: set[Node] = set()  # the stand-ins that ignored text does not follow
+        self.lazy: dict[Node, tuple[Node, Node]] = {}  # a lazy stand-in's text and marker
+        self._comments: list[tuple[Regex, Ranges]] = []  # each with the characters that end it
+        self._separator = ""
+
+    def terminal(self, operand: Node, tight: bool = False) -> Node:
+        stand_in = Named("")
+        self.operands[stand_in] = operand
+        if tight:
+            self.tight.add(stand_in)
+        return stand_in
+
+    def grouped(self, options: list[Node]) -> list[Node]:
+        """`options`, with those that are one string made into a single terminal."""
+        words: list[Node] = []
+        others: list[Node] = []
+        for option in options:
+            (words if isinstance(self.operands.get(option), Text) else others).append(option)
+        if len(words) < 2:
+            return options
+        return [self.terminal(choice([self.operands[word] for word in words])), *others]
+
+    def trimmed(self, node: Node) -> Node | None:
+        """`node` without its last ignored text, if each of its alternatives ends in a terminal."""
+        if node in self.operands:
+            return self.terminal(self.operands[node], tight=True)
+        if not isinstance(node, Sequence | Choice):
+            return None
+        kept = node.items[:-1] if isinstance(node, Sequence) else []
+        ends = [end for end in map(self.trimmed, node.items[len(kept) :]) if end is not None]
+        return rebuilt(node, kept + ends) if len(kept + ends) == len(node.items) else None
+
+    def finish(self) -> None:
+        """Work out the ignored text, and give the stand-ins their bodies."""
+        ignored = [regex_of(node) for node in resolved(self.ignored, self.context)]
+        self.skip.items.append(self._skip(ignored))
+        settle(self.skip)
+        operands = resolved(list(self.operands.values()), self.context)
+        for stand_in, operand in zip(self.operands, operands, strict=True):
+            self.fill(stand_in, operand)
+
+    def fill(self, stand_in: Node, operand: Node) -> None:
+        self.operands[stand_in] = operand
+        body = operand
+        if self._separator and isinstance(operand, Pattern) and stand_in not in self.lazy:
+            regex = regex_of(operand)
+            if _may_be_greedy(regex, self._separator):
+                body = Leaf(terms.greedy(regex, self._separator.encode()))
+        if self._comments and operand.regular:
+            body = choice([body, *self._after_comments(operand)])
+        if stand_in not in self.tight:
+            body = sequence([body, self.skip.items[0]])
+        stand_in.items.append(body)
+        settle(stand_in)
+
+    def whole(self, start: Node, outermost: bool) -> Node:
+        """`start`, with the ignored text that may come before it and at the very end."""
+        before = self.skip if "allow_initial_skip" in self.options else EMPTY
+        comments = [comment for comment, _ in self._comments if outermost]
+        return sequence([before, start, loop(pattern(regular.union(comments)), 0, 1)])
+
+    def _skip(self, ignored: list[Regex]) -> Node:
+        once = "ignore_once" in self.options
+        closed = []
+        while ignored:
+            item = ignored.pop()
+            if item.kind == regular.UNION:
+                ignored += item.items
+            elif item.kind == regular.REPEAT and item.low <= 1 and not once:
+                ignored.append(item.first)
+            elif width_of(final_loop(item)) == PROSE:
+                self._comments.append((item, complement(final_loop(item))))
+            else:
+                closed.append(item)
+        # A line comment may not stop short, or the rest of its line would be read as code.
+        spaces = regular.union(closed)
+        lines = [regular.concat(line, _starting(spaces, ends)) for line, ends in self._comments]
+        skip = pattern(regular.repeat(regular.union([spaces, *lines]), 0, 1 if once else -1))
+        skip.blank = True
+        self._separator = next((char for char in " \n\t" if matches(spaces, char)), "")
+        return skip
+
+    def _after_comments(self, operand: Node) -> list[Node]:
+        """A comment, and then the part of a terminal (such as a newline) that would end it."""
+        ways = []
+        for comment, ends in self._comments:
+            if isinstance(operand, Text):
+                first = ord(operand.text[0]) if operand.text else -1
+                if not any(low <= first <= high for low, high in ends):
+                    continue
+            ending = _starting(regex_of(operand), ends)
+            if ending is not regular.NOTHING:
+                ways.append(pattern(regular.concat(comment, ending)))
+        return ways
+
+
+@lru_cache(maxsize=512)
+def _may_be_greedy(regex: Regex, separator: str) -> bool:
+    """Whether a terminal can be made to take all it can, as `separator` would always end it."""
+    if regex.nullable or regex.min_length == regex.max_length:
+        return False
+    pending, seen = [regex], set()
+    while pending:
+        part = pending.pop()
+        if part in seen:
+            continue
+        spend(10)
+        seen.add(part)
+        if part.kind in (regular.COMPUTED, regular.NOT):
+            return False
+        if part.kind == regular.CHARS and matches(part, separator):
+            return False
+        if part.kind == regular.BOTH:
+            pending += [item for item in part.items if item.kind != regular.NOT] or part.items
+        elif part.kind == regular.UNION:
+            pending += part.items
+        elif part.kind != regular.LOOK:
+            pending += filter(None, (part.first, part.rest))
+    return True
+
+
+def _starting(regex: Regex, ranges: Ranges) -> Regex:
+    """The members of `regex` that begin with one of `ranges`."""
+    return regular.union(
+        regular.concat(regular.chars([(max(low, start), min(high, stop))]), rest)
+        for low, high, rest in edges(regex)
+        for start, stop in ranges
+        if start <= high and low <= stop
+    )
