@@ -1,0 +1,141 @@
+"""Finds items that complete an array, given its tallies and whether its items are unique."""
+
+from collections.abc import Hashable, Iterator
+from itertools import islice
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from handrail.grammar.meter import spend
+from handrail.grammar.schema.cells import Cell, split
+from handrail.grammar.schema.examples import frozen, some_values
+from handrail.grammar.schema.nodes import REPEATS, UNBOUNDED, UNIQUE, ArrayShape, Node, both
+from handrail.grammar.schema.shapes import enumeration
+
+if TYPE_CHECKING:
+    from handrail.grammar.schema.emptiness import Search
+
+Seen = dict[Hashable, Any]  # the items so far, each under its `frozen` form
+
+
+class Progress(NamedTuple):
+    size: int
+    counts: tuple[int, ...]  # one for each tally
+
+
+class Step(NamedTuple):
+    node: Node
+    value: Any  # the one value of `node`, if items are unique
+
+
+class ArrayLayout:
+    def __init__(self, shape: ArrayShape, search: "Search") -> None:
+        self.shape = shape
+        self.search = search
+        self.unique = bool(shape.flags & UNIQUE)
+        self.tallies = shape.tallies
+        # From here on all positions are alike.
+        self.tail = max(len(each.prefix) for each in (shape, *shape.tallies))
+        self.start = Progress(0, (0,) * len(shape.tallies))
+        self._cells: dict[int, list[Cell]] = {}
+        self._values: dict[Node, tuple[int, list[tuple[Hashable, Any]]]] = {}
+
+    def cells(self, position: int) -> list[Cell]:
+        """The kinds of item at a position, with a bit for each tally that counts them."""
+        position = min(position, self.tail)
+        if position not in self._cells:
+            tests = [(1 << i, each.item_at(position)) for i, each in enumerate(self.tallies)]
+            strict = sum(
+                1 << i
+                for i, each in enumerate(self.tallies)
+                if self.unique or each.high < UNBOUNDED
+            )
+            cells = split(self.shape.item_at(position), tests, strict, self.search)
+            self._cells[position] = sorted(cells, key=lambda cell: -cell.passed.bit_count())
+        return self._cells[position]
+
+    def after(self, progress: Progress, passed: int) -> Progress | None:
+        """The progress after one more item, or None if that is one too many."""
+        spend(10 + 3 * len(self.tallies))
+        size, counts = progress.size, list(progress.counts)
+        for i, tally in enumerate(self.tallies):
+            if passed >> i & 1 and (counts[i] < tally.low or tally.high < UNBOUNDED):
+                counts[i] += 1
+                if counts[i] > tally.high:
+                    return None
+        if size < max(self.tail, self.shape.low, 1) or self.shape.high < UNBOUNDED:
+            size += 1
+        return Progress(size, tuple(counts)) if size <= self.shape.high else None
+
+    def lacking(self, progress: Progress) -> list[int]:
+        """How far the array's size, and each tally, is below its least."""
+        counts = (progress.size, *progress.counts)
+        shapes = (self.shape, *self.tallies)
+        return [max(0, shape.low - count) for shape, count in zip(shapes, counts, strict=True)]
+
+    def witness(self) -> list[Step] | None:
+        if self.shape.flags & REPEATS or any(each.low > each.high for each in self.tallies):
+            return None
+        return self.plan(self.start, {})
+
+    def plan(self, progress: Progress, seen: Seen, ceiling: int = UNBOUNDED) -> list[Step] | None:
+        """Items, no taller than `ceiling` and none of them `seen`, that complete the array."""
+        if not any(self.lacking(progress)):
+            return []
+        seen = dict(seen)
+        failed: set[Hashable] = set()
+        steps: list[tuple[Node, Any]] = []
+        path = [(progress, self._moves(progress, seen, ceiling))]
+        while path:
+            move = next(path[-1][1], None)
+            if move is None:
+                failed.add(self._situation(path.pop()[0], seen))
+                if steps and self.unique:
+                    seen.popitem()
+                del steps[-1:]
+                continue
+            progress, node, value = move
+            steps.append((node, value))
+            if self.unique:
+                seen[frozen(value)] = value
+            if not any(self.lacking(progress)):
+                if self.unique:
+                    return [Step(both(node, enumeration([v])), v) for node, v in steps]
+                return [Step(*step) for step in steps]
+            is_new = not failed or self._situation(progress, seen) not in failed
+            path.append((progress, self._moves(progress, seen, ceiling) if is_new else iter(())))
+        return None
+
+    def _situation(self, progress: Progress, seen: Seen) -> Hashable:
+        spend(5 + len(seen))
+        return progress, frozenset(seen)
+
+    def _moves(
+        self, progress: Progress, seen: Seen, ceiling: int
+    ) -> Iterator[tuple[Progress, Node, Any]]:
+        spend(50)
+        size_lacking, *lacking = self.lacking(progress)
+        if progress.size + max(lacking, default=0) > self.shape.high:
+            return
+        wanted = sum(1 << i for i, count in enumerate(lacking) if count)
+        in_tail = progress.size >= self.tail
+        # In the tail one fresh value is as good as another. Before it, later items may need some.
+        tries = 1 if in_tail else self.tail + size_lacking + sum(lacking)
+        for node, passed in self.cells(progress.size):
+            if in_tail and not size_lacking and not passed & wanted:
+                continue
+            following = self.after(progress, passed)
+            if following is None or self.search.height(node) > ceiling:
+                continue
+            for value in self._fresh(node, seen, tries) if self.unique else [None]:
+                yield following, node, value
+
+    def _fresh(self, node: Node, seen: Seen, number: int) -> list[Any]:
+        """Up to `number` values of `node` that are not in `seen`."""
+        asked, values = self._values.get(node, (0, []))
+        while True:
+            spend(5 + len(values) // 2)
+            fresh = list(islice((value for key, value in values if key not in seen), number))
+            if len(fresh) == number or len(values) < asked:
+                return fresh
+            asked = max(2 * asked, number)
+            values = [(frozen(value), value) for value in some_values(node, asked, self.search)]
+            self._values[node] = asked, values

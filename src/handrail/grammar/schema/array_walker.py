@@ -1,0 +1,236 @@
+"""Writes an array that has tallies or unique items, offering only what can be completed."""
+
+from bisect import insort
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+from handrail.grammar.meter import spend
+from handrail.grammar.regular import NOTHING, Regex
+from handrail.grammar.schema.array_plans import ArrayLayout, Progress, Seen
+from handrail.grammar.schema.cells import shallowest, size_of
+from handrail.grammar.schema.emptiness import Search
+from handrail.grammar.schema.examples import frozen, some_values
+from handrail.grammar.schema.naming import can_be_blank, name_of
+from handrail.grammar.schema.nodes import ArrayShape, Node, both, negate, of_kinds, scalars_of
+from handrail.grammar.schema.scalars import ALL, NUMBER, STRING
+from handrail.grammar.schema.shapes import enumeration
+from handrail.grammar.schema.syntax import Syntax
+from handrail.grammar.terms import (
+    JSON_KEY,
+    NEVER,
+    RAW,
+    Lazy,
+    Term,
+    alt,
+    chain,
+    distinct,
+    literal,
+    recorded,
+    seq,
+    words,
+)
+
+if TYPE_CHECKING:
+    from handrail.grammar.schema.lowering import Lowering
+
+MAX_SHARED_STATES = 256
+MAX_LISTED_VALUES = 64  # for a syntax that cannot read its items back
+
+
+class ArrayWalker:
+    def __init__(
+        self, lowering: "Lowering", node: Node, shape: ArrayShape, syntax: Syntax, search: Search
+    ) -> None:
+        spend(30)
+        self.lowering, self.node, self.syntax, self.search = lowering, node, syntax, search
+        self.layout = layout = ArrayLayout(shape, search)
+        self.uniform = not layout.tail and not layout.tallies
+        self.states: dict[Progress, ArrayState] = {}
+        self.start: ArrayState
+        if layout.unique and self.uniform and syntax.is_json:
+            self.start = UniqueJsonState(self, layout.start, {}, Spelled(), Spelled())
+        else:
+            self.start = ArrayState(self, layout.start, {})
+
+    def state(self, progress: Progress) -> "ArrayState":
+        state = self.states.get(progress) or ArrayState(self, progress, {})
+        if len(self.states) < MAX_SHARED_STATES:
+            self.states[progress] = state
+        return state
+
+    @cached_property
+    def lexemes(self) -> "Lexemes":
+        return Lexemes(self.layout.shape.rest, self.syntax)
+
+
+class ArrayState(Lazy):
+    """The rest of an array."""
+
+    def __init__(self, walker: ArrayWalker, progress: Progress, seen: Seen) -> None:
+        self.walker, self.progress, self.seen = walker, progress, seen
+        self._body: Term | None = None
+
+    @property
+    def name(self) -> str:
+        return name_of(self.walker.node, "items" if self.progress.size else "array")
+
+    @property
+    def nullable(self) -> bool:
+        return can_be_blank(self._close())
+
+    def _close(self) -> Term:
+        if any(self.walker.layout.lacking(self.progress)):
+            return NEVER
+        syntax = self.walker.syntax
+        return syntax.array_close if self.progress.size else syntax.array_empty
+
+    def _mark(self) -> Term:
+        syntax = self.walker.syntax
+        return syntax.next_item if self.progress.size else syntax.first_item
+
+    def expand(self) -> Term:
+        if self._body is None:
+            layout = self.walker.layout
+            options = []
+            for node, passed in layout.cells(self.progress.size):
+                after = layout.after(self.progress, passed)
+                if after is not None:
+                    options.append(self._item(node, after))
+            self._body = alt([seq(self._mark(), alt(options)), self._close()])
+        return self._body
+
+    def _item(self, node: Node, after: Progress) -> Term:
+        """An item of `node` that leads to `after`, and all that follows it."""
+        walker, layout = self.walker, self.walker.layout
+        banned = list(self.seen.values())
+        if not walker.uniform:  # if it is, any fresh value leaves as many as any other
+            steps = layout.plan(after, self.seen)
+            if steps is None:
+                return NEVER
+            for _, value in steps if layout.unique else ():
+                if layout.plan(after, self.seen | {frozen(value): value}) is None:
+                    banned.append(value)  # a later item needs it
+        if not layout.unique:
+            return seq(walker.syntax.item(node, walker.lowering), walker.state(after))
+        if walker.syntax.reads:
+            return self._fresh_item(node, banned, partial(self._read, after))
+        node = both(node, negate(enumeration(banned)))
+        return alt(
+            seq(
+                walker.syntax.item(both(node, enumeration([value])), walker.lowering),
+                self._with(after, value),
+            )
+            for value in some_values(node, MAX_LISTED_VALUES, walker.search)
+        )
+
+    def _fresh_item(self, node: Node, banned: list[Any], then: Any) -> Term:
+        if banned:
+            node = both(node, negate(enumeration(banned)))
+        if not self.walker.search.height(node):
+            return NEVER
+        return recorded(self.walker.syntax.item(node, self.walker.lowering), then)
+
+    def _read(self, after: Progress, text: bytes) -> Term:
+        return self._with(after, self.walker.syntax.read(text))
+
+    def _with(self, after: Progress, value: Any) -> Term:
+        spend(len(self.seen))
+        return ArrayState(self.walker, after, self.seen | {frozen(value): value})
+
+    def _all_seen(self) -> Seen:
+        return self.seen
+
+    def way_out(self) -> Term:
+        if self._close() is not NEVER:
+            return self._close()
+        walker, syntax = self.walker, self.walker.syntax
+        plan = partial(walker.layout.plan, self.progress, self._all_seen())
+        steps = plan() if walker.layout.unique else shallowest(plan, walker.search)
+        assert steps
+        parts: list[Term] = []
+        for node, _ in steps:
+            parts += [
+                syntax.next_item if parts else self._mark(),
+                syntax.item(node, walker.lowering),
+            ]
+        return chain([*parts, syntax.array_close])
+
+
+class Lexemes:
+    """The items of a unique JSON array that have one spelling each: strings, and integers."""
+
+    def __init__(self, node: Node, syntax: Syntax) -> None:
+        values = scalars_of(node)
+        self.words: list[bytes] = []
+        self.strings: Regex = NOTHING
+        if isinstance(values.strings, frozenset):
+            spend(5 * len(values.strings))
+            self.words = sorted(map(syntax.spell_key, values.strings))
+        else:
+            self.strings = values.strings
+        whole = values.numbers.only_integers
+        self.integers = values.numbers.regex(canonical=True) if whole else NOTHING
+        self.string_count, self.integer_count = size_of(self.strings), size_of(self.integers)
+        self.others = both(node, of_kinds(ALL & ~STRING & ~(NUMBER if whole else 0)))
+
+
+class Spelled:
+    """The sorted spellings of some items. `size` also counts one that is not known yet."""
+
+    def __init__(self, taken: list[bytes] | None = None, size: int = 0) -> None:
+        self.taken, self.size = taken or [], size
+
+    def plus(self, word: bytes | None) -> "Spelled":
+        spend(5 + self.size // 4)
+        taken = list(self.taken)
+        if word is not None:
+            insort(taken, word)
+        return Spelled(taken, self.size + 1)
+
+
+class UniqueJsonState(ArrayState):
+    """The rest of a unique JSON array whose positions are all alike.
+
+    Strings and integers are lexemes less the spellings so far. `seen` holds the other items.
+    """
+
+    def __init__(
+        self,
+        walker: ArrayWalker,
+        progress: Progress,
+        seen: Seen,
+        strings: Spelled,
+        integers: Spelled,
+    ) -> None:
+        super().__init__(walker, progress, seen)
+        self.strings, self.integers = strings, integers
+
+    def _item(self, node: Node, after: Progress) -> Term:
+        walker, lexemes = self.walker, self.walker.lexemes
+
+        def after_string(word: bytes | None) -> Term:
+            return UniqueJsonState(walker, after, self.seen, self.strings.plus(word), self.integers)
+
+        def after_integer(word: bytes | None) -> Term:
+            return UniqueJsonState(walker, after, self.seen, self.strings, self.integers.plus(word))
+
+        def after_other(text: bytes) -> Term:
+            value = walker.syntax.read(text)
+            seen = self.seen | {frozen(value): value}
+            return UniqueJsonState(walker, after, seen, self.strings, self.integers)
+
+        spend(20 + len(lexemes.words) // 2)
+        taken = set(self.strings.taken) if lexemes.words else ()
+        string = words([word for word in lexemes.words if word not in taken], after_string)
+        if self.strings.size < lexemes.string_count:
+            string = distinct(lexemes.strings, JSON_KEY, self.strings.taken, after_string)
+        integer = NEVER
+        if self.integers.size < lexemes.integer_count:
+            integer = distinct(lexemes.integers, RAW, self.integers.taken, after_integer)
+        other = self._fresh_item(lexemes.others, list(self.seen.values()), after_other)
+        return alt([seq(literal('"'), string), integer, other])
+
+    def _all_seen(self) -> Seen:
+        texts = [b'"' + word for word in self.strings.taken] + self.integers.taken
+        spend(20 * len(texts))
+        return self.seen | {value: value for value in map(self.walker.syntax.read, texts)}

@@ -1,0 +1,193 @@
+# cython: language_level=3
+"""Decides whether a node has a member, as a least fixpoint over recursive references."""
+
+import cython
+
+from handrail.errors import GrammarError
+from handrail.grammar.schema.array_plans import ArrayLayout
+from handrail.grammar.schema.cells import key_classes
+from handrail.grammar.schema.faults import TooComplexError, blame
+from handrail.grammar.schema.object_plans import ObjectLayout
+
+if not cython.compiled:
+    from handrail.grammar.meter import spend
+    from handrail.grammar.schema.algebra import close, shapes_of
+    from handrail.grammar.schema.nodes import (
+        MAX_DEPTH,
+        REPEATS,
+        UNBOUNDED,
+        ArrayShape,
+        Node,
+        ObjectShape,
+        Shape,
+        scalars_of,
+    )
+    from handrail.grammar.schema.scalars import (
+        ARRAY,
+        BOOLEAN,
+        NULL_,
+        NUMBER,
+        OBJECT,
+        Scalars,
+        has_strings,
+    )
+
+
+def is_plain(shape: Shape) -> cython.bint:
+    """Whether the choice of one member has no bearing on the others."""
+    if isinstance(shape, ArrayShape):
+        return not cython.cast(ArrayShape, shape).tallies and (not shape.flags or shape.high < 2)
+    members: ObjectShape = cython.cast(ObjectShape, shape)
+    return not members.excluded and shape.high == UNBOUNDED and shape.low <= len(members.required)
+
+
+@cython.final
+@cython.cclass
+class Search:
+    """Finds heights: the depth of some member of a node or a shape, or 0 if it has none.
+
+    A shape that is under way is assumed to be empty. What was found empty on that assumption is
+    kept aside until the assumption is settled. With `narrow`, only those members count in which
+    each object that `close` applies to has no undeclared key.
+    """
+
+    narrow: cython.bint
+    assumed: dict
+    assumptions: cython.longlong
+    depth: cython.int
+
+    def __init__(self, narrow: bool) -> None:
+        self.narrow, self.assumed = narrow, {}
+
+    def has_member(self, node: Node) -> bool:
+        """Whether there is a member, narrowed or not."""
+        return (Search(False) if self.narrow else self).height(node) > 0
+
+    def height(self, node: Node) -> cython.int:
+        height: cython.int = node.narrow_height if self.narrow else node.height
+        if height:
+            return max(height, 0)
+        before: cython.longlong = self.assumptions
+        values: Scalars = scalars_of(node)
+        if values.kinds & (NULL_ | BOOLEAN | NUMBER) or has_strings(values):
+            node.height = node.narrow_height = 1
+            return 1
+        for shape in shapes_of(node, ARRAY) + shapes_of(node, OBJECT):
+            height = self.shape_height(shape)
+            if height:
+                break
+        if height or before == self.assumptions or not self.depth:
+            if self.narrow:
+                node.narrow_height = node.narrow_height or height or -1
+            else:
+                node.height = node.height or height or -1
+        return height
+
+    def shape_height(self, shape: Shape) -> cython.int:
+        height: cython.int = shape.narrow_height if self.narrow else shape.height
+        if height:
+            return max(height, 0)
+        if shape in self.assumed:
+            self.assumptions += 1
+            return 0
+        if self.depth > MAX_DEPTH:
+            raise TooComplexError(f"its smallest instance is more than {MAX_DEPTH} levels deep")
+        spend(3)
+        mark: cython.Py_ssize_t = len(self.assumed)
+        before: cython.longlong = self.assumptions
+        self.assumed[shape] = None
+        self.depth += 1
+        try:
+            height = self.measure(shape)
+        except BaseException:
+            self.assumed.clear()
+            raise
+        finally:
+            self.depth -= 1
+        if height or before == self.assumptions or not self.depth:
+            while len(self.assumed) > mark:
+                other: Shape = self.assumed.popitem()[0]
+                if other is shape or not height:
+                    if self.narrow:
+                        other.narrow_height = height or -1
+                    else:
+                        other.height = height or -1
+        return height
+
+    def measure(self, shape: Shape) -> cython.int:
+        if shape.low > shape.high:
+            return 0
+        needed: list
+        if is_plain(shape):
+            if isinstance(shape, ObjectShape):
+                members: ObjectShape = cython.cast(ObjectShape, shape)
+                needed = [members.value_at(key) for key in members.required]
+            else:
+                items: ArrayShape = cython.cast(ArrayShape, shape)
+                if shape.flags & REPEATS:
+                    return 0
+                needed = [items.item_at(i) for i in range(min(shape.low, len(items.prefix) + 1))]
+        else:
+            if isinstance(shape, ObjectShape):
+                members = cython.cast(ObjectShape, shape)
+                plan = ObjectLayout(close(members) if self.narrow else members, self).witness()
+            else:
+                plan = ArrayLayout(shape, self).witness()
+            if plan is None:
+                return 0
+            if self.narrow:
+                shape.narrow_witness = plan
+            else:
+                shape.witness = plan
+            needed = [step.node for step in plan]
+        spend(len(needed))
+        tallest: cython.int = 0
+        for node in needed:
+            height: cython.int = self.height(node)
+            if not height:
+                return 0
+            tallest = max(tallest, height)
+        return tallest + 1
+
+
+def settle(nodes: list, search: Search) -> bool:
+    """Works out these nodes, and the intersections below them, before any matcher needs them.
+
+    So a schema that is too complex is refused when it is compiled. Returns whether some shape
+    needs a repeated item.
+    """
+    pending = list(nodes)
+    visited = set()
+    flags: cython.int = 0
+    node: Node
+    child: Node
+    shape: Shape
+    while pending:
+        node = pending.pop()
+        try:
+            has_strings(scalars_of(node))
+            for shape in shapes_of(node, ARRAY) + shapes_of(node, OBJECT):
+                if shape in visited:
+                    continue
+                visited.add(shape)
+                flags |= shape.flags
+                for child in _children(shape) if search.shape_height(shape) else ():
+                    if child.merged and child not in visited:
+                        visited.add(child)
+                        pending.append(child)
+        except GrammarError as error:
+            raise blame(error, node.source) from None
+    return bool(flags & REPEATS)
+
+
+@cython.cfunc
+def _children(shape: Shape) -> list:
+    children = [shape.rest]
+    if isinstance(shape, ArrayShape):
+        children += cython.cast(ArrayShape, shape).prefix
+    else:
+        children += cython.cast(ObjectShape, shape).properties.values()
+        if cython.cast(ObjectShape, shape).patterns:
+            children += [each.node for each in key_classes(shape)]
+    spend(1 + len(children) // 2)
+    return children

@@ -1,0 +1,10 @@
+from handrail.grammar.meter cimport spend
+from handrail.grammar.regular cimport NOTHING
+from handrail.grammar.schema.nodes cimport *
+from handrail.grammar.schema.scalars cimport ARRAY, CONTAINERS, FALSE, NULL_, OBJECT, TRUE, scalars
+
+cdef Shape intersect(Shape a, Shape b)
+cdef int subtract(Shape a, Shape b, list found) except -1
+cdef Shape as_test(Shape shape, bint evaluates)
+cdef list merge_demands(list shapes)
+cpdef Node enumeration(object values, object source=*, int depth=*)

@@ -1,0 +1,332 @@
+# cython: language_level=3
+"""Intersection and difference of two shapes.
+
+A difference is not multiplied out by key or by position. It is kept in the shape as a debt (an
+excluded shape, or a tally), which the members of a value pay off as they are written.
+"""
+
+from typing import Any
+
+import cython
+
+from handrail.errors import GrammarError
+from handrail.grammar.schema.keywords import is_number, is_text
+from handrail.grammar.schema.numbers import NO_NUMBERS
+from handrail.grammar.schema.numbers import values as number_values
+
+if not cython.compiled:
+    from handrail.grammar.meter import spend
+    from handrail.grammar.regular import NOTHING
+    from handrail.grammar.schema.nodes import (
+        ANY_ARRAY,
+        ANY_OBJECT,
+        ANY_VALUE,
+        DECLARES,
+        EVALUATES_ALL,
+        INEXACT,
+        MAX_DEPTH,
+        NO_VALUE,
+        REPEATS,
+        SPEAKS,
+        UNBOUNDED,
+        UNIQUE,
+        ArrayShape,
+        Node,
+        ObjectShape,
+        Shape,
+        apart,
+        both,
+        negate,
+        new_node,
+        scalars_of,
+        within,
+    )
+    from handrail.grammar.schema.scalars import ARRAY, FALSE, NULL_, OBJECT, TRUE, scalars
+
+
+def intersect(a: Shape, b: Shape) -> Any:
+    """The intersection, with the keys of `a` first, or None if it is plainly empty."""
+    if a is ANY_OBJECT or a is ANY_ARRAY:
+        return b
+    if b is ANY_OBJECT or b is ANY_ARRAY or a is b:
+        return a
+    if isinstance(a, ObjectShape):
+        return _intersect_objects(a, cython.cast(ObjectShape, b))
+    return _intersect_arrays(cython.cast(ArrayShape, a), cython.cast(ArrayShape, b))
+
+
+def subtract(a: Shape, b: Shape, found: list) -> cython.int:
+    """Adds to `found` the shapes that make up `a` without `b`."""
+    spend(1)
+    if isinstance(a, ObjectShape):
+        _subtract_objects(a, cython.cast(ObjectShape, b), found)
+    else:
+        _subtract_arrays(cython.cast(ArrayShape, a), cython.cast(ArrayShape, b), found)
+    return 0
+
+
+def as_test(shape: Shape, evaluates: cython.bint) -> Shape:
+    """The same members, with no say in which undeclared keys are generated."""
+    if shape is ANY_OBJECT or not isinstance(shape, ObjectShape):
+        return shape
+    made: ObjectShape = cython.cast(ObjectShape, shape).copy()
+    made.flags &= ~(DECLARES | SPEAKS)
+    if not evaluates:
+        made.flags &= ~EVALUATES_ALL
+        made.evaluated = ()
+    return made
+
+
+@cython.cfunc
+def _add_other_sizes(a: Shape, b: Shape, found: list) -> None:
+    """Adds the members of `a` that are too small or too large for `b`."""
+    made: Shape | None
+    for low, high in ((0, b.low - 1), (b.high + 1, UNBOUNDED)):
+        if max(a.low, low) <= min(a.high, high):
+            made = ANY_OBJECT.copy() if isinstance(a, ObjectShape) else ANY_ARRAY.copy()
+            made.low, made.high = low, high
+            made = intersect(a, made)
+            if made is not None:
+                found.append(made)
+
+
+@cython.cfunc
+def _clash(a: ObjectShape, b: ObjectShape) -> cython.bint:
+    """Whether a key that one of them requires plainly has no value that suits both."""
+    spend(1 + len(a.required) + len(b.required))
+    for key in a.required:
+        if apart(a.value_at(key), b.value_at(key)):
+            return True
+    for key in b.required:
+        if key not in a.required and apart(a.value_at(key), b.value_at(key)):
+            return True
+    return False
+
+
+@cython.cfunc
+def _fits(a: ObjectShape, b: ObjectShape) -> cython.bint:
+    """Whether every member of `a` plainly has the keys and values that `b` asks for."""
+    spend(2)
+    for key in b.required:
+        if key not in a.required:
+            return False
+    for key, node in b.properties.items():
+        spend(1)
+        if not within(a.value_at(key), node):
+            return False
+    if b.rest is ANY_VALUE and not b.patterns:
+        return True
+    for key, node in a.properties.items():
+        spend(1)
+        if key not in b.properties and not within(node, b.value_at(key)):
+            return False
+    for pattern in b.patterns:
+        if pattern not in a.patterns and not within(a.rest, pattern[1]):
+            return False
+    return within(a.rest, b.rest)
+
+
+@cython.cfunc
+def _objects_apart(a: ObjectShape, b: ObjectShape) -> cython.bint:
+    if a.low > b.high or b.low > a.high or _clash(a, b):
+        return True
+    for other in b.excluded:
+        if _fits(a, other):
+            return True
+    for other in a.excluded:  # noqa: SIM110 (a generator is slow once compiled)
+        if _fits(b, other):
+            return True
+    return False
+
+
+@cython.cfunc
+def _intersect_objects(a: ObjectShape, b: ObjectShape) -> Any:
+    if _objects_apart(a, b):
+        return None
+    spend(10 + 2 * (len(a.properties) + len(b.properties)))
+    made: ObjectShape = a.copy()
+    if b.properties or b.patterns or b.rest is not ANY_VALUE:
+        made.properties = {key: both(node, b.value_at(key)) for key, node in a.properties.items()}
+        for key, node in b.properties.items():
+            if key not in a.properties:
+                made.properties[key] = both(a.value_at(key), node)
+    if b.required:
+        made.required = a.required | b.required
+    made.patterns += tuple([pattern for pattern in b.patterns if pattern not in a.patterns])
+    made.rest = both(a.rest, b.rest)
+    made.low, made.high = max(a.low, b.low), min(a.high, b.high)
+    made.flags |= b.flags
+    made.evaluated += b.evaluated
+    if len(made.required) > made.high:
+        return None
+    excluded = []
+    for other in a.excluded + b.excluded:
+        if other not in excluded and not _clash(made, other):
+            if _fits(made, other):
+                return None
+            excluded.append(other)
+    made.excluded = tuple(excluded)
+    return made
+
+
+@cython.cfunc
+def _subtract_objects(a: ObjectShape, b: ObjectShape, found: list) -> None:
+    if _objects_apart(a, b):
+        found.append(a)
+        return
+    if b.flags & INEXACT:
+        raise GrammarError("`propertyNames` with this `format` cannot be negated")
+    if b.low > a.low or b.high < a.high:
+        _add_other_sizes(a, b, found)
+    made: ObjectShape | None
+    if not _fits(a, b):
+        spend(5 + len(a.excluded))
+        core: ObjectShape = b
+        if b.excluded or b.low or b.high < UNBOUNDED:
+            core = b.copy()
+            core.excluded, core.low, core.high = (), 0, UNBOUNDED
+        made = a.copy()
+        made.excluded += (core,)
+        found.append(made)
+    for other in b.excluded:
+        made = intersect(a, as_test(other, False))
+        if made is not None:
+            found.append(made)
+
+
+def merge_demands(shapes: list) -> list:
+    """Turns the shapes that each just require one key into one shape, "not all are missing"."""
+    kept = []
+    missing = {}
+    shape: ObjectShape
+    for candidate in shapes:
+        if isinstance(candidate, ObjectShape):
+            shape = candidate
+            if (
+                len(shape.required) == 1
+                and not (shape.properties or shape.patterns or shape.excluded or shape.flags)
+                and (shape.low, shape.high, shape.rest) == (0, UNBOUNDED, ANY_VALUE)
+            ):
+                missing.update(dict.fromkeys(shape.required, NO_VALUE))
+                continue
+        kept.append(candidate)
+    if len(missing) < 2:
+        return shapes
+    none: ObjectShape = ANY_OBJECT.copy()
+    none.properties = missing
+    shape = ANY_OBJECT.copy()
+    shape.properties, shape.excluded = dict.fromkeys(missing, ANY_VALUE), (none,)
+    return [shape, *kept]
+
+
+@cython.cfunc
+def _arrays_apart(a: ArrayShape, b: ArrayShape) -> cython.bint:
+    low: cython.longlong = max(a.low, b.low)
+    if low > min(a.high, b.high) or ((a.flags | b.flags) == UNIQUE | REPEATS):
+        return True
+    i: cython.longlong
+    for i in range(min(low, max(len(a.prefix), len(b.prefix)) + 1)):
+        spend(1)
+        if apart(a.item_at(i), b.item_at(i)):
+            return True
+    return False
+
+
+@cython.cfunc
+def _intersect_arrays(a: ArrayShape, b: ArrayShape) -> Any:
+    if _arrays_apart(a, b):
+        return None
+    size: cython.longlong = max(len(a.prefix), len(b.prefix))
+    spend(10 + size + len(a.tallies) + len(b.tallies))
+    made: ArrayShape = a.copy()
+    made.prefix = tuple([both(a.item_at(i), b.item_at(i)) for i in range(size)])
+    made.rest = both(a.rest, b.rest)
+    made.low, made.high = max(a.low, b.low), min(a.high, b.high)
+    made.flags |= b.flags
+    made.tallies += tuple([tally for tally in b.tallies if tally not in a.tallies])
+    made.evaluated = max(a.evaluated, b.evaluated)
+    made.evaluated_by += b.evaluated_by
+    if not scalars_of(made.rest).kinds:
+        made.high = min(made.high, size)
+    return made if made.low <= made.high else None
+
+
+@cython.cfunc
+def _add_tally(
+    a: ArrayShape, tests: ArrayShape, low: cython.longlong, high: cython.longlong, found: list
+) -> None:
+    if low <= min(high, a.high):
+        spend(5 + len(a.tallies))
+        tally: ArrayShape = tests.copy()
+        tally.low, tally.high = low, high
+        made: ArrayShape = a.copy()
+        made.tallies += (tally,)
+        found.append(made)
+
+
+@cython.cfunc
+def _subtract_arrays(a: ArrayShape, b: ArrayShape, found: list) -> None:
+    if _arrays_apart(a, b):
+        found.append(a)
+        return
+    _add_other_sizes(a, b, found)
+    if b.low > a.low or b.high < a.high:  # the other sizes are done with
+        a = a.copy()
+        a.low, a.high = max(a.low, b.low), min(a.high, b.high)
+    i: cython.longlong
+    for i in range(min(a.high, max(len(a.prefix), len(b.prefix)) + 1)):
+        spend(1)
+        if not within(a.item_at(i), b.item_at(i)):
+            misfits: ArrayShape = ANY_ARRAY.copy()
+            misfits.prefix = tuple([negate(node) for node in b.prefix])
+            misfits.rest = negate(b.rest)
+            _add_tally(a, misfits, 1, UNBOUNDED, found)
+            break
+    tally: ArrayShape
+    for tally in b.tallies:
+        _add_tally(a, tally, 0, tally.low - 1, found)
+        _add_tally(a, tally, tally.high + 1, UNBOUNDED, found)
+    if b.flags & ~a.flags:
+        a = a.copy()
+        a.flags = REPEATS if b.flags & UNIQUE else UNIQUE
+        found.append(a)
+
+
+def enumeration(values: Any, source: Any = None, depth: cython.int = 0) -> Node:
+    """The node that holds just these values."""
+    if depth > MAX_DEPTH // 4:
+        raise GrammarError("this value is nested too deeply")
+    spend(5 + len(values))
+    kinds: cython.int = 0
+    strings, numbers, arrays, objects = [], [], [], []
+    for value in values:
+        if isinstance(value, str):
+            if value.isascii() or is_text(value):
+                strings.append(value)
+        elif value is None or value is True or value is False:
+            kinds |= NULL_ if value is None else TRUE if value else FALSE
+        elif isinstance(value, list):
+            array: ArrayShape = ANY_ARRAY.copy()
+            array.prefix = tuple([enumeration((item,), source, depth + 1) for item in value])
+            array.rest, array.low, array.high = NO_VALUE, len(value), len(value)
+            arrays.append(array)
+            kinds |= ARRAY
+        elif isinstance(value, dict):
+            shape: ObjectShape = ANY_OBJECT.copy()
+            shape.properties = shape.required = {
+                key: enumeration((item,), source, depth + 1) if is_text(key) else NO_VALUE
+                for key, item in value.items()
+            }
+            shape.rest, shape.flags = NO_VALUE, SPEAKS
+            objects.append(shape)
+            kinds |= OBJECT
+        elif is_number(value):
+            numbers.append(value)
+        else:
+            raise GrammarError(f"{value!r} is not a JSON value")
+    words = frozenset(strings) if strings else NOTHING
+    points = number_values(numbers) if numbers else NO_NUMBERS
+    node: Node = new_node(source)
+    node.own = scalars(kinds, 0, points, points, words, words)
+    node.own_arrays, node.own_objects = tuple(arrays), tuple(objects)
+    return node
