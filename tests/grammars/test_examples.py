@@ -31,4 +31,4 @@ def test_lark_parses_what_the_grammar_generates(name):
     source = read(name, "grammar.lark")
     grammar, oracle = COMPILER.lark(source), lark.Lark(source)
     for seed in range(8):
-        assert oracle.parse(sample(grammar, seed=seed, max_length=60)) is not None
+        assert oracle.parse(sample(grammar, seed=seed, length=60)) is not None

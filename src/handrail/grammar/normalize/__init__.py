@@ -36,8 +36,13 @@ def lower(root: Node, context: Context) -> Term:
 def resolved(nodes: list[Node], context: Context) -> list[Node]:
     """`nodes`, with every rule that they reach settled."""
     unspellable = context.vocabulary.unspellable
-    tops: list[Node] = [Named("") for _ in nodes]
-    for top, node in zip(tops, nodes, strict=True):
-        top.items.append(node)
-    analyse(tops, Speller(unspellable, context.notes) if unspellable else None)
-    return [top.items[0] for top in tops]
+    results = list(nodes)
+    tops: dict[int, Node] = {}
+    for index, node in enumerate(nodes):
+        if unspellable or not node.settled or isinstance(node, Named):
+            tops[index] = Named("")
+            tops[index].items.append(node)
+    analyse(list(tops.values()), Speller(unspellable, context.notes) if unspellable else None)
+    for index, top in tops.items():
+        results[index] = top.items[0]
+    return results
