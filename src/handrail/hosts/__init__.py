@@ -1,0 +1,1 @@
+"""Adapters that run Handrail inside other inference engines, one module for each."""

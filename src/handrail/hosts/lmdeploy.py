@@ -1,0 +1,143 @@
+"""Guided decoding for LMDeploy's PyTorch engine, which has no hook, so this patches it."""
+
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from handrail import Grammar, allocate_bitmask, apply_bitmask
+from handrail.errors import RequestError
+from handrail.hosts.backend import ANY_OBJECT, Backend, ends_itself
+from handrail.hosts.guide import Guide, logger
+from handrail.hosts.patching import replace, wrap
+from handrail.hosts.plugins import NAME
+from handrail.hosts.settings import HostError
+
+
+def install_in_worker(agent: ModuleType) -> None:
+    replace(agent, "GuidedDecodingManager", GuidedDecodingManager)
+
+
+def install_in_front_end(async_engine: ModuleType) -> None:
+    engine = async_engine.AsyncEngine
+    replace(engine, "_build_turbomind", _refuse_turbomind)
+    wrap(engine, "_build_pytorch", _start_front_end)
+    wrap(engine, "_determine_gen_config", _check_request)
+    # That asks XGrammar, and `_check_request` decides.
+    replace(async_engine, "ensure_response_format_compilable", lambda response_format: None)
+
+
+class GuidedDecodingManager:
+    """Stands in for LMDeploy's class of this name. Its "processors" are our guides."""
+
+    def __init__(self, tokenizer: Any, vocab_size: int | None) -> None:
+        self._backend = Backend.for_tokenizer(tokenizer, vocab_size)
+        self.vocab_size = self._backend.vocabulary.size
+        self.processors: dict[int, dict[int, Guide]] = {}
+
+    def get_processors(
+        self, session_ctx: list[dict[str, Any]], response_formats: Sequence[Any]
+    ) -> dict[int, Guide]:
+        guides = {}
+        for row, response_format in enumerate(response_formats):
+            if _is_constrained(response_format):
+                session = self.processors.setdefault(session_ctx[row]["session_id"], {})
+                sequence = session_ctx[row]["seq_id"]
+                if sequence not in session:
+                    session[sequence] = self._start(response_format)
+                guides[row] = session[sequence]
+        return guides
+
+    def remove_processor(self, session_id: int) -> None:
+        self.processors.pop(session_id, None)
+
+    def clear(self) -> None:
+        self.processors.clear()
+
+    def allocate_batched_bitmap(self, batch_size: int) -> torch.Tensor:
+        return torch.from_numpy(allocate_bitmask(batch_size, self.vocab_size))
+
+    def fill_bitmap(self, processor: Guide, guided_bitmask: torch.Tensor, index: int) -> None:
+        processor.fill(guided_bitmask, index)
+
+    def apply_batched_bitmap(self, logits: torch.Tensor, guided_bitmask: torch.Tensor) -> None:
+        apply_bitmask(logits, guided_bitmask)
+
+    def accept_token(self, processor: Guide, token: int) -> None:
+        # LMDeploy ignores a refusal, so the guide must remember it. Forks meet illegal drafts.
+        if not processor.accept([token]) and processor.fault is None:
+            processor.fault = RequestError(f"the grammar does not allow token {token}")
+
+    def is_terminated(self, processor: Guide) -> bool:
+        return processor.is_terminated
+
+    def _start(self, response_format: dict[str, Any]) -> Guide:
+        """Runs in the engine's loop, where an exception would end every request."""
+        request = response_format if response_format["type"] == NAME else {}
+        try:
+            grammar = _compile(self._backend, request.get("format", response_format))
+            return Guide(grammar, request.get("stop_token_ids"), request.get("min_tokens", 0))
+        except Exception as error:
+            logger.error("a request's response_format was refused, so it ends at once: %s", error)
+            guide = Guide(self._backend.compile("regex", ""))
+            guide.fault = error
+            return guide
+
+
+def _is_constrained(response_format: Any) -> bool:
+    return isinstance(response_format, dict) and response_format.get("type", "text") != "text"
+
+
+def _compile(backend: Backend, response_format: dict[str, Any]) -> Grammar:
+    match response_format:
+        case {"type": "json_object"}:
+            return backend.compile("json_schema", ANY_OBJECT)
+        case (
+            {"type": "json_schema", "json_schema": {"json_schema": schema}}
+            | {"type": "json_schema", "json_schema": {"schema": schema}}
+            | {"type": "json_schema", "json_schema": schema}
+        ):
+            return backend.compile("json_schema", schema)
+        case {"type": "regex_schema", "regex_schema": pattern}:
+            return backend.compile("regex", pattern)
+        case {"type": "structural_tag"}:
+            return backend.compile("structural_tag", response_format)
+    raise RequestError(
+        "expected the type json_object, structural_tag, or json_schema or regex_schema "
+        "with a field of that name",
+        "response_format",
+    )
+
+
+def _refuse_turbomind(*args: Any, **kwargs: Any) -> None:
+    raise HostError(
+        "HANDRAIL_LMDEPLOY is set, but TurboMind has XGrammar compiled in: use --backend pytorch"
+    )
+
+
+def _start_front_end(original: Callable[..., Any], engine: Any, *args: Any, **kwargs: Any) -> Any:
+    vocab_size = getattr(engine.hf_cfg.get_text_config(), "vocab_size", None)
+    engine.handrail_backend = Backend.for_tokenizer(engine.tokenizer.model.model, vocab_size)
+    return original(engine, *args, **kwargs)
+
+
+def _check_request(original: Callable[..., Any], engine: Any, *args: Any, **kwargs: Any) -> Any:
+    """Checks LMDeploy's own copy of the generation config. A `ValueError` here is a 400."""
+    config, backend = original(engine, *args, **kwargs), engine.handrail_backend
+    backend.check_stop_ids(config.stop_token_ids)
+    if not _is_constrained(config.response_format):
+        return config
+    if ends_itself(_compile(backend, config.response_format)):
+        config.stop_token_ids = backend.without_text(config.stop_token_ids)
+    # Only the format reaches the worker's manager, so it carries the rest. A worker that lacks
+    # the switch does not know this type, and fails rather than serve it with XGrammar.
+    config.response_format = {
+        "type": NAME,
+        "format": config.response_format,
+        "stop_token_ids": config.stop_token_ids,
+        "min_tokens": config.max_new_tokens if config.ignore_eos else config.min_new_tokens or 0,
+    }
+    # With either, LMDeploy would ban a stop token even where nothing else is allowed.
+    config.min_new_tokens, config.ignore_eos = None, False
+    return config
