@@ -2,6 +2,7 @@
 
 import random
 from functools import cache
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -51,7 +52,8 @@ def _tokenization(vocabulary):
 def term_matcher(term, vocabulary, token_budget=None):
     stops = vocabulary.stop_token_ids
     limits = handrail.Limits()
-    return new_matcher(term, _tokenization(vocabulary), Arena(), limits, stops, token_budget)
+    grammar = SimpleNamespace(term=term)
+    return new_matcher(grammar, _tokenization(vocabulary), Arena(), limits, stops, token_budget)
 
 
 def allowed(matcher, vocabulary):

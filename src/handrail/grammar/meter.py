@@ -76,6 +76,7 @@ class metered:
 
     steps: cython.longlong
     outer: cython.longlong
+    spent = cython.declare(cython.longlong, visibility="readonly")
 
     def __init__(self, steps: int) -> None:
         self.steps = min(steps, UNLIMITED)
@@ -84,4 +85,5 @@ class metered:
         self.outer = begin(self.steps)
 
     def __exit__(self, *error: object) -> None:
+        self.spent = self.steps - _meter().left
         end(self.outer)

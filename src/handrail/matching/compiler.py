@@ -7,7 +7,7 @@ from collections import OrderedDict
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
-from weakref import WeakKeyDictionary, WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary, ref
 
 from handrail.errors import GrammarError, WorkLimitError
 from handrail.grammar import lexemes
@@ -25,6 +25,8 @@ from handrail.vocabulary.trie import Trie
 
 # What a compiled grammar takes before any matcher has run, estimated from its source.
 GRAMMAR_BYTES, BYTES_PER_SOURCE_CHARACTER = 4000, 24
+REMEMBERED = 10_000  # constraints that were asked for once
+COSTLY = 200_000  # steps of work
 
 _tries: WeakKeyDictionary[Vocabulary, Trie] = WeakKeyDictionary()
 _by_fingerprint: "WeakValueDictionary[bytes, _Shared]" = WeakValueDictionary()
@@ -54,8 +56,9 @@ class Grammar:
         limits = shared.limits
         context = Context(shared.vocabulary, limits)
         lexemes.trim(limits.term_cache_bytes)
+        meter = metered(limits.compile_work)
         try:
-            with metered(limits.compile_work):
+            with meter:
                 self.term: Term = lower(constraint, context)
         except WorkLimitError as error:
             raise WorkLimitError(f"{error.reason} (compile_work)", error.where) from None
@@ -63,7 +66,7 @@ class Grammar:
             raise GrammarError("the constraint is nested too deeply") from None
         self.constraint, self.vocabulary = constraint, shared.vocabulary
         self.notes: list[str] = context.notes
-        self._shared = shared
+        self._shared, self._work = shared, meter.spent
         self._arena = Arena()
 
     def matcher(
@@ -81,7 +84,7 @@ class Grammar:
             stops = shared.vocabulary.checked_stop_ids(stop_token_ids)
         if arena.size > shared.limits.state_cache_bytes:  # its matchers keep it until they end
             arena = self._arena = arena.replacement()
-        return new_matcher(self.term, shared.tokenization, arena, shared.limits, stops, token_budget)
+        return new_matcher(self, shared.tokenization, arena, shared.limits, stops, token_budget)
 
     def __str__(self) -> str:
         """The grammar as EBNF."""
@@ -114,6 +117,7 @@ class Compiler:
         self.vocabulary, self.limits = vocabulary, limits or Limits()
         self._shared = _Shared(vocabulary, self.limits)
         self._grammars: OrderedDict[Constraint, Grammar] = OrderedDict()
+        self._seen: dict[int, ref[Grammar]] = {}
         self._ledger = Ledger()
         self._lock = threading.Lock()
         self._hits = self._misses = self._evictions_seen = 0
@@ -156,21 +160,39 @@ class Compiler:
         )
 
     def compile(self, constraint: Constraint) -> Grammar:
+        """A grammar is kept once it is asked for again, or at once if it was costly.
+
+        So one-off constraints neither push the useful ones out, nor age into work for the garbage
+        collector.
+        """
+        key = hash(constraint)
         with self._lock:
             grammar = self._grammars.get(constraint)
-            if grammar is not None:
+            earlier = self._seen.get(key)
+            if grammar is None and earlier is not None:
+                grammar = earlier()
+            if grammar is not None and grammar.constraint == constraint:
                 self._hits += 1
-                self._grammars.move_to_end(constraint)
-                self._evict()
+                self._keep(grammar)
                 return grammar
         grammar = Grammar(constraint, self._shared)
         with self._lock:
             self._misses += 1
-            if self._grammars.setdefault(constraint, grammar) is grammar:
-                grammar._arena.report_to(self._ledger)
-                self._ledger.size += _source_cost(constraint)
-                self._evict()
+            if len(self._seen) >= REMEMBERED:
+                self._seen.clear()
+            self._seen[key] = ref(grammar)
+            if earlier is not None or grammar._work > COSTLY:
+                self._keep(grammar)
         return grammar
+
+    def _keep(self, grammar: Grammar) -> None:
+        constraint = grammar.constraint
+        if constraint not in self._grammars:
+            self._grammars[constraint] = grammar
+            grammar._arena.report_to(self._ledger)
+            self._ledger.size += _source_cost(constraint)
+        self._grammars.move_to_end(constraint)
+        self._evict()
 
     def cache_info(self) -> dict[str, int]:
         return {
@@ -184,6 +206,7 @@ class Compiler:
     def clear_cache(self) -> None:
         """Forget the compiled grammars. Those in use keep working."""
         with self._lock:
+            self._seen.clear()
             self._evictions_seen = -1
             self._evict()
 

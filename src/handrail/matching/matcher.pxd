@@ -1,5 +1,4 @@
 from handrail.grammar.lexemes cimport trim
-from handrail.grammar.terms cimport Term
 from handrail.matching.budget cimport Plan, completions_of, first_plan
 from handrail.matching.forcing cimport first_bytes, forced_ids, forced_text
 from handrail.matching.masks cimport Tokenization, mask_of

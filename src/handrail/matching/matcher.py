@@ -19,7 +19,6 @@ from handrail.matching.captures import find_captures
 
 if not cython.compiled:
     from handrail.grammar.lexemes import trim
-    from handrail.grammar.terms import Term
     from handrail.matching.budget import Plan, completions_of, first_plan
     from handrail.matching.forcing import first_bytes, forced_ids, forced_text
     from handrail.matching.masks import Tokenization, mask_of
@@ -89,7 +88,7 @@ def _rows(bitmask: Any) -> _Rows:
 class Matcher:
     """Made by `Grammar.matcher`. One thread uses a matcher at a time; a grammar is shared freely."""
 
-    term: Term
+    grammar: Any
     tokenization: Tokenization
     arena: Arena
     mask_work: cython.longlong
@@ -324,7 +323,7 @@ class Matcher:
     def fork(self) -> "Matcher":
         """An independent copy, with the same history."""
         twin: Matcher = Matcher.__new__(Matcher)
-        twin.term, twin.tokenization, twin.arena = self.term, self.tokenization, self.arena
+        twin.grammar, twin.tokenization, twin.arena = self.grammar, self.tokenization, self.arena
         twin.mask_work, twin.term_bytes = self.mask_work, self.term_bytes
         twin.stop_token_ids, twin.is_terminated = self.stop_token_ids, self.is_terminated
         twin.stack, twin.plan = self.stack, self.plan
@@ -386,7 +385,7 @@ class Matcher:
             inputs = inputs[:-1]
         try:
             self.arena.enter(self.mask_work + 2000 * len(inputs))
-            return find_captures(self.tokenization, self.term, inputs)
+            return find_captures(self.tokenization, self.grammar.term, inputs)
         except GrammarError as error:
             raise _failure(error) from error
         finally:
@@ -400,7 +399,7 @@ def _failure(error: GrammarError) -> MatcherError:
 
 
 def new_matcher(
-    term: Term,
+    grammar: Any,
     tokenization: Tokenization,
     arena: Arena,
     limits: Any,
@@ -408,13 +407,13 @@ def new_matcher(
     token_budget: int | None,
 ) -> Matcher:
     matcher: Matcher = Matcher.__new__(Matcher)
-    matcher.term, matcher.tokenization, matcher.arena = term, tokenization, arena
+    matcher.grammar, matcher.tokenization, matcher.arena = grammar, tokenization, arena
     matcher.mask_work, matcher.term_bytes = limits.mask_work, limits.term_cache_bytes
     matcher.stop_token_ids = stop_token_ids
     matcher.inputs, matcher.earlier, matcher.earlier_plans = [], [], []
     matcher.enter()
     try:
-        matcher.stack = arena.resolved(arena.push(term, arena.bottom))
+        matcher.stack = arena.resolved(arena.push(grammar.term, arena.bottom))
         if token_budget is not None:
             budget: cython.longlong = max(-1, min(token_budget, 1 << 60))
             stops = frozenset(stop_token_ids)
