@@ -1,4 +1,4 @@
-"""Questions that a parser asks of a tool's schema, answered by the grammar engine."""
+"""Questions about a schema or a grammar that reading a reply raises, answered by the grammar engine."""
 
 from contextlib import suppress
 from functools import cache
@@ -10,13 +10,27 @@ from handrail.matching.compiler import Compiler
 from handrail.matching.constraint import Constraint
 from handrail.vocabulary import Vocabulary
 
+_QUICK_WORK = 200_000
+_SPACE = set(b" \t\r\n")
+
 
 @cache
-def _compiler() -> Compiler:
+def _compiler(work: int = Limits.compile_work) -> Compiler:
     """A compiler for text: no masks are made, so one token for each byte is enough."""
     tokens = [*(bytes([byte]) for byte in range(256)), None]
-    limits = Limits(grammar_cache_bytes=16 * MIB, mask_cache_bytes=MIB, state_cache_bytes=MIB)
+    limits = Limits(
+        compile_work=work, grammar_cache_bytes=16 * MIB, mask_cache_bytes=MIB, state_cache_bytes=MIB
+    )
     return Compiler(Vocabulary(tokens, stop_token_ids=[256]), limits)
+
+
+def may_begin_with(constraint: Constraint, marker: str) -> bool:
+    """Whether its text may begin with the marker or with whitespace. True if that is hard to tell."""
+    try:
+        matcher = _compiler(_QUICK_WORK).compile(constraint).matcher()
+        return bool(set(matcher.next_bytes()) & _SPACE) or bool(matcher.accept_text(marker))
+    except (GrammarError, MatcherError):
+        return True
 
 
 class Check:
@@ -42,7 +56,7 @@ class Check:
         """Whether the next value may be a string, and whether it may be something else."""
         with suppress(MatcherError):
             if self._matcher is not None:
-                starts = set(self._matcher.next_bytes()) - set(b" \t\r\n")
+                starts = set(self._matcher.next_bytes()) - _SPACE
                 return ord('"') in starts, bool(starts - {ord('"')})
         return True, True
 

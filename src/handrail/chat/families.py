@@ -228,7 +228,7 @@ def find_reasoning(
         if family.channels:
             return family.reasoning
         candidates = filter(None, [family.reasoning, *_reasonings])
-        return next((each for each in candidates if each.end in template), None)
+        return next((r for r in candidates if r.start in template or r.end in template), None)
     if name == "none":
         return None
     for reasoning in _reasonings:

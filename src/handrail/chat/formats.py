@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 NAME = r"[\w.:/-]{1,256}"
 # What the model may write in each slot of a head or a tail, apart from `$name`.
-SLOTS = {"index": "[0-9]{1,6}", "id": "[A-Za-z0-9]{9}"}
+SLOTS = {"index": "[0-9]{1,6}", "id": "[A-Za-z0-9]{1,9}"}
 
 
 def pieces(form: str) -> list[str]:
@@ -72,7 +72,7 @@ class Family:
     leading: str | None = None  # begins a call at the start of a reply, and is text elsewhere
     parameters: Parameters | None = None  # None: a JSON object
     call_id: str | None = None  # the form of id that the template insists on
-    reasoning: Reasoning | None = None  # used if the template holds its end marker
+    reasoning: Reasoning | None = None  # used if the template holds one of its markers
     channels: Channels | None = None
     calls_end_reasoning: bool = False  # calls may begin while the block is still open
     one_call_per_message: bool = False  # the template renders no more

@@ -74,7 +74,7 @@ def _answer(layout: Layout, gap: str | None = None, banned: tuple[str, ...] = ()
         final = _embedded(layout.response) if layout.response else _text()
         content = _sequence(_literal(layout.channels.answer), final)
         lead = _optional(_sequence(_literal(begin), _text(end), _literal(end)))
-        if layout.response is not None:
+        if layout.response is not None or mode == "required":
             lead = _literal("")
     elif layout.response is not None:
         before = _literal(gap or "") if gap is None or layout.exact_gap else _GAP

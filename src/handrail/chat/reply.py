@@ -6,6 +6,7 @@ from dataclasses import replace
 from math import inf
 from typing import Any
 
+from handrail.chat.checking import may_begin_with
 from handrail.chat.families import find_family, find_reasoning
 from handrail.chat.formats import Family, Reasoning
 from handrail.chat.grammar import reply_constraint, tool_constraint
@@ -70,9 +71,7 @@ class ReplyFormat:
             first_index=first_index,
             options=(*(options or {}).items(), *(response.options if response else ())),
         )
-        # A response that can spell the start marker could pass for a block, and escape its rules.
-        mistakable = layout.exact_gap and layout.channels is None
-        if reasoning and layout.block == "optional" and (reasoning.always or mistakable):
+        if reasoning and layout.block == "optional" and _must_reason(layout, reasoning):
             layout = replace(layout, block="required")
         self._layout = layout
         self._response = response
@@ -126,6 +125,13 @@ class ReplyFormat:
                 raise RequestError(f"tool {tool.name!r}: {reason}", tool.param) from error
 
 
+def _must_reason(layout: Layout, reasoning: Reasoning) -> bool:
+    # A response that can spell the start marker could pass for a block, and escape its rules.
+    if layout.response is not None and layout.exact_gap and layout.channels is None:
+        return reasoning.always or may_begin_with(layout.response, reasoning.start)
+    return reasoning.always
+
+
 def _compile(compiler: Compiler, constraint: Constraint, param: str) -> Grammar:
     try:
         return compiler.compile(constraint)
@@ -138,7 +144,7 @@ def _check_keys(family: Family, tool: Tool) -> None:
     properties = tool.schema.get("properties")
     if family.parameters is None or not isinstance(properties, Mapping):
         return
-    marker = family.parameters.opening.split("$key")[1].split()[0]
+    marker = family.parameters.opening.split("$key")[1].replace("><", "> <").split()[0]
     for key in properties:
         if marker in key or len(key) > 1024:
             reason = f"this model's format cannot spell the `properties` key {key[:100]!r}"

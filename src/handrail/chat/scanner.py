@@ -30,7 +30,7 @@ def _patterns(form: str) -> tuple[re.Pattern[str], re.Pattern[str]]:
         if position % 2:
             atoms.append(f"(?P<{piece}>{_SLOTS[piece]})")
             continue
-        for char in piece.replace('{"', '{ "'):
+        for char in piece.replace('{"', '{ "').replace("><", "> <"):
             atom = _GAP if char.isspace() else re.escape(char)
             if (atom, atoms[-1]) != (_GAP, _GAP):
                 atoms.append(atom)

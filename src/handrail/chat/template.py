@@ -15,7 +15,8 @@ _RESERVED = frozenset(
     {"self", "messages", "conversations", "custom_tools", "builtin_tools", "xml_tools"}
     | {"python_tools", "raise_exception", "strftime_now", "range", "namespace", "dict"}
 )
-_QUESTION = {"role": "user", "content": "?"}
+_QUESTION = {"role": "user", "content": "probe_question"}
+_ANSWER = {"role": "assistant", "content": "probe_answer"}
 
 
 def template_text(tokenizer: Any, chat_template: str | None) -> str:
@@ -35,8 +36,14 @@ class Template:
             inspect.signature(tokenizer.apply_chat_template).parameters,
             tokenizer.special_tokens_map,
         )
+        self._takes_parts = False
+        if "probe_question" not in self._probe([_QUESTION]):
+            self._takes_parts = True  # unless that is no better
+            self._takes_parts = "probe_question" in self._probe([_QUESTION])
         system = {"role": "system", "content": "probe_system"}
         self._has_system = "probe_system" in self._probe([system, _QUESTION])
+        # Some templates write the system message only if a user's message comes last.
+        self._keeps_system = "probe_system" in self._probe([system, _QUESTION, _ANSWER])
         self._has_developer = self._mentions("developer")
         # A template of another family would teach the model a format that is not enforced.
         native = bool(family.signs) and all(
@@ -102,7 +109,7 @@ class Template:
             messages = history.with_calls_as_text(messages, self._family)
         if not self._renders_results:
             messages = history.with_results_as_text(messages)
-        if not self._has_system:
+        if not (self._has_system if messages[-1]["role"] == "user" else self._keeps_system):
             messages = history.without_system_role(messages)
         # Templates differ in what they call an assistant's reasoning.
         messages = [
@@ -131,6 +138,10 @@ class Template:
         template: str | None,
         options: Mapping[str, Any],
     ) -> str:
+        if self._takes_parts:
+            messages = [
+                {**m, "content": [{"type": "text", "text": m["content"]}]} for m in messages
+            ]
         try:
             return str(
                 self._tokenizer.apply_chat_template(

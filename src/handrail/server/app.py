@@ -6,12 +6,12 @@ from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
 
 from handrail.errors import RequestError
-from handrail.server import chat_completions, check, completions, status
+from handrail.server import anthropic, chat_completions, check, completions, responses, status
 from handrail.server.failures import ErrorReply
 from handrail.server.gate import Gate, error_response
 from handrail.server.service import ANY_MODEL, Service
 
-_PROTOCOLS = (chat_completions, completions, check, status)
+_PROTOCOLS = (chat_completions, completions, responses, anthropic, check, status)
 _ERRORS: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": ErrorReply, "description": "Refused, with nothing queued"},
     "5XX": {"model": ErrorReply, "description": "This request failed, and no other"},

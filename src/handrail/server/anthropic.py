@@ -1,0 +1,181 @@
+"""Anthropic's Messages API, mapped onto the internal request."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal
+
+from fastapi import APIRouter, Request, Response
+from pydantic import Field
+
+from handrail.chat import Tool
+from handrail.chat.messages import Message, read_text
+from handrail.chat.tools import expect
+from handrail.errors import RequestError
+from handrail.server.anthropic_output import message_events, whole_message
+from handrail.server.body import Body
+from handrail.server.fields import ConstraintFields, Items
+from handrail.server.job import Job
+from handrail.server.transport import BodyRoute, respond, service_of
+
+router = APIRouter(route_class=BodyRoute)
+
+_BLOCKS = {
+    "system": ("text",),
+    "user": ("text", "tool_result"),
+    "assistant": ("text", "thinking", "tool_use"),
+}
+
+
+class InputMessage(Body):
+    role: Literal["user", "assistant", "system"]
+    content: Any = Field(description="A string, or an array of content blocks.")
+
+
+class MessagesTool(Body):
+    type: Literal["custom"] = "custom"
+    name: str
+    description: str | None = None
+    input_schema: dict[str, Any]
+
+
+class MessagesToolChoice(Body):
+    type: Literal["auto", "any", "tool", "none"] = "auto"
+    name: str | None = None
+    disable_parallel_tool_use: bool = False
+
+
+class Thinking(Body):
+    unsupported: ClassVar[dict[str, tuple[Any, ...]]] = {"display": ("summarized",)}
+    type: Literal["enabled", "disabled", "adaptive"] = "adaptive"
+    budget_tokens: int | None = Field(None, ge=0)
+
+
+class OutputFormat(Body):
+    type: Literal["json_schema"]
+    json_schema: dict[str, Any] | bool = Field(alias="schema")
+
+
+class OutputConfig(Body):
+    format: OutputFormat | None = None
+    effort: str | None = None
+
+
+class CountBody(ConstraintFields):
+    unsupported: ClassVar[dict[str, tuple[Any, ...]]] = {
+        "container": (),
+        "mcp_servers": ([],),
+        "context_management": ({},),
+    }
+    model: str | None = None
+    messages: Items[InputMessage] = Field(min_length=1)
+    system: Any = Field(None, description="A string, or an array of text blocks.")
+    tools: Items[MessagesTool] = Field([])
+    tool_choice: MessagesToolChoice = MessagesToolChoice()
+    thinking: Thinking = Thinking()
+    output_config: OutputConfig = OutputConfig()
+    output_format: OutputFormat | None = None
+    chat_template_kwargs: dict[str, Any] | None = None
+
+
+class MessagesBody(CountBody):
+    max_tokens: int = Field(ge=1)
+    stop_sequences: Items[str] | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    seed: int | None = None
+    stream: bool = False
+
+
+@router.post("/v1/messages")
+async def messages(body: MessagesBody, request: Request) -> Response:
+    sampled = {"max_tokens", "temperature", "top_p", "top_k", "seed", "finish_within_limit"}
+    sampling = {**body.model_dump(include=sampled), "stop": body.stop_sequences}
+    generation = await service_of(request).start(_job(body, sampling), request)
+    return respond(generation, stream=body.stream, events=message_events, whole=whole_message)
+
+
+@router.post("/v1/messages/count_tokens")
+async def count_tokens(body: CountBody, request: Request) -> dict[str, int]:
+    return {"input_tokens": await service_of(request).count_tokens(_job(body, {}), request)}
+
+
+def _job(body: CountBody, sampling: dict[str, Any]) -> Job:
+    system = read_text(body.system, "system")
+    conversation = [{"role": "system", "content": system}] if system else []
+    for at, message in enumerate(body.messages):
+        conversation += _messages(message, f"messages[{at}].content")
+    last = conversation[-1]
+    prefilled = last["role"] == "assistant" and not last["tool_calls"]
+    if prefilled and not last["content"]:
+        conversation.pop()
+    form = body.output_config.format or body.output_format
+    return Job(
+        model=body.model,
+        conversation={
+            "messages": conversation,
+            "tools": [
+                Tool(t.name, t.input_schema, t.description, param=f"tools[{at}].input_schema")
+                for at, t in enumerate(body.tools)
+            ],
+            "tool_choice": _tool_choice(body.tool_choice),
+            "parallel_tool_calls": not body.tool_choice.disable_parallel_tool_use,
+            "thinking": {"enabled": True, "disabled": False}.get(body.thinking.type),
+            "thinking_budget": body.thinking.budget_tokens,
+            "reasoning_effort": body.output_config.effort,
+            "continue_final_message": prefilled and bool(last["content"]),
+            "chat_template_kwargs": body.chat_template_kwargs,
+        },
+        sampling=sampling,
+        response=("json_schema", form.json_schema) if form else None,
+        options=body.options(),
+        params={
+            "stop": "stop_sequences",
+            "response_format": "output_config.format"
+            if body.output_config.format
+            else "output_format",
+        },
+    )
+
+
+def _tool_choice(choice: MessagesToolChoice) -> str | dict[str, Any]:
+    if choice.type != "tool":
+        return "required" if choice.type == "any" else choice.type
+    return {"type": "function", "name": expect(choice.name, str, "tool_choice.name")}
+
+
+def _messages(message: InputMessage, param: str) -> list[Message]:
+    """Tool results, which are messages of their own inside, and then the message itself."""
+    content = message.content
+    blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
+    if not isinstance(blocks, list):
+        raise RequestError("must be a string or an array of blocks", param)
+    found: dict[str, list[Any]] = {"text": [], "thinking": [], "tool_use": [], "tool_result": []}
+    for at, block in enumerate(blocks):
+        kind = expect(block, Mapping, f"{param}[{at}]").get("type")
+        if kind not in _BLOCKS[message.role]:
+            kinds = ", ".join(_BLOCKS[message.role])
+            raise RequestError(f"must be one of {kinds}", f"{param}[{at}].type")
+        found[kind].append(_block(block, f"{param}[{at}]"))
+    if found["tool_result"] and not found["text"]:
+        return found["tool_result"]
+    itself = {
+        "role": message.role,
+        "content": "\n".join(found["text"]),
+        "reasoning_content": "\n".join(found["thinking"]),
+        "tool_calls": found["tool_use"],
+    }
+    return [*found["tool_result"], itself]
+
+
+def _block(block: Mapping[str, Any], param: str) -> Any:
+    def field(key: str, kind: type = str) -> Any:
+        return expect(block.get(key), kind, f"{param}.{key}")
+
+    if block["type"] == "tool_use":
+        function = {"name": field("name"), "arguments": field("input", Mapping)}
+        return {"id": field("id"), "function": function}
+    if block["type"] == "tool_result":
+        text = read_text(block.get("content"), f"{param}.content")
+        text = f"Error: {text}" if block.get("is_error") else text
+        return {"role": "tool", "tool_call_id": field("tool_use_id"), "content": text}
+    return field(block["type"])

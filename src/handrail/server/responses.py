@@ -1,0 +1,192 @@
+"""OpenAI's Responses API, stateless, mapped onto the internal request."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, ClassVar, Literal
+
+from fastapi import APIRouter, Request, Response
+from pydantic import Field
+
+from handrail.chat import Tool
+from handrail.chat.messages import Message, read_arguments, read_text
+from handrail.chat.tools import expect, read_format
+from handrail.errors import RequestError
+from handrail.server.body import Body
+from handrail.server.fields import ConstraintFields, Items
+from handrail.server.job import Job
+from handrail.server.responses_output import response_events, whole_response
+from handrail.server.transport import BodyRoute, respond, service_of
+
+router = APIRouter(route_class=BodyRoute)
+
+_TEXT_PARTS = ("input_text", "output_text", "text")
+_PARAMS = {"max_tokens": "max_output_tokens", "messages": "input", "response_format": "text.format"}
+
+
+class TextFormat(Body):
+    type: Literal["text", "json_object", "json_schema"]
+    name: str | None = None
+    json_schema: dict[str, Any] | bool | None = Field(None, alias="schema")
+
+
+class Text(Body):
+    unsupported: ClassVar[dict[str, tuple[Any, ...]]] = {"verbosity": ("medium",)}
+    format: TextFormat = TextFormat(type="text")
+
+
+class ReasoningOptions(Body):
+    effort: str | None = None
+
+
+class ResponseTool(Body):
+    type: Literal["function", "custom"]
+    name: str
+    description: str | None = None
+    parameters: dict[str, Any] | None = None
+    format: dict[str, Any] | None = None
+    strict: bool | None = None
+
+
+class ResponsesBody(ConstraintFields):
+    unsupported: ClassVar[dict[str, tuple[Any, ...]]] = {
+        "store": (False,),
+        "background": (False,),
+        "previous_response_id": (),
+        "conversation": (),
+        "prompt": (),
+        "context_management": ([],),
+        "truncation": ("disabled",),
+        "top_logprobs": (0,),
+    }
+    model: str | None = None
+    input: Any = Field(description="A string, or an array of items.")
+    instructions: str | None = None
+    tools: Items[ResponseTool] = Field([])
+    tool_choice: Any = "auto"
+    parallel_tool_calls: bool = True
+    text: Text = Text()
+    reasoning: ReasoningOptions = ReasoningOptions()
+    # Reasoning comes back in the clear, and is taken back so: there is nothing to encrypt.
+    include: Items[Literal["reasoning.encrypted_content"]] = Field([])
+    max_output_tokens: int | None = Field(None, ge=1)
+    temperature: float = 1.0
+    top_p: float = 1.0
+    stream: bool = False
+    metadata: dict[str, Any] = Field({})
+    top_k: int | None = None
+    seed: int | None = None
+    thinking_budget: int | None = None
+    chat_template_kwargs: dict[str, Any] | None = None
+
+
+@router.post("/v1/responses")
+async def responses(body: ResponsesBody, request: Request) -> Response:
+    generation = await service_of(request).start(_job(body), request)
+    echoed = {"instructions", "tools", "tool_choice", "parallel_tool_calls", "text", "reasoning"}
+    echoed |= {"max_output_tokens", "temperature", "top_p", "metadata"}
+    settings = body.model_dump(include=echoed, by_alias=True, exclude_none=True)
+    return respond(
+        generation,
+        stream=body.stream,
+        events=partial(response_events, settings),
+        whole=partial(whole_response, settings),
+    )
+
+
+def _job(body: ResponsesBody) -> Job:
+    sampled = {"temperature", "top_p", "top_k", "seed", "finish_within_limit"}
+    return Job(
+        model=body.model,
+        conversation={
+            "messages": _messages(body),
+            "tools": [_tool(tool, f"tools[{at}]") for at, tool in enumerate(body.tools)],
+            "tool_choice": body.tool_choice,
+            "parallel_tool_calls": body.parallel_tool_calls,
+            "reasoning_effort": body.reasoning.effort,
+            "thinking_budget": body.thinking_budget,
+            "chat_template_kwargs": body.chat_template_kwargs,
+        },
+        sampling={
+            **body.model_dump(include=sampled, exclude_unset=True),
+            "max_tokens": body.max_output_tokens,
+        },
+        response=_response(body.text.format),
+        options=body.options(),
+        params=_PARAMS,
+    )
+
+
+def _response(form: TextFormat) -> tuple[str, Any] | None:
+    if form.type == "text":
+        return None
+    if form.type == "json_object":
+        return "json_schema", {"type": "object"}
+    if form.json_schema is None:
+        raise RequestError("is required", "text.format.schema")
+    return "json_schema", form.json_schema
+
+
+def _tool(tool: ResponseTool, param: str) -> Tool:
+    if tool.type == "function":
+        return Tool(tool.name, tool.parameters, tool.description, param=f"{param}.parameters")
+    param = f"{param}.format"
+    return Tool(tool.name, None, tool.description, True, read_format(tool.format, param), param)
+
+
+def _messages(body: ResponsesBody) -> list[Message]:
+    items = [{"role": "user", "content": body.input}] if isinstance(body.input, str) else body.input
+    if not isinstance(items, list) or not items:
+        raise RequestError("must be a string, or an array of at least one item", "input")
+    messages: list[Message] = []
+    if body.instructions:
+        messages.append({"role": "system", "content": body.instructions})
+    for at, item in enumerate(items):
+        message = _message(expect(item, Mapping, f"input[{at}]"), f"input[{at}]")
+        if messages and _continues(messages[-1], message):
+            calls = message.pop("tool_calls", [])
+            messages[-1].setdefault("tool_calls", []).extend(calls)
+            messages[-1].update(message)
+        else:
+            messages.append(message)
+    # Templates take one system message, and both of these roles give instructions.
+    count = next((at for at, m in enumerate(messages) if m["role"] != "system"), len(messages))
+    if count > 1:
+        joined = "\n\n".join(message["content"] for message in messages[:count])
+        messages[:count] = [{"role": "system", "content": joined}]
+    return messages
+
+
+def _continues(last: Message, message: Message) -> bool:
+    """One turn of the assistant is a series of items: reasoning, then text, then calls."""
+    if not last["role"] == message["role"] == "assistant" or "reasoning_content" in message:
+        return False
+    return "content" not in message or "content" not in last
+
+
+def _message(item: Mapping[str, Any], param: str) -> Message:
+    def text(key: str) -> str:
+        return str(expect(item.get(key), str, f"{param}.{key}"))
+
+    def parts(key: str, kinds: tuple[str, ...] = _TEXT_PARTS) -> str:
+        return read_text(item.get(key), f"{param}.{key}", kinds)
+
+    kind = item.get("type") or "message"
+    if kind == "message":
+        role = item.get("role")
+        if role not in ("system", "developer", "user", "assistant"):
+            raise RequestError("must be system, developer, user or assistant", f"{param}.role")
+        return {"role": "system" if role == "developer" else role, "content": parts("content")}
+    if kind == "reasoning":
+        thought = parts("content", ("reasoning_text",)) or parts("summary", ("summary_text",))
+        return {"role": "assistant", "reasoning_content": thought}
+    if kind == "function_call":
+        arguments = read_arguments(item.get("arguments"), f"{param}.arguments")
+        call = {"id": text("call_id"), "function": {"name": text("name"), "arguments": arguments}}
+        return {"role": "assistant", "tool_calls": [call]}
+    if kind == "custom_tool_call":
+        custom = {"name": text("name"), "input": text("input")}
+        call = {"id": text("call_id"), "type": "custom", "custom": custom}
+        return {"role": "assistant", "tool_calls": [call]}
+    if kind in ("function_call_output", "custom_tool_call_output"):
+        return {"role": "tool", "tool_call_id": text("call_id"), "content": parts("output")}
+    raise RequestError("only messages, reasoning, calls and outputs are supported", f"{param}.type")
