@@ -1,8 +1,8 @@
 """Runs the examples in the README and the manual, and follows their links.
 
 A page's `python` blocks run from top to bottom in one namespace. In a `console` block, each
-`handrail check` or `handrail sample` must print what stands under it. A block after the line
-`<!-- not run -->` needs a GPU or a host, and is left out.
+`handrail check` or `handrail sample` must print what stands under it, and `cat` makes the file that
+it shows. A block after the line `<!-- not run -->` needs a GPU or a host, and is left out.
 """
 
 import re
@@ -21,7 +21,9 @@ PAGES = {
     for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 }
 BLOCK = re.compile(r"^(<!-- not run -->\n+)?```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-COMMAND = re.compile(r"^\$ handrail ((?:check|sample) .*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
+COMMAND = re.compile(
+    r"^\$ ((?:cat|handrail check|handrail sample) .*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE
+)
 SERVER = "http://127.0.0.1:8000"
 
 
@@ -59,7 +61,12 @@ def test_python_examples_run(page, checkout, request, monkeypatch):
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
 def test_commands_print_what_is_shown(page, checkout, capsys):
     for command, shown in commands(page):
-        main(shlex.split(command))
+        program, *arguments = shlex.split(command)
+        if program == "cat":
+            with open(arguments[0], "x", encoding="utf-8") as file:
+                file.write(shown)
+            continue
+        main(arguments)
         printed = capsys.readouterr()
         assert (printed.out + printed.err).strip() == shown.strip(), command
 

@@ -81,7 +81,11 @@ def read_text(path: str | Path) -> str:
 def read_constraint(path: str | Path, args: argparse.Namespace) -> Constraint:
     source, suffix = read_text(path), Path(path).suffix.lower()
     kind = args.kind or _TEXT_KINDS.get(suffix)
-    if kind in ("regex", "ebnf", "lark"):
+    if not source.strip():
+        raise GrammarError("the file is empty")
+    if kind == "regex":
+        return Constraint.regex(_pattern_in(source))
+    if kind in ("ebnf", "lark"):
         return getattr(Constraint, kind)(source)
     if suffix in _YAML_SUFFIXES:
         source = _yaml_as_json(source)
@@ -97,6 +101,15 @@ def read_constraint(path: str | Path, args: argparse.Namespace) -> Constraint:
     return getattr(Constraint, kind)(
         source, extra_keys=args.extra_keys, any_order=args.any_order, whitespace=args.whitespace
     )
+
+
+def _pattern_in(source: str) -> str:
+    """Drops the blank lines at the end. A last space may be meant or stray, so it is refused."""
+    pattern = source.rstrip()
+    if source[len(pattern) :][:1] not in ("", "\n"):
+        reason = "the pattern ends with a space: remove it, or write it as [ ]"
+        raise GrammarError(reason, f"position {len(pattern)}")
+    return pattern
 
 
 def _kind_of(value: object) -> str:

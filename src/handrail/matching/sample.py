@@ -1,5 +1,6 @@
 """Random texts that a grammar allows, weighted so that people can read them."""
 
+import json
 import random
 import string
 
@@ -25,6 +26,7 @@ def sample(grammar: Grammar, seed: int | None = None, length: int = DEFAULT_LENG
     """A random complete text. Past `length` bytes, it takes a short way to the end."""
     rng = random.Random(seed)
     matcher, vocabulary = grammar.matcher(), grammar.vocabulary
+    openings = _openings(grammar)
     output = bytearray()
     while len(output) < length and not matcher.is_terminated:
         if output and matcher.is_complete and rng.random() < _LEAVING_CHANCE:
@@ -36,7 +38,11 @@ def sample(grammar: Grammar, seed: int | None = None, length: int = DEFAULT_LENG
             matcher.accept_token(marker)
             output += vocabulary.decode([marker], specials=True)
         elif following:
-            output += _leave_free_text(matcher, following, rng) or _step(matcher, following, rng)
+            leaves = _is_free_text(following) and rng.random() < _LEAVING_CHANCE * (
+                1 + bool(openings)
+            )
+            way_out = (_open_tag(matcher, openings, rng) or _close(matcher)) if leaves else b""
+            output += way_out or _step(matcher, following, rng)
         else:
             break
     return (output + matcher.completion()).decode()
@@ -54,10 +60,27 @@ def _step(matcher: Matcher, following: bytes, rng: random.Random) -> bytes:
     return byte
 
 
-def _leave_free_text(matcher: Matcher, following: bytes, rng: random.Random) -> bytes:
-    """Now and then, takes the quote or marker that ends free text, which chance seldom finds."""
-    if not _is_free_text(following) or rng.random() >= _LEAVING_CHANCE:
+def _openings(grammar: Grammar) -> list[bytes]:
+    """The texts that begin a structural tag's tags."""
+    found: list[object] = []
+    if grammar.constraint.kind == "structural_tag":
+        source = grammar.constraint.source.encode()  # as bytes, it may have a BOM
+        json.loads(source, object_hook=lambda fields: found.append(fields.get("begin")))
+    return [text.encode() for text in found if isinstance(text, str)]
+
+
+def _open_tag(matcher: Matcher, openings: list[bytes], rng: random.Random) -> bytes:
+    """Takes an opening that ends free text, which chance would never spell."""
+    if not openings or not matcher.accept_text(opening := rng.choice(openings)):
         return b""
+    if _is_free_text(matcher.next_bytes()):
+        matcher.rollback()
+        return b""
+    return opening
+
+
+def _close(matcher: Matcher) -> bytes:
+    """Takes the quote or marker that ends free text, which chance seldom finds."""
     way = matcher.completion()
     if way[:1].isalnum():
         return b""
