@@ -232,6 +232,7 @@ def calling(arguments):
     ("messages", "param"),
     [
         ([], "messages"),
+        ([{"role": "user", "content": "\ud800"}], "messages"),
         (QUESTION * 2, "messages"),  # this template insists that the roles alternate
         ([{"role": "user<s>", "content": ""}], "messages[0].role"),
         ([{"role": "user", "content": 7}], "messages[0].content"),

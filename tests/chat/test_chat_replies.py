@@ -80,6 +80,15 @@ def test_any_response_starts_when_the_reasoning_ends(response, good, bad):
     assert parse_every_way(form, text) == ("Well {.", good, [], "stop")
 
 
+def test_a_choice_that_spells_a_special_token_is_text():
+    qwen = model("qwen3")
+    form = ReplyFormat("hermes", [PING], response=Constraint.choice(["a b", "<s> #\n(", ""]))
+    for text in ("a b", "<s> #\n(", ""):
+        matcher = form.compile(qwen.compiler).matcher()
+        assert not matcher.validate_tokens([qwen.tokenizer.bos_token_id])
+        assert matcher.accept_text(text) and matcher.is_complete
+
+
 def test_without_tools_or_reasoning_nothing_is_added():
     response = Constraint.regex(".*")
     assert ReplyFormat("hermes", response=response).constraint is response
@@ -220,7 +229,8 @@ def test_any_jumble_of_markers_parses_the_same_however_it_is_split(family):
 )
 def test_the_schema_says_what_type_a_raw_value_is(schema, written, value):
     form = ReplyFormat("qwen3_coder", [function("f", {"a": schema})])
-    text = f"<tool_call>\n<function=f>\n<parameter=a>\n{written}\n</parameter>\n</function>\n</tool_call>"
+    element = f"<parameter=a>\n{written}\n</parameter>"
+    text = f"<tool_call>\n<function=f>\n{element}\n</function>\n</tool_call>"
     assert json.loads(parse_every_way(form, text)[2][0][1]) == {"a": value}
 
 

@@ -1,4 +1,4 @@
-"""Questions about a schema or a grammar that reading a reply raises, answered by the grammar engine."""
+"""Questions that reading a reply raises about a schema or a grammar, put to the engine."""
 
 from contextlib import suppress
 from functools import cache
@@ -25,7 +25,7 @@ def _compiler(work: int = Limits.compile_work) -> Compiler:
 
 
 def may_begin_with(constraint: Constraint, marker: str) -> bool:
-    """Whether its text may begin with the marker or with whitespace. True if that is hard to tell."""
+    """Whether its text may begin with the marker or whitespace. True if it is hard to tell."""
     try:
         matcher = _compiler(_QUICK_WORK).compile(constraint).matcher()
         return bool(set(matcher.next_bytes()) & _SPACE) or bool(matcher.accept_text(marker))

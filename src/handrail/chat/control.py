@@ -17,6 +17,7 @@ from handrail.errors import RequestError
 
 # Digits survive any filter in a template, and a client cannot guess these.
 _CUT = str(10**23 + secrets.randbelow(9 * 10**23))
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _MARKER_SHAPED = re.compile(r"<.+>|\[.+\]|◁.+▷|｜.+｜")
 
 
@@ -34,16 +35,19 @@ class ControlTokens:
     def __init__(self, tokenizer: Any, context_length: int | None = None) -> None:
         self._tokenizer = tokenizer
         self._context_length = context_length
-        self.names = frozenset(
+        self._names = frozenset(
             token.content
             for token in tokenizer.added_tokens_decoder.values()
             if len(token.content) > 1 and (token.special or _MARKER_SHAPED.fullmatch(token.content))
         )
-        self._whole = re.compile(f"(?=({_trie_pattern(self.names)}))")
-        unfinished = _trie_pattern(self.names, r"|\s*\Z")
+        self._whole = re.compile(f"(?=({_trie_pattern(self._names)}))")
+        unfinished = _trie_pattern(self._names, r"|\s*\Z")
         self._start = re.compile(f"(?={unfinished}).")
         self._longest_token = max(map(len, tokenizer.get_vocab()))
         self._newline = self._encode(["\n"])[0]
+
+    def names_in(self, texts: list[str]) -> frozenset[str]:
+        return frozenset(name for name in self._names if any(name in text for text in texts))
 
     def guard(self, value: Any) -> Any:
         """A copy of JSON-like data with marks in its strings, and in its keys."""
@@ -65,6 +69,8 @@ class ControlTokens:
         parts = prompt.split(_CUT)
         text = "".join(parts)
         self._check_length(len(text) // self._longest_token)
+        if _SURROGATE.search(text):
+            raise RequestError("the conversation holds half of a surrogate pair", "messages")
         marks = list(accumulate(map(len, parts[:-1])))
         cuts: set[int] = set()
         for found in self._whole.finditer(text) if marks else ():

@@ -13,6 +13,7 @@ from handrail.matching.constraint import Constraint
 Format = dict[str, Any]
 
 _GAP = {"type": "regex", "pattern": "[ \\n]{0,2}"}
+_WORDS = re.compile(r"[\w .,'-]*")
 
 
 class _Json(str):
@@ -173,7 +174,7 @@ def _embedded(constraint: Constraint) -> Format:
     except (ValueError, RecursionError) as error:
         raise GrammarError(f"not valid JSON: {error}") from None
     if kind == "choice":
-        return _either(*[_literal(each) for each in parsed])
+        return _either(*[_plain(str(each)) for each in parsed])
     if kind == "json_schema":
         return {"type": "json_schema", "json_schema": _Json(source)}
     return {"type": "sequence", "elements": [_Json(source)]}
@@ -188,6 +189,11 @@ def _forms(forms: tuple[str, ...] | list[str]) -> Format:
 
 def _literal(text: str) -> Format:
     return {"type": "const_string", "value": text}
+
+
+def _plain(text: str) -> Format:
+    """Exactly that text. A literal would let a special token stand for its name."""
+    return _literal(text) if _WORDS.fullmatch(text) else {"type": "regex", "pattern": re.escape(text)}
 
 
 def _text(*excludes: str) -> Format:

@@ -42,12 +42,9 @@ class Chat:
         self.reasoning = find_reasoning(reasoning_parser, text, self.family)
         self._template = Template(tokenizer, self.family, chat_template)
         self._control = ControlTokens(tokenizer, context_length)
-        texts = list(self.family.texts())
-        if self.reasoning:
-            texts += [self.reasoning.start, self.reasoning.end]
-        self._markers = frozenset(
-            name for name in self._control.names if any(name in text for text in texts)
-        )
+        block = [self.reasoning.start, self.reasoning.end] if self.reasoning else []
+        self._block_markers = self._control.names_in(block)
+        self._all_markers = self._control.names_in([*block, *self.family.texts()])
 
     def prepare(
         self,
@@ -95,7 +92,8 @@ class Chat:
             options=options,
         )
         turn.prompt_ids = self._control.encode(prompt)
-        turn.markers = self._markers
+        framed = turn.has_tools or self.family.channels
+        turn.markers = self._all_markers if framed else self._block_markers
         if not turn.prompt_ids:
             raise RequestError("the chat template made an empty prompt of them", "messages")
         return turn

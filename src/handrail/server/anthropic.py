@@ -46,7 +46,7 @@ class MessagesToolChoice(Body):
 class Thinking(Body):
     unsupported: ClassVar[dict[str, tuple[Any, ...]]] = {"display": ("summarized",)}
     type: Literal["enabled", "disabled", "adaptive"] = "adaptive"
-    budget_tokens: int | None = Field(None, ge=0)
+    budget_tokens: int | None = Field(default=None, ge=0)
 
 
 class OutputFormat(Body):

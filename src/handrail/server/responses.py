@@ -26,7 +26,7 @@ _PARAMS = {"max_tokens": "max_output_tokens", "messages": "input", "response_for
 class TextFormat(Body):
     type: Literal["text", "json_object", "json_schema"]
     name: str | None = None
-    json_schema: dict[str, Any] | bool | None = Field(None, alias="schema")
+    json_schema: dict[str, Any] | bool | None = Field(default=None, alias="schema")
 
 
 class Text(Body):
