@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from handrail.errors import GrammarError, WorkLimitError
 from handrail.grammar.context import Context
 from handrail.grammar.meter import spend
+from handrail.grammar.normalize import normalize
 from handrail.grammar.regex import parse_regex
 from handrail.grammar.regular import length_between
 from handrail.grammar.schema import lower_schema
@@ -64,7 +65,7 @@ def lower_tag(
     term = lowering.lower({**tag, "type": "structural_tag"}, "", Ends())
     if term is NEVER:
         where = "/format" if fields.has("format") else "/structures"
-        raise GrammarError("no output can match this tag", where)
+        raise GrammarError("no output that the vocabulary can spell matches this tag", where)
     return term
 
 
@@ -110,8 +111,8 @@ class Lowering:
         for name in fields.unknown(known):
             reason = f"unknown field {name[:80]!a}; the fields are {', '.join(sorted(known))}"
             # A schema under the wrong name would pass for a missing one, and constrain nothing.
-            misnamed = "schema" in name and not (fields.has("schema") or fields.has("json_schema"))
-            if self.strict or misnamed:
+            absent = any(not fields.has(wanted) for wanted in known & SCHEMA_NAMES)
+            if self.strict or (absent and "schema" in name):
                 raise GrammarError(reason, fields.where)
             self.context.notes.append(str(GrammarError(f"ignored an {reason}", fields.where)))
 
@@ -123,7 +124,8 @@ class Lowering:
     def regex(self, fields: Fields, ends: Ends) -> Term:
         pattern = fields.get("pattern", str)
         try:
-            return lexeme(parse_regex(pattern, "as", self.context.limits.grammar_nesting))
+            regex = parse_regex(pattern, "as", self.context.limits.grammar_nesting)
+            return normalize(lexeme(regex), self.context)
         except GrammarError as error:
             raise _moved(error, fields.at("pattern")) from None
 
@@ -243,7 +245,9 @@ class Lowering:
         if 0 <= high < low:
             raise GrammarError("`max` is below `min`", fields.at("max"))
         content = self.lower(fields.require("content"), fields.at("content"), ends)
-        return repeated(content, low, high)
+        term = repeated(content, low, high)
+        # Content that may be empty would otherwise be counted through, up to `max`, at each mask.
+        return normalize(term, self.context) if max(low, high) > 1 else term
 
     # Tags
 
@@ -437,6 +441,7 @@ FORMATS: dict[str, tuple[Callable[[Lowering, Fields, Ends], Term], frozenset[str
     "token_dispatch": (Lowering.token_dispatch, _names("rules loop exclude_tokens")),
     "structural_tag": (Lowering.envelope, _names("format").union(LEGACY_FIELDS)),
 }
+SCHEMA_NAMES = frozenset(["schema", "json_schema"])
 STRUCTURE_FIELDS = frozenset(["begin", "schema", "end"])
 
 # The type of a format that has no `type`: the first of these whose field is present.

@@ -1,7 +1,7 @@
 """Fixed strings that a model may spell as text or, in part, as special tokens."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
@@ -17,8 +17,10 @@ SHARED_SPECIALS = 8  # Markers share a trie for this many special tokens, and th
 class Markers:
     """Spells markers in one vocabulary."""
 
-    def __init__(self, special_tokens: Mapping[str, int]) -> None:
-        self._ids = {name: token for name, token in special_tokens.items() if name}
+    def __init__(self, vocabulary: "Vocabulary") -> None:
+        self._ids = {name: token for name, token in vocabulary.special_tokens.items() if name}
+        missing = "".join(f"\\U{low:08x}-\\U{high:08x}" for low, high in vocabulary.unspellable)
+        self._find_missing = re.compile(f"[{missing}]").search if missing else lambda text: None
         self._lengths = sorted({len(name) for name in self._ids}, reverse=True)
         openings = sorted({re.escape(name[:2]) for name in self._ids})
         self._find_opening = re.compile("|".join(openings) or "(?!)").search
@@ -29,13 +31,17 @@ class Markers:
         parts, position = [], 0
         while found := self._find_special(text, position):
             start, name = found
-            parts += [literal(text[position:start]), self._special(name)]
+            parts += [self._text(text[position:start]), self._special(name)]
             position = start + len(name)
-        return chain([*parts, literal(text[position:])])
+        return chain([*parts, self._text(text[position:])])
 
     def any_of(self, rules: Iterable[tuple[str, Term]], depth: int = 0) -> Term:
         """Any one marker and then its term, as a trie that is built as far as it is walked."""
-        rules = [rule for rule in rules if rule[1] is not NEVER]
+        rules = [
+            (text, term)
+            for text, term in rules
+            if term is not NEVER and not (self._find_missing(text) and self.one(text) is NEVER)
+        ]
         if len(rules) == 1 or depth == SHARED_SPECIALS:
             return alt([seq(self.one(text), term) for text, term in rules])
         # Keyed by the text before a marker's first special token, and then by that token's name.
@@ -64,9 +70,12 @@ class Markers:
             options.append(seq(self._special(name), self.any_of(rules, depth + 1)))
         return alt(options)
 
+    def _text(self, text: str) -> Term:
+        return NEVER if self._find_missing(text) else literal(text)
+
     def _special(self, name: str) -> Term:
         if name not in self._specials:
-            self._specials[name] = alt([literal(name), tokens([self._ids[name]])])
+            self._specials[name] = alt([self._text(name), tokens([self._ids[name]])])
         return self._specials[name]
 
     def _find_special(self, text: str, position: int) -> tuple[int, str] | None:
@@ -88,5 +97,5 @@ _markers: "WeakKeyDictionary[Vocabulary, Markers]" = WeakKeyDictionary()
 def markers_of(vocabulary: "Vocabulary") -> Markers:
     markers = _markers.get(vocabulary)
     if markers is None:
-        markers = _markers[vocabulary] = Markers(vocabulary.special_tokens)
+        markers = _markers[vocabulary] = Markers(vocabulary)
     return markers
