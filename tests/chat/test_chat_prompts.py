@@ -260,8 +260,10 @@ def test_a_model_with_no_template_says_so():
         Chat(tokenizer_for("")).prepare(QUESTION)
 
 
-@pytest.mark.parametrize("text", ["a" * 100_000, "<s>" * 200], ids=["long", "controls"])
-def test_a_prompt_that_cannot_fit_is_refused_before_it_is_tokenized(text):
+@pytest.mark.parametrize(
+    ("unit", "repeats", "count"), [("a", 10**5, 1), ("<s>", 200, 1), ("", 1, 200)]
+)
+def test_a_prompt_that_cannot_fit_is_refused_before_it_is_tokenized(unit, repeats, count):
     chat = Chat(model("qwen3").tokenizer, context_length=100)
     with pytest.raises(RequestError, match="context length"):
-        chat.prepare([{"role": "user", "content": text}])
+        chat.prepare([{"role": "user", "content": unit * repeats}] * count)

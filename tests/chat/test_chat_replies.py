@@ -152,10 +152,11 @@ def test_gpt_oss_may_speak_before_a_call():
 def test_llama_calls_only_at_the_start_or_after_its_marker():
     form = ReplyFormat("llama3", [PING])
     pings = '{"name": "save.ping", "parameters": {}}'
-    assert not accepts(form, '{"name": "Ada"}')
+    assert not accepts(form, '{"name": "Ada"}') and not accepts(form, '{ "type":"function"')
     for text, content, count in [
         (f"{pings}; {pings}", "", 2),
         (f"Sure.<|python_tag|>{pings}", "Sure.", 1),
+        ('<|python_tag|>{"type": "function", ' + pings[1:], "", 1),
         (f"Write {pings}", f"Write {pings}", 0),
     ]:
         assert accepts(form, text)

@@ -52,7 +52,7 @@ class ControlTokens:
     def guard(self, value: Any) -> Any:
         """A copy of JSON-like data with marks in its strings, and in its keys."""
         if isinstance(value, str):
-            self._check_length(len(value) // self._longest_token)
+            self.check_length(chars=len(value))
             return self._start.sub(rf"\g<0>{_CUT}", value)
         if isinstance(value, Mapping):
             return {self._guard_key(key): self.guard(each) for key, each in value.items()}
@@ -68,7 +68,7 @@ class ControlTokens:
     def encode(self, prompt: str) -> list[int]:
         parts = prompt.split(_CUT)
         text = "".join(parts)
-        self._check_length(len(text) // self._longest_token)
+        self.check_length(chars=len(text))
         if _SURROGATE.search(text):
             raise RequestError("the conversation holds half of a surrogate pair", "messages")
         marks = list(accumulate(map(len, parts[:-1])))
@@ -78,7 +78,7 @@ class ControlTokens:
             first = bisect_right(marks, start)
             if first < len(marks) and marks[first] < end:
                 cuts.add(marks[first])
-                self._check_length(len(cuts))
+                self.check_length(len(cuts))
         head, *rest = [text[a:b] for a, b in pairwise([0, *sorted(cuts), len(text)])]
         # SentencePiece puts a space before a text, so each later piece follows a newline.
         ids, *later = self._encode([head, *("\n" + piece for piece in rest)])
@@ -91,8 +91,9 @@ class ControlTokens:
         encoded = self._tokenizer(texts, add_special_tokens=False, verbose=False)
         return list(encoded["input_ids"])
 
-    def _check_length(self, tokens: int) -> None:
-        """Refuse a prompt that cannot fit before the tokenizer spends time on it."""
+    def check_length(self, tokens: int = 0, chars: int = 0) -> None:
+        """Refuse a prompt that cannot fit before the template and tokenizer spend time on it."""
+        tokens += chars // self._longest_token
         if self._context_length is not None and tokens > self._context_length:
             reason = (
                 f"the prompt is longer than the context length of {self._context_length} tokens"

@@ -15,6 +15,11 @@ def pieces(form: str) -> list[str]:
     return re.split(r"\$(name|index|id|key|string)", form)
 
 
+def spaced(text: str) -> str:
+    """The text, with a space at each other place where a model may put whitespace."""
+    return text.replace('{"', '{ "').replace("><", "> <")
+
+
 def fill(form: str, **slots: object) -> str:
     return string.Template(form).safe_substitute(slots)
 
@@ -69,7 +74,7 @@ class Family:
     begins: tuple[str, ...] = ("",)
     ends: tuple[str, ...] = ("",)
     separator: str | None = ""  # None: one call in a reply
-    leading: str | None = None  # begins a call at the start of a reply, and is text elsewhere
+    leading: tuple[str, ...] = ()  # begin a call at the start of a reply, and are text elsewhere
     parameters: Parameters | None = None  # None: a JSON object
     call_id: str | None = None  # the form of id that the template insists on
     reasoning: Reasoning | None = None  # used if the template holds one of its markers
@@ -82,7 +87,7 @@ class Family:
             raise ValueError("a family needs a name, and heads that each hold $name once")
         if not all(self.triggers) or not (self.tails and self.begins and self.ends):
             raise ValueError("a family's triggers, tails, begins and ends cannot be empty")
-        starts = (*self.triggers, *filter(None, [self.leading]))
+        starts = self.triggers + self.leading
         for opening in self.openings():
             if self.channels is None and not opening.startswith(starts):
                 raise ValueError(f"{opening!r} starts with none of the family's triggers")

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from handrail.chat.formats import SLOTS, Family, fill, pieces
+from handrail.chat.formats import SLOTS, Family, fill, pieces, spaced
 from handrail.chat.layout import Layout
 from handrail.chat.tools import INPUT, Tool
 from handrail.errors import GrammarError, RequestError
@@ -95,12 +95,13 @@ def _free_answer(layout: Layout, banned: tuple[str, ...]) -> Format:
     if not layout.offered:
         return _text(*banned)
     banned += family.triggers
-    if family.leading is None:
+    if not family.leading:
         text = _text(*banned)
         return _sequence(text, _optional(_calls(layout))) if layout.choice.tools else text
     anywhere = "".join(f"(?![\\s\\S]*{re.escape(marker)})" for marker in banned)
-    leading = re.escape(family.leading).replace('\\{"', '\\{\\s*"')
-    text = {"type": "regex", "pattern": f"(?!\\s*{leading}){anywhere}[\\s\\S]*"}
+    # The parser takes a call in any layout, so the text may begin like one in none.
+    leading = "|".join("\\s*".join(map(re.escape, spaced(each).split())) for each in family.leading)
+    text = {"type": "regex", "pattern": f"(?!\\s*(?:{leading})){anywhere}[\\s\\S]*"}
     if not layout.choice.tools:
         return text
     marked = tuple(begin for begin in family.begins if begin.startswith(family.triggers))
@@ -193,7 +194,9 @@ def _literal(text: str) -> Format:
 
 def _plain(text: str) -> Format:
     """Exactly that text. A literal would let a special token stand for its name."""
-    return _literal(text) if _WORDS.fullmatch(text) else {"type": "regex", "pattern": re.escape(text)}
+    return (
+        _literal(text) if _WORDS.fullmatch(text) else {"type": "regex", "pattern": re.escape(text)}
+    )
 
 
 def _text(*excludes: str) -> Format:

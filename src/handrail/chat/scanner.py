@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from functools import lru_cache
 from typing import TypeVar
 
-from handrail.chat.formats import NAME, SLOTS, pieces
+from handrail.chat.formats import NAME, SLOTS, pieces, spaced
 
 T = TypeVar("T")
 Reading = Generator[None, None, T]
@@ -30,7 +30,7 @@ def _patterns(form: str) -> tuple[re.Pattern[str], re.Pattern[str]]:
         if position % 2:
             atoms.append(f"(?P<{piece}>{_SLOTS[piece]})")
             continue
-        for char in piece.replace('{"', '{ "').replace("><", "> <"):
+        for char in spaced(piece):
             atom = _GAP if char.isspace() else re.escape(char)
             if (atom, atoms[-1]) != (_GAP, _GAP):
                 atoms.append(atom)

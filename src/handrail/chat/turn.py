@@ -62,7 +62,10 @@ class Chat:
         options: Mapping[str, Any] | None = None,
     ) -> Turn:
         """Messages, tools and `tool_choice` take the shapes of OpenAI's chat API."""
+        self._control.check_length(len(messages))
         read = read_messages(messages, self.family, self.reasoning)
+        calls = sum(len(message.get("tool_calls", ())) for message in read)
+        self._control.check_length(calls, sum(len(message["content"]) for message in read))
         offered = read_tools(tools)
         thinking, variables = self._variables(
             chat_template_kwargs or {}, thinking, reasoning_effort
@@ -87,7 +90,7 @@ class Chat:
             reasoning=self.reasoning,
             block=block,
             thinking_budget=thinking_budget,
-            first_index=sum(len(message.get("tool_calls", ())) for message in read),
+            first_index=calls,
             continuing=continuing,
             options=options,
         )
