@@ -135,7 +135,9 @@ def test_masks_allow_exactly_the_prefixes(seed):
                 expected = {token for token, piece in tokens if piece and text + piece in prefixes}
                 expected |= set(VOCABULARY.stop_token_ids) if text in language else set()
                 assert allowed(matcher, VOCABULARY) == expected
-                assert {t for t in range(len(PAIRS) + 5) if matcher.validate_tokens([t])} <= expected
+                assert {
+                    t for t in range(len(PAIRS) + 5) if matcher.validate_tokens([t])
+                } <= expected
                 assert text + matcher.completion() in language
                 following = bytes(b for b in range(256) if text + bytes([b]) in prefixes)
                 assert matcher.next_bytes() == following

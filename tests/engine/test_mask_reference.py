@@ -28,10 +28,18 @@ SCHEMAS = [
     {"type": "array", "items": {"type": "string", "minLength": 1, "maxLength": 3}},
     {"type": "array", "items": {"type": "string", "maxLength": 45, "pattern": "^[a-z ]+$"}},
     {"type": "array", "items": TEXT, "uniqueItems": True},
-    {"type": "array", "items": {"type": "integer", "maximum": 13, "minimum": 0}, "uniqueItems": True},
+    {
+        "type": "array",
+        "items": {"type": "integer", "maximum": 13, "minimum": 0},
+        "uniqueItems": True,
+    },
     {"type": "array", "items": {"type": "array", "items": {"enum": [0, 1]}}, "uniqueItems": True},
     {"type": "object", "properties": {"a": {"const": 1}, "ab": TEXT, "b": {"$ref": "#"}}},
-    {"type": "object", "propertyNames": {"pattern": "^[ab]$"}, "additionalProperties": {"const": 1}},
+    {
+        "type": "object",
+        "propertyNames": {"pattern": "^[ab]$"},
+        "additionalProperties": {"const": 1},
+    },
     {"type": "array", "items": {"type": "string", "format": "uri", "maxLength": 500}},
     {"type": "array", "items": {"type": "string", "format": "email"}},
 ]

@@ -238,7 +238,9 @@ def test_running_out_of_work_fails_one_matcher_and_changes_nothing():
 
 def test_threads_share_a_compiler_and_a_grammar():
     vocabulary = awkward_vocabulary()
-    tight = handrail.Limits(term_cache_bytes=50_000, mask_cache_bytes=20_000, state_cache_bytes=9000)
+    tight = handrail.Limits(
+        term_cache_bytes=50_000, mask_cache_bytes=20_000, state_cache_bytes=9000
+    )
 
     def walk(compiler, seed):
         schema = {"type": "array", "items": {"additionalProperties": {"maxLength": 3 + seed % 3}}}
@@ -267,7 +269,9 @@ def test_a_grammar_crosses_to_another_process_without_torch():
 
 def test_deep_output_is_freed_without_recursion():
     rule = terms.Rule("nest")
-    rule.body = terms.chain([terms.literal("["), terms.alt([rule, terms.EMPTY]), terms.literal("]")])
+    rule.body = terms.chain(
+        [terms.literal("["), terms.alt([rule, terms.EMPTY]), terms.literal("]")]
+    )
     matcher = matcher_for(rule, VOCABULARY)
     assert matcher.accept_text("[" * 150_000)
     assert matcher.next_bytes() == b"[]"

@@ -16,7 +16,6 @@ if not cython.compiled:
         CONCAT,
         ENDLESS,
         EPSILON,
-        LOOK,
         NOT,
         NOTHING,
         REPEAT,
@@ -59,13 +58,12 @@ def derive(regex: Regex) -> Edges:
 def _derive(regex: Regex) -> Edges:
     edges: Edges
     target: Regex
-    if regex.looks:
-        return _enter(regex, EPSILON)
     if regex.kind == CONCAT:
         edges = _append(derive(regex.first), regex.rest)
         return _merge(edges, derive(regex.rest), False) if regex.first.nullable else edges
     if regex.kind == REPEAT:
-        return _append(derive(regex.first), _one_less(regex))
+        target = counted(regex.first, max(regex.low - 1, 0), max(regex.high - 1, -1))
+        return _append(derive(regex.first), target)
     if regex.kind in (UNION, BOTH):
         return _merge_all([derive(item) for item in regex.items], regex.kind == BOTH)
     if regex.kind == NOT:
@@ -83,11 +81,6 @@ def _derive(regex: Regex) -> Edges:
     transitions = cython.cast(object, regex).transitions()
     spend(20 + 10 * len(transitions))
     return edges_of_ranges(list(transitions))
-
-
-@cython.cfunc
-def _one_less(regex: Regex) -> Regex:
-    return counted(regex.first, max(regex.low - 1, 0), max(regex.high - 1, -1))
 
 
 @cython.cfunc
@@ -151,8 +144,6 @@ def _merge(left: Edges, right: Edges, both: cython.bint) -> Edges:
 
 @cython.cfunc
 def _merge_all(parts: list, both: cython.bint) -> Edges:
-    if both and len(parts) == 1:  # a closed expression stays closed
-        return _merge(parts[0], derive(ANYTHING), True)
     i: cython.Py_ssize_t
     while len(parts) > 1:
         parts = [
@@ -160,54 +151,6 @@ def _merge_all(parts: list, both: cython.bint) -> Edges:
             for i in range(0, len(parts), 2)
         ]
     return parts[0]
-
-
-@cython.cfunc
-def _enter(regex: Regex, rest: Regex) -> Edges:
-    """The derivative of `regex` then `rest`, where `regex` takes the code point.
-
-    `rest` reaches to the end of the text, which is what a lookahead needs to see.
-    """
-    if not regex.looks:
-        return _append(derive(regex), rest)
-    spend(3)
-    if regex.kind == LOOK:
-        return derive(NOTHING)
-    if regex.kind == UNION:
-        return _merge_all([_enter(item, rest) for item in regex.items], False)
-    inside: Edges
-    after: Edges
-    condition: Regex = _condition(regex.first)
-    if regex.kind == CONCAT:
-        inside = _enter(regex.first, concat(regex.rest, rest))
-        if condition is NOTHING:
-            return inside
-        after = _enter(regex.rest, rest)
-    else:
-        inside = _enter(regex.first, concat(_one_less(regex), rest))
-        if condition is NOTHING or regex.low < 2:
-            return inside
-        remaining: Regex = counted(regex.first, 0, max(regex.high - 2, -1))
-        after = _enter(regex.first, concat(remaining, rest))
-    if condition is not ANYTHING:
-        after = _merge(derive(condition), after, True)
-    return _merge(inside, after, False)
-
-
-@cython.cfunc
-def _condition(regex: Regex) -> Regex:
-    """What the rest of the text must match for `regex` to match no text here."""
-    if not regex.looks:
-        return ANYTHING if regex.nullable else NOTHING
-    spend(3)
-    if regex.kind == LOOK:
-        return regex.first
-    if regex.kind == UNION:
-        return union([_condition(item) for item in regex.items])
-    if regex.kind == REPEAT:
-        return ANYTHING if regex.low == 0 else _condition(regex.first)
-    first: Regex = _condition(regex.first)
-    return first if first is NOTHING else intersection((first, _condition(regex.rest)))
 
 
 def is_alive(regex: Regex) -> cython.bint:
@@ -234,8 +177,6 @@ def _evident_life(regex: Regex) -> cython.int:
             return -1
         endless: cython.bint = regex.first.plain and regex.first.max_length == ENDLESS
         return 1 if endless and regex.high < 0 and regex.first.min_length < ENDLESS else 0
-    if regex.looks:
-        return 0
     if regex.kind == REPEAT:
         return 1 if is_alive(regex.first) else -1
     if regex.kind == CONCAT:
@@ -305,8 +246,6 @@ def within(regex: Regex, horizon: cython.longlong) -> Regex:
         if regex.high > horizon + regex.low + _reach(regex.first) * (2 if regex.low else 1):
             inner: Regex = regex.first
             return bounded(inner, regex.low, -1) if regex.low else within(inner, horizon)
-        return regex
-    if regex.looks:
         return regex
     if regex.kind == UNION:
         return union([within(item, horizon) for item in regex.items])

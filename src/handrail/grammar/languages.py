@@ -11,7 +11,16 @@ from handrail.grammar.regular import ranges_of
 if not cython.compiled:
     from handrail.grammar.derivatives import derive, is_alive
     from handrail.grammar.meter import spend
-    from handrail.grammar.regular import CHARS, CONCAT, ENDLESS, NOTHING, REPEAT, UNION, Edges, Regex
+    from handrail.grammar.regular import (
+        CHARS,
+        CONCAT,
+        ENDLESS,
+        NOTHING,
+        REPEAT,
+        UNION,
+        Edges,
+        Regex,
+    )
 
 __all__ = ["after", "count", "edges", "is_empty", "matches", "members", "pattern_of", "shortest"]
 

@@ -12,7 +12,7 @@ def pattern_of(regex: Regex) -> str:
     return _write(regex, _LOOSEST)
 
 
-def _char(point: int, specials: str) -> str:
+def escaped(point: int, specials: str) -> str:
     char = chr(point)
     if char in specials:
         return "\\" + char
@@ -26,17 +26,17 @@ def _char_set(regex: Regex) -> str:
         return r"[\s\S]"
     ranges = regular.ranges_of(regex)
     if len(ranges) == 1 and ranges[0][0] == ranges[0][1]:
-        return _char(ranges[0][0], r"\.^$|?*+()[]{}/&~")
+        return escaped(ranges[0][0], r"\.^$|?*+()[]{}/&~")
     negated = ranges[-1][1] == 0x10FFFF
     if negated:
         taken = sorted([(-1, -1), (0xD800, 0xDFFF), *ranges])
         gaps = zip(taken, taken[1:], strict=False)
         ranges = [(a[1] + 1, b[0] - 1) for a, b in gaps if a[1] + 1 < b[0]]
-    parts = ("-".join(_char(point, r"\[]^-/&~") for point in dict.fromkeys(r)) for r in ranges)
+    parts = ("-".join(escaped(point, r"\[]^-/&~") for point in dict.fromkeys(r)) for r in ranges)
     return f"[{'^' * negated}{''.join(parts)}]"
 
 
-def _counts(low: int, high: int) -> str:
+def counts_of(low: int, high: int) -> str:
     if low == high:
         return f"{{{low}}}"
     usual = {(0, -1): "*", (1, -1): "+", (0, 1): "?"}
@@ -63,15 +63,15 @@ def _write(regex: Regex, level: int) -> str:
         written = joint.join(_write(item, _CONCATENATION) for item in regex.items)
         tightness = _LOOSEST
     elif kind == regular.REPEAT:
-        written = _write(regex.first, _ATOM) + _counts(regex.low, regex.high)
+        written = _write(regex.first, _ATOM) + counts_of(regex.low, regex.high)
         tightness = _CONCATENATION
     elif kind == regular.NOT:
         written, tightness = "~" + _write(regex.first, _ATOM), _LOOSEST
     elif kind == regular.BOUNDED:
-        written = _write(regex.first, _CONCATENATION) + r"&[\s\S]" + _counts(regex.low, regex.high)
+        written = (
+            _write(regex.first, _CONCATENATION) + r"&[\s\S]" + counts_of(regex.low, regex.high)
+        )
         tightness = _LOOSEST
-    elif kind == regular.LOOK:
-        written = f"(?={_write(regex.first, _CONCATENATION)}$)"
     else:
         written = f"<{type(regex).__name__.strip('_')}>"
     return written if tightness >= level else f"({written})"

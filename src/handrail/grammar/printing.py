@@ -17,9 +17,7 @@ from handrail.grammar import regular, terms
 from handrail.grammar.languages import edges
 from handrail.grammar.meter import metered
 from handrail.grammar.normalize.nodes import Ranges, complement
-from handrail.grammar.notation import _char as escaped
-from handrail.grammar.notation import _counts as counts_of
-from handrail.grammar.notation import pattern_of
+from handrail.grammar.notation import counts_of, escaped, pattern_of
 from handrail.grammar.regular import Regex
 from handrail.grammar.terms import Term
 
@@ -91,9 +89,7 @@ def _children(term: Term) -> tuple[Term, ...]:
 
 def _is_written_out(regex: Regex) -> bool:
     """Whether EBNF has the operator at the top of `regex`."""
-    if regex.kind in (regular.BOTH, regular.NOT, regular.BOUNDED, regular.COMPUTED):
-        return False
-    return not regex.looks
+    return regex.kind not in (regular.BOTH, regular.NOT, regular.BOUNDED, regular.COMPUTED)
 
 
 class _Printer:

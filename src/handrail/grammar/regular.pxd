@@ -1,8 +1,8 @@
 cimport cython
 from handrail.grammar.meter cimport spend
-from handrail.grammar.table cimport Table
+from handrail.grammar.table cimport Table, untrack
 
-cdef int VOID, BLANK, CHARS, CONCAT, UNION, REPEAT, BOTH, NOT, BOUNDED, LOOK, COMPUTED
+cdef int VOID, BLANK, CHARS, CONCAT, UNION, REPEAT, BOTH, NOT, BOUNDED, COMPUTED
 cdef long long ENDLESS
 
 @cython.final
@@ -17,7 +17,6 @@ cdef class Regex:
     cdef readonly int kind
     cdef readonly bint nullable
     cdef readonly bint plain
-    cdef readonly bint looks
     cdef readonly Regex first
     cdef readonly Regex rest
     cdef readonly tuple items
@@ -52,5 +51,3 @@ cpdef Regex repeat(Regex body, object low, object high)
 cdef Regex counted(Regex body, long long low, long long high)
 cpdef Regex length_between(Regex regex, object low, object high)
 cdef Regex bounded(Regex regex, long long low, long long high)
-cpdef Regex followed_by(Regex regex)
-cpdef Regex closed(Regex regex)

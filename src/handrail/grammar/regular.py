@@ -18,10 +18,12 @@ if not cython.compiled:
     from handrail.grammar.meter import spend
     from handrail.grammar.table import Table
 
+    untrack: Any
+
 Count: TypeAlias = int
 
 VOID, BLANK, CHARS, CONCAT, UNION, REPEAT = 0, 1, 2, 3, 4, 5
-BOTH, NOT, BOUNDED, LOOK, COMPUTED = 6, 7, 8, 9, 10
+BOTH, NOT, BOUNDED, COMPUTED = 6, 7, 8, 9
 ENDLESS = 1 << 40  # lengths and counts saturate here
 MAX_DEPTH = cython.declare(cython.int, 2000)  # of the recursion that takes a derivative
 NODE_BYTES = cython.declare(cython.int, 260)
@@ -32,6 +34,7 @@ _by_fields = cython.declare(Table, Table())
 _by_key = cython.declare(dict, {})
 
 
+@cython.no_gc
 @cython.final
 @cython.cclass
 class Edges:
@@ -65,6 +68,7 @@ def new_edges(starts: bytes, targets: list) -> Edges:
     edges.starts = cython.cast(cython.p_const_int, cython.cast(cython.p_const_char, starts))
     edges.targets = targets
     edges.size = len(targets)
+    untrack(targets)
     stored_bytes += 200 + 12 * edges.size
     return edges
 
@@ -110,7 +114,6 @@ class Regex:
     kind: cython.int
     nullable: cython.bint
     plain: cython.bint  # known not to be empty, as are its derivatives, with exact `min_length`
-    looks: cython.bint  # holds a `followed_by` that sees past this expression's end
     first: "Regex"
     rest: "Regex"
     items: tuple["Regex", ...]
@@ -174,6 +177,7 @@ def _node(kind: cython.int, depth: cython.int) -> Regex:
     node: Regex = Regex.__new__(Regex)
     node.kind = kind
     node.depth = depth
+    untrack(node)  # only derivatives form cycles, and `forget_derivatives` breaks those
     return node
 
 
@@ -278,12 +282,10 @@ def concat(first: Regex, rest: Regex) -> Regex:
         for part in reversed(parts):
             node = concat(part, node)
     else:
-        passable: cython.bint = first.nullable or first.looks
-        node = _node(CONCAT, max(first.depth + 1, rest.depth + passable))
+        node = _node(CONCAT, max(first.depth + 1, rest.depth + first.nullable))
         node.first, node.rest = first, rest
         node.nullable = first.nullable and rest.nullable
         node.plain = first.plain and rest.plain
-        node.looks = first.looks or rest.looks
         node.min_length = min(first.min_length + rest.min_length, ENDLESS)
         node.max_length = min(first.max_length + rest.max_length, ENDLESS)
         node.largest_count = max(first.largest_count, rest.largest_count)
@@ -331,13 +333,14 @@ def _combination(kind: cython.int, items: list) -> Regex:
         depth = max(depth, item.depth + 1)
     node = _node(kind, depth)
     node.items = key[1]
+    untrack(node.items)
+    untrack(key)
     stored_bytes += 150 + 8 * len(items)
     if kind == UNION:
         node.plain, node.min_length, node.max_length = True, ENDLESS, 0
         for item in items:
             node.nullable |= item.nullable
             node.plain &= item.plain
-            node.looks |= item.looks
             node.min_length = min(node.min_length, item.min_length)
             node.max_length = max(node.max_length, item.max_length)
             node.largest_count = max(node.largest_count, item.largest_count)
@@ -377,13 +380,8 @@ def intersection(parts: Iterable[Regex]) -> Regex:
         if item is NOTHING or (item.kind == NOT and item.first in items):
             return NOTHING
     if len(items) < 2:
-        return closed(items[0]) if items else ANYTHING
+        return items[0] if items else ANYTHING
     return _combination(BOTH, items)
-
-
-def closed(regex: Regex) -> Regex:
-    """End the reach of each `followed_by` in `regex`."""
-    return _combination(BOTH, [regex]) if regex.looks else regex
 
 
 def complement(regex: Regex) -> Regex:
@@ -392,28 +390,13 @@ def complement(regex: Regex) -> Regex:
     if regex is ANYTHING:
         return NOTHING
     if regex.kind == NOT:
-        return closed(regex.first)
+        return regex.first
     node: Regex | None = _by_fields.get(NOT, regex.id, 0)
     if node is None:
         node = _node(NOT, regex.depth + 1)
         node.first = regex
         node.nullable = not regex.nullable
         _by_fields.put(NOT, regex.id, 0, node)
-    return node
-
-
-def followed_by(regex: Regex) -> Regex:
-    """Matches no text, at a place where all the rest of the text matches `regex`."""
-    if regex is NOTHING:
-        return NOTHING
-    if regex is ANYTHING:
-        return EPSILON
-    node: Regex | None = _by_fields.get(LOOK, regex.id, 0)
-    if node is None:
-        node = _node(LOOK, regex.depth + 1)
-        node.first = regex
-        node.nullable, node.looks, node.max_length = regex.nullable, True, 0
-        _by_fields.put(LOOK, regex.id, 0, node)
     return node
 
 
@@ -428,13 +411,13 @@ def counted(body: Regex, low: cython.longlong, high: cython.longlong) -> Regex:
         return EPSILON
     if body is NOTHING:
         return EPSILON if low == 0 else NOTHING
-    if body.nullable and not body.looks:
+    if body.nullable:
         low = 0
         if high == 1 or (body.kind == REPEAT and body.high < 0):
             return body
     if low == 1 and high == 1:
         return body
-    if body.kind == REPEAT and body.high < 0 and body.low == 1 and not body.looks:
+    if body.kind == REPEAT and body.high < 0 and body.low == 1:
         return counted(body.first, low, -1)
     if body is ANY_CHAR and low == 0 and high < 0 and ANYTHING is not None:
         return ANYTHING
@@ -443,7 +426,7 @@ def counted(body: Regex, low: cython.longlong, high: cython.longlong) -> Regex:
         node = _node(REPEAT, body.depth + 1)
         node.first, node.low, node.high = body, low, high
         node.nullable = low == 0 or body.nullable
-        node.plain, node.looks = body.plain, body.looks
+        node.plain = body.plain
         node.min_length = _times(body.min_length, low)
         node.max_length = _times(body.max_length, high)
         node.largest_count = max(body.largest_count, low, high)
@@ -473,7 +456,7 @@ def bounded(regex: Regex, low: cython.longlong, high: cython.longlong) -> Regex:
     if high >= regex.max_length:
         high = -1
     if low == 0 and high < 0:
-        return closed(regex)
+        return regex
     node: Regex | None = _by_fields.get(regex.id << 4 | BOUNDED, low, high)
     if node is None:
         node = _node(BOUNDED, regex.depth + 1)
@@ -501,4 +484,4 @@ ANYTHING: Regex = counted(ANY_CHAR, 0, -1)
 # C-level names are not attributes of the module until they are published.
 globals().update(NOTHING=NOTHING, EPSILON=EPSILON, ANY_CHAR=ANY_CHAR, ANYTHING=ANYTHING)
 globals().update(CHARS=CHARS, CONCAT=CONCAT, UNION=UNION, REPEAT=REPEAT, BOTH=BOTH, NOT=NOT)
-globals().update(BOUNDED=BOUNDED, LOOK=LOOK, COMPUTED=COMPUTED, ENDLESS=ENDLESS)
+globals().update(BOUNDED=BOUNDED, COMPUTED=COMPUTED, ENDLESS=ENDLESS)

@@ -17,3 +17,7 @@ cdef class Table:
     cdef int put(self, unsigned long long a, unsigned long long b, unsigned long long c, object value) except -1
     cdef int resize(self, size_t capacity) except -1
     cdef int clear(self) except -1
+
+cdef extern from "Python.h":
+    # Hides a container from the garbage collector, for one whose cycles its owner breaks.
+    void untrack "PyObject_GC_UnTrack"(object container)

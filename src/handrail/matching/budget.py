@@ -244,7 +244,9 @@ class Plan:
         ids = self.cheapest(tokenization)
         if ids and ids[0] >= 0 and (self.left > 1 or not stack.accepting):
             self.next_token = ids[0]
-            mask.words[self.next_token >> 5] |= cython.cast(cython.uint, 1) << (self.next_token & 31)
+            mask.words[self.next_token >> 5] |= cython.cast(cython.uint, 1) << (
+                self.next_token & 31
+            )
         full: TokenSet = dense_set(trie.width)
         whole.write(full.words, trie.width)
         anything: cython.uint = 0

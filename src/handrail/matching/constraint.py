@@ -74,7 +74,11 @@ class Constraint(NamedTuple):
 def _layout(extra_keys: bool, any_order: bool, whitespace: str) -> tuple[tuple[str, Any], ...]:
     if whitespace not in WHITESPACE:
         raise GrammarError(f"whitespace is one of {', '.join(WHITESPACE)}, not {whitespace!r}")
-    return ("extra_keys", bool(extra_keys)), ("any_order", bool(any_order)), ("whitespace", whitespace)
+    return (
+        ("extra_keys", bool(extra_keys)),
+        ("any_order", bool(any_order)),
+        ("whitespace", whitespace),
+    )
 
 
 def _text(source: Any, what: str) -> str:

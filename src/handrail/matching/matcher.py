@@ -375,7 +375,9 @@ class Matcher:
         decode = self.tokenization.vocabulary.decode
         return b"".join(
             bytes((point,)) if point < 256 else decode([point - 256], specials=True)
-            for point in map(ord, self.guarded(lambda: completions.of_stack(self.arena, self.stack)))
+            for point in map(
+                ord, self.guarded(lambda: completions.of_stack(self.arena, self.stack))
+            )
         )
 
     def captures(self) -> list[tuple[str, bytes]]:

@@ -167,6 +167,14 @@ def slice_of(state: State, trie: Trie) -> Slice | None:
 
 
 @cython.cfunc
+def _holds(states: list, wanted: Regex) -> cython.bint:
+    for state in states:  # noqa: SIM110 (`in` would also try equality, which costs far more)
+        if state is wanted:
+            return True
+    return False
+
+
+@cython.cfunc
 def _follow(regex: Regex, found: Slice, following: list, trie: Trie) -> cython.bint:
     """Collect the next states, giving up rare kinds to go on. True if that would cost too much."""
     edges: Edges = derive(regex)
@@ -179,7 +187,7 @@ def _follow(regex: Regex, found: Slice, following: list, trie: Trie) -> cython.b
         if not _any(leading):
             continue
         target: Regex = edges.targets[i]
-        if target in following:
+        if _holds(following, target):
             continue
         lacking: Kinds = _less(found.kinds, _fitting(target, found.kinds, True))
         if _any(lacking):

@@ -1,7 +1,7 @@
 cimport cython
 from handrail.grammar.lexemes cimport GREEDY, State
 from handrail.grammar.meter cimport begin, end, spend
-from handrail.grammar.table cimport Table
+from handrail.grammar.table cimport Table, untrack
 from handrail.grammar.terms cimport (
     EMPTY, NEVER, Alt, Captured, Distinct, Lazy, Lexeme, Limited, Recorded, Repeat, Rule, Seq, Term, Tokens, Words,
     first_with, repeated,
@@ -33,6 +33,7 @@ cdef class Stack:
     cdef readonly int marks
     cdef unsigned int stamp
     cdef unsigned int called
+    cdef unsigned int merged
     cdef readonly bint accepting
     cdef bint stalls
     cdef bint resolves
@@ -54,7 +55,7 @@ cdef class Ledger:
 @cython.final
 cdef class Arena:
     cdef Table known
-    cdef dict unions
+    cdef unsigned int merging
     cdef list stacks
     cdef list kept
     cdef readonly Stack bottom

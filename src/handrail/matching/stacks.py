@@ -6,6 +6,7 @@ a terminal on top that it can become without reading anything. Equal stacks are 
 their threads, masks and successors are worked out once.
 """
 
+import random
 import time
 from collections.abc import Callable
 from heapq import heappop, heappush
@@ -38,11 +39,16 @@ if not cython.compiled:
     )
     from handrail.matching.tokensets import TokenSet
 
+    untrack: Any
+
 RECORDS, COUNTS = 1, 2  # marks: the stack holds a Recording, or a Countdown
 
 # In `Arena.known`, the middle word of a key is the id of the stack below, or one of these.
 FOLLOWS = cython.declare(cython.ulonglong, 1 << 40)
 COUNTDOWNS = cython.declare(cython.ulonglong, 2 << 40)
+UNIONS = cython.declare(cython.ulonglong, 3 << 40)
+SALT = cython.declare(cython.ulonglong, random.SystemRandom().getrandbits(64))
+SPREAD = cython.declare(cython.ulonglong, 0xD6E8FEB86659FD93)
 MOST_NESTING = cython.declare(cython.int, 100)  # of `expand` within itself
 STACK_BYTES = cython.declare(cython.int, 330)
 EXPANSION_BYTES = cython.declare(cython.int, 500)
@@ -81,6 +87,7 @@ class Stack:
     marks: cython.int
     stamp: cython.uint  # of the closure that last resumed it, and that last called its rule
     called: cython.uint
+    merged: cython.uint  # of the merge that last took it
 
     threads: tuple["Stack", ...] | None  # these and the next three are set by `Arena.close`
     accepting: cython.bint
@@ -121,6 +128,17 @@ def _address(value: object) -> cython.size_t:
     return cython.cast(cython.size_t, cython.cast(cython.p_void, value))
 
 
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _scrambled(number: cython.ulonglong) -> cython.ulonglong:
+    """Keyed for each process, so that no grammar can be built to make two unions collide."""
+    number = (number + SALT) * SPREAD
+    number = (number ^ (number >> 32)) * SPREAD
+    number = (number ^ (number >> 29)) * SPREAD
+    return number ^ (number >> 32)
+
+
 @cython.no_gc
 @cython.final
 @cython.cclass
@@ -128,7 +146,7 @@ class Arena:
     """Owns the stacks of one grammar. It only grows, and one thread uses it at a time."""
 
     known: Table
-    unions: dict[tuple[Stack, ...], Stack]
+    merging: cython.uint
     stacks: list[Stack]
     kept: list[Term]  # terms whose addresses are keys
     bottom: Stack
@@ -149,7 +167,7 @@ class Arena:
     closing: Stack
 
     def __init__(self) -> None:
-        self.known, self.unions, self.stacks, self.kept = Table(), {}, [], []
+        self.known, self.stacks, self.kept = Table(), [], []
         self.pending, self.guarded, self.calls, self.callers = [], [], [], {}
         self.turn = Turn.__new__(Turn)
         self.bottom = self.add(None, None)
@@ -262,26 +280,36 @@ class Arena:
     def merge(self, stacks: list) -> Stack:
         if len(stacks) == 1:
             return stacks[0]
-        by_id: dict[int, Stack] = {}
+        flat: list[Stack] = []
         stack: Stack
-        member: Stack
         for stack in stacks:
             if stack.members is None:
-                by_id[stack.id] = stack
+                flat.append(stack)
             else:
-                for member in stack.members:
-                    by_id[member.id] = member
-        spend(2 + len(by_id))
-        members = tuple([by_id[key] for key in sorted(by_id)])
+                flat.extend(stack.members)
+        spend(1 + len(flat))
+        # A union is known by the sums of two hashes of its members' ids, so order is no matter.
+        members: list[Stack] = []
+        first: cython.ulonglong = 0
+        second: cython.ulonglong = 0
+        marks: cython.int = 0
+        self.merging += 1
+        for stack in flat:
+            if stack.merged != self.merging:
+                stack.merged = self.merging
+                members.append(stack)
+                first += _scrambled(2 * stack.id + 1)
+                second += _scrambled(2 * stack.id + 2)
+                marks |= stack.marks
         if len(members) < 2:
             return members[0] if members else self.dead
-        merged: Stack | None = self.unions.get(members)
+        merged: Stack | None = self.known.get(first, UNIONS | len(members), second)
         if merged is None:
-            merged = self.unions[members] = self.add(None, None)
-            merged.members = members
-            for member in members:
-                merged.marks |= member.marks
-            self.charge(100 + 8 * len(members))
+            merged = self.add(None, None)
+            merged.members, merged.marks = tuple(members), marks
+            untrack(merged.members)
+            self.known.put(first, UNIONS | len(members), second, merged)
+            self.charge(60 + 8 * len(members))
         return merged
 
     def remember(self, term: Term, index: cython.longlong, result: Term) -> Term:
@@ -371,6 +399,7 @@ class Arena:
             threads = self.merge_heads(threads)
         self.charge(8 * len(threads))
         stack.threads = tuple(threads)
+        untrack(stack.threads)
         return stack.threads
 
     def drain(self) -> cython.int:
@@ -520,6 +549,8 @@ class Arena:
             key = (a.term, a.low, a.depth) if a.state is None else a.state
             groups.setdefault(key, []).append(a)
         return [
-            group[0] if len(group) == 1 else self.moved(group[0], self.merge([b.below for b in group]))
+            group[0]
+            if len(group) == 1
+            else self.moved(group[0], self.merge([b.below for b in group]))
             for group in groups.values()
         ]

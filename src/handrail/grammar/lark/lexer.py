@@ -156,7 +156,7 @@ def _may_be_greedy(regex: Regex, separator: str) -> bool:
             pending += [item for item in part.items if item.kind != regular.NOT] or part.items
         elif part.kind == regular.UNION:
             pending += part.items
-        elif part.kind != regular.LOOK:
+        else:
             pending += filter(None, (part.first, part.rest))
     return True
 
