@@ -30,6 +30,7 @@ class Limits:
     stop_strings: int = _limit(32, "stop strings, and stop patterns, in one request")
     stop_string_chars: int = _limit(1024, "length of one stop string or pattern")
     stop_token_ids: int = _limit(256, "stop token ids in one request")
+    messages: int = _limit(8192, "messages in one request")
     tools: int = _limit(1024, "tools in one request")
     queue_length: int = _limit(1024, "sequences that are waiting or running")
     slow_requests: int = _limit(64, "large bodies, and slow compiles, that wait for their turn")

@@ -2,7 +2,6 @@
 
 import argparse
 import ipaddress
-import logging
 import os
 from dataclasses import fields
 from pathlib import Path
@@ -71,10 +70,10 @@ def run(args: argparse.Namespace) -> int:
         raise HandrailError(f"--chat-template: {error}") from None
 
     from handrail.server.launch import serve
+    from handrail.server.logs import start_logging
     from handrail.server.settings import Settings
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("handrail").setLevel(args.log_level.upper())
+    start_logging(args.log_level)
     settings = Settings(
         engine=engine_config(args),
         limits=Limits(**{f.name: getattr(args, f"limit_{f.name}") for f in fields(Limits)}),

@@ -79,8 +79,9 @@ class Admission:
 
     def turn(self, job: Job) -> Turn:
         conversation = _given(job.conversation or {})
-        if len(conversation.get("tools", ())) > self._limits.tools:
-            raise past_limit("too many tools", self._limits, "tools", "tools")
+        for name in ("messages", "tools"):
+            if len(conversation.get(name, ())) > getattr(self._limits, name):
+                raise past_limit(f"too many {name}", self._limits, name, name)
         return self._chat.prepare(
             **conversation, response=self.constraint(job), options=self._json_options(job)
         )

@@ -1,8 +1,6 @@
 """Errors as clients and logs see them."""
 
-import logging
 import re
-import traceback
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -10,8 +8,7 @@ from pydantic import BaseModel
 
 from handrail.errors import GrammarError, RequestError
 from handrail.limits import Limits
-
-log = logging.getLogger("handrail.server")
+from handrail.server.logs import log
 
 _MESSAGE_CHARS = 2000
 _PARAM_CHARS = 300
@@ -92,9 +89,8 @@ def past_limit(
 
 
 def as_request_error(error: Exception, request_id: str) -> RequestError:
-    """Log a fault of ours, without its message: that could quote a prompt."""
+    """A fault of ours is logged, and becomes a 500."""
     if isinstance(error, RequestError):
         return error
-    stack = "".join(traceback.format_tb(error.__traceback__))
-    log.error("%s failed with %s\n%s", request_id, type(error).__name__, stack)
+    log.error("request %s failed", request_id, exc_info=error)
     return RequestError(f"internal error ({type(error).__name__}) in {request_id}", status=500)

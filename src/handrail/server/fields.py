@@ -1,6 +1,5 @@
 """Request fields that protocols share: each spelling of a constraint, and sampling."""
 
-import re
 from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import ConfigDict, Field
@@ -18,7 +17,6 @@ Spelling = tuple[str, str, Any]
 """A constraint as a request gave it: the field's name, the kind and the source."""
 
 _ANY_OBJECT = {"type": "object"}
-_EBNF_RULE = re.compile(r"^[ \t\ufeff]*+[\w.-]++\s*+::=", re.MULTILINE)
 
 
 class ConstraintFields(Body):
@@ -159,8 +157,6 @@ class Constrained(ConstraintFields):
         name, kind, source = found[0]
         if len(found) > 1:
             raise RequestError(f"a request takes one constraint, and has {name} too", found[1][0])
-        if kind == "grammar":
-            kind = "ebnf" if _EBNF_RULE.search(source) else "lark"
         params = params | {"response_format": name}
         return Job(params=params, options=self.options(), response=(kind, source), **fields)
 

@@ -15,6 +15,8 @@ from handrail.server.failures import as_request_error, renamed
 from handrail.server.metrics import Metrics
 from handrail.server.supervisor import Sequence, Supervisor
 
+_ENGINE_PARAMS = {"constraint": "response_format"}
+
 
 @dataclass(slots=True)
 class Usage:
@@ -128,7 +130,7 @@ class Generation:
             return
         try:
             if output.error is not None:
-                raise renamed(output.error, self._params)
+                raise renamed(renamed(output.error, _ENGINE_PARAMS), self._params)
             deltas = self._absorb(choice, output)
         except Exception as error:
             self.close(as_request_error(error, self.id))

@@ -15,7 +15,7 @@ class Job:
     sampling: dict[str, Any] = field(default_factory=dict)
     """The keyword arguments of `SamplingParams`. None stands for the default."""
     response: tuple[str, Any] | None = None
-    """The kind of constraint, named as the `Compiler`'s method is, and its source."""
+    """The kind of constraint, named as `Constraint`'s method is, and its source."""
     options: dict[str, Any] = field(default_factory=dict)
     """`any_order`, `extra_keys` and `whitespace`. None stands for the server's default."""
     params: dict[str, str] = field(default_factory=dict)

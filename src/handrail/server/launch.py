@@ -9,7 +9,7 @@ import sys
 import uvicorn
 import uvloop
 
-from handrail.server.failures import log
+from handrail.server.logs import log
 from handrail.server.model_process import StartError
 from handrail.server.settings import Settings
 from handrail.server.supervisor import Supervisor

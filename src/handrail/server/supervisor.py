@@ -14,8 +14,9 @@ from handrail.errors import RequestError
 from handrail.limits import Limits
 from handrail.runtime.config import EngineConfig
 from handrail.runtime.messages import EngineStats, Output, Request
-from handrail.server.failures import log, past_limit
+from handrail.server.failures import past_limit
 from handrail.server.ipc import Orders, Report
+from handrail.server.logs import log
 from handrail.server.model_process import ModelProcess, StartError
 
 _STARTS = 3

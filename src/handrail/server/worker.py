@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from handrail.errors import HandrailError
 from handrail.runtime.messages import Output
 from handrail.server.ipc import HEADER, Ready, Refused, Report, frame
+from handrail.server.logs import start_logging
 
 if TYPE_CHECKING:
     from handrail.runtime.engine import Engine
@@ -61,6 +62,7 @@ def main() -> None:
     # Terminals and service managers signal the whole group, while the front end is still draining.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    start_logging("warning")
     link = socket.socket(fileno=int(sys.argv[1]))
     link.set_inheritable(False)
     inbox: SimpleQueue[Any] = SimpleQueue()
