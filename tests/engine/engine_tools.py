@@ -14,7 +14,8 @@ from handrail.vocabulary.trie import Trie
 
 PIECES = [
     *'":,{}[]\\ \n-_.@/',
-    *("a b c ab the ing x 0 1 12 true null é ß 語 晴れ 🙂 \u2028 A Qz \\n \\u00e9".split(" ")),
+    *"abcx01Aéß語🙂\u2028",
+    *("ab", "the", "ing", "12", "true", "null", "晴れ", "Qz", "\\n", "\\u00e9"),
     *('": ', '", "', '"}', "  ", "\\ud83d", "\\ude42"),
 ]
 

@@ -164,7 +164,7 @@ def test_a_byte_that_no_token_supplies_is_an_error():
     tokens = [bytes([byte]) for byte in range(5, 256)]
     vocabulary = handrail.Vocabulary(tokens, special_tokens={"<e>": 251}, stop_token_ids=[251])
     compiler = handrail.Compiler(vocabulary)
-    with pytest.raises(handrail.GrammarError, match="no token|cannot spell"):
+    with pytest.raises(handrail.GrammarError, match=r"no token|cannot spell"):
         compiler.regex(r"a\x04")
     assert allowed(compiler.regex(r"a\x04|b").matcher(), vocabulary) == {vocabulary.token_id("b")}
 

@@ -144,7 +144,6 @@ def _merge(left: Edges, right: Edges, both: cython.bint) -> Edges:
 
 @cython.cfunc
 def _merge_all(parts: list, both: cython.bint) -> Edges:
-    i: cython.Py_ssize_t
     while len(parts) > 1:
         parts = [
             _merge(parts[i], parts[i + 1], both) if i + 1 < len(parts) else parts[i]

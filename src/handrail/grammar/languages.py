@@ -53,7 +53,6 @@ def edges(regex: Regex) -> list[tuple[int, int, Regex]]:
     """Inclusive ranges of the code points that can begin a member, and what may follow each."""
     partition: Edges = derive(regex)
     spend(1 + partition.size)
-    i: cython.int
     return [
         (partition.starts[i], partition.starts[i + 1] - 1, partition.targets[i])
         for i in range(partition.size)
@@ -74,10 +73,10 @@ def _example(low: cython.int, high: cython.int) -> tuple:
 @cython.cfunc
 def _plain_shortest(regex: Regex) -> str:
     parts: list[str] = []
-    item: Regex
     while regex.min_length:
         spend(3)
         if regex.kind == CHARS:
+            spend(4 * derive(regex).size)
             return "".join(parts) + chr(min([_example(a, b) for a, b in ranges_of(regex)])[1])
         if regex.kind == REPEAT:
             return "".join(parts) + _plain_shortest(regex.first) * regex.low
@@ -98,9 +97,9 @@ def shortest(regex: Regex) -> str | None:
     if regex.plain:
         spend(regex.min_length >> 4)
         return _plain_shortest(regex)
-    reached: dict[Regex, tuple[Regex | None, int]] = {}
-    queue: list[tuple] = [(0, 0, 0, 0, regex, None, 0)]
-    state: Regex | None
+    reached: dict[Regex, tuple[Regex, int]] = {}
+    queue: list[tuple] = [(0, 0, 0, 0, regex, regex, 0)]
+    state: Regex
     target: Regex
     serial: cython.longlong = 0
     while True:

@@ -1,5 +1,7 @@
 """Writes a regular expression for people to read."""
 
+from itertools import pairwise
+
 from handrail.grammar import regular
 from handrail.grammar.regular import Regex
 
@@ -8,7 +10,7 @@ _ESCAPES = {"\n": r"\n", "\r": r"\r", "\t": r"\t"}
 
 
 def pattern_of(regex: Regex) -> str:
-    """The usual syntax, with `~` for complement, `&` for intersection and `<name>` for a machine."""
+    """The usual syntax, plus `~` (complement), `&` (intersection) and `<name>` (a machine)."""
     return _write(regex, _LOOSEST)
 
 
@@ -30,7 +32,7 @@ def _char_set(regex: Regex) -> str:
     negated = ranges[-1][1] == 0x10FFFF
     if negated:
         taken = sorted([(-1, -1), (0xD800, 0xDFFF), *ranges])
-        gaps = zip(taken, taken[1:], strict=False)
+        gaps = pairwise(taken)
         ranges = [(a[1] + 1, b[0] - 1) for a, b in gaps if a[1] + 1 < b[0]]
     parts = ("-".join(escaped(point, r"\[]^-/&~") for point in dict.fromkeys(r)) for r in ranges)
     return f"[{'^' * negated}{''.join(parts)}]"

@@ -16,9 +16,7 @@ from handrail.errors import GrammarError
 
 if not cython.compiled:
     from handrail.grammar.meter import spend
-    from handrail.grammar.table import Table
-
-    untrack: Any
+    from handrail.grammar.table import Table, untrack
 
 Count: TypeAlias = int
 
@@ -236,7 +234,6 @@ def _char_set(edges: Edges) -> Regex:
 def ranges_of(char_set: Regex) -> list[tuple[int, int]]:
     edges: Edges | None = char_set.edges
     assert char_set.kind == CHARS and edges is not None
-    i: cython.int
     return [
         (edges.starts[i], edges.starts[i + 1] - 1)
         for i in range(edges.size)
@@ -266,7 +263,7 @@ def concat(first: Regex, rest: Regex) -> Regex:
         return rest
     if rest is EPSILON:
         return first
-    if first is ANYTHING and (rest is ANYTHING or rest.first is ANYTHING and rest.kind == CONCAT):
+    if first is ANYTHING and (rest is ANYTHING or (rest.first is ANYTHING and rest.kind == CONCAT)):
         return rest
     node: Regex | None = _by_fields.get(CONCAT, first.id, rest.id)
     if node is not None:

@@ -9,6 +9,7 @@ from cython.cimports.cpython.ref import Py_INCREF, Py_XDECREF, PyObject
 
 if not cython.compiled:
     Slot = Any
+    untrack: Any  # declared in table.pxd
 
 SMALLEST = cython.declare(cython.size_t, 32)
 SPREAD_A = cython.declare(cython.ulonglong, 0x9E3779B97F4A7C15)

@@ -2,7 +2,7 @@ cimport cython
 from handrail.grammar.lexemes cimport DEAD, State, blurred, step
 from handrail.grammar.meter cimport spend
 from handrail.grammar.table cimport Table
-from handrail.grammar.terms cimport Distinct, Lexeme, Words
+from handrail.grammar.terms cimport Distinct, Lexeme
 from handrail.matching.masks cimport Tokenization, Walk, mask_of
 from handrail.matching.quotients cimport ROOT, Quotient
 from handrail.matching.stacks cimport Arena, Stack

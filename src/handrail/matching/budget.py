@@ -17,7 +17,7 @@ if not cython.compiled:
     from handrail.grammar.lexemes import DEAD, State, blurred, step
     from handrail.grammar.meter import spend
     from handrail.grammar.table import Table
-    from handrail.grammar.terms import Distinct, Lexeme, Words
+    from handrail.grammar.terms import Distinct, Lexeme
     from handrail.matching.masks import Tokenization, Walk, mask_of
     from handrail.matching.quotients import ROOT, Quotient
     from handrail.matching.stacks import Arena, Stack
@@ -183,10 +183,10 @@ def _options(tokenization: Tokenization, arena: Arena, stack: Stack) -> list:
         walk.start(tokenization, arena)
         walk.completions, walk.options = completions, []
         walk.run(ROOT, stack)
-        for i in range(0 if walk.doubtful is None else walk.doubtful.size):
-            target: Stack = tokenization.after(arena, stack, walk.doubtful.items[i])
+        for token in walk.doubted():
+            target: Stack = tokenization.after(arena, stack, token)
             if target is not arena.dead:
-                walk.ids.add(walk.doubtful.items[i])
+                walk.ids.add(token)
                 walk.offer(listed_set(None, walk.ids), completions.of_stack(arena, target), True)
                 walk.ids.size = 0
         completions.options[stack] = walk.options

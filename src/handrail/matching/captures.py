@@ -20,6 +20,8 @@ def find_captures(
     arena = Arena()
     stack = arena.push(term, arena.bottom)
     for item in inputs:
+        if item == b"":
+            continue
         text = item if isinstance(item, bytes) else tokenization.texts[item]
         target = after_text(arena, stack, text) if text else arena.dead
         if target is arena.dead:

@@ -216,5 +216,5 @@ class _Search:
         elif isinstance(term, terms.Tokens):
             ids = (t for t in self.spare_tokens if t not in term.ids) if term.negate else term.ids
             self.add(term, chr(256 + next(iter(ids))))
-        elif term is not terms.NEVER:
+        elif isinstance(term, (terms.Rule, terms.Recorded, terms.Captured, terms.Limited)):
             self.add(term, "", term.body)

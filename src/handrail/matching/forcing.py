@@ -50,7 +50,6 @@ def first_bytes(arena: Arena, stack: Stack, enough: cython.int) -> set:
 
 @cython.cfunc
 def _token_threads(arena: Arena, stack: Stack) -> list:
-    thread: Stack
     return [thread for thread in arena.resolved(stack).threads if isinstance(thread.term, Tokens)]
 
 

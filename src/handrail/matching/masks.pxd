@@ -44,6 +44,7 @@ cdef class Walk:
     cdef int walk_distinct(self, int frontier, Stack thread) except -1
     cdef int doubt_taken(self, int frontier, Distinct term, State state, int low, int high, int depth) except -1
     cdef int doubt_all(self, int frontier, State unless) except -1
+    cdef set doubted(self)
     cdef TokenSet result(self, Stack stack)
 
 cdef TokenSet mask_of(Tokenization tokenization, Arena arena, Stack stack)

@@ -264,11 +264,14 @@ class Walk:
                 self.doubtful.extend(trie.ids + node.first_token, node.token_end - node.first_token)
         return spend(1 + (nodes.size >> 3))
 
+    def doubted(self) -> set:
+        doubtful: Ints | None = self.doubtful
+        return set() if doubtful is None else {doubtful.items[i] for i in range(doubtful.size)}
+
     def result(self, stack: Stack) -> TokenSet:
         if self.doubtful is not None and self.doubtful.size:
             token: cython.int
-            i: cython.int
-            for token in {self.doubtful.items[i] for i in range(self.doubtful.size)}:
+            for token in self.doubted():
                 target: Stack = self.tokenization.after(self.arena, stack, token)
                 self.ids.add(~token if target is self.arena.dead else token)
         width: cython.int = self.quotients.trie.width
@@ -302,5 +305,4 @@ def can_extend(tokenization: Tokenization, arena: Arena, stack: Stack, start: by
     walk: Walk = Walk.__new__(Walk)
     walk.start(tokenization, arena)
     walk.run(node, stack)
-    doubts: cython.bint = walk.doubtful is not None and walk.doubtful.size > 0
-    return walk.base is not None or walk.ids.size > 0 or doubts
+    return walk.base is not None or walk.ids.size > 0 or len(walk.doubted()) > 0

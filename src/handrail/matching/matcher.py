@@ -6,12 +6,6 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import cython
-from cython.cimports.cpython.buffer import (
-    PyBUF_RECORDS,
-    PyBuffer_Release,
-    PyObject_CheckBuffer,
-    PyObject_GetBuffer,
-)
 from cython.cimports.libc.string import memset
 
 from handrail.errors import GrammarError, MatcherError, WorkLimitError
@@ -22,6 +16,7 @@ if not cython.compiled:
     from handrail.matching.budget import Plan, completions_of, first_plan
     from handrail.matching.forcing import first_bytes, forced_ids, forced_text
     from handrail.matching.masks import Tokenization, mask_of
+    from handrail.matching.rows import Rows, rows_of
     from handrail.matching.stacks import Arena, Stack
     from handrail.matching.stepping import after_text
     from handrail.matching.tokensets import TokenSet, dense_set
@@ -34,59 +29,9 @@ TEXT_CHUNK = 4096  # bytes that `accept_text` reads on one work budget
 
 
 @cython.final
-@cython.freelist(2)
-@cython.cclass
-class _Rows:
-    """The checked memory of a bitmask."""
-
-    view: cython.Py_buffer
-    held: cython.bint
-    count: cython.Py_ssize_t
-    width: cython.Py_ssize_t
-
-    def __dealloc__(self) -> None:
-        if self.held:
-            PyBuffer_Release(cython.address(self.view))
-
-    @cython.cfunc
-    def at(self, row: cython.Py_ssize_t, width: cython.int) -> cython.p_uint:
-        """A row that holds `width` words. Any further words are cleared."""
-        if not 0 <= row < self.count:
-            raise IndexError(f"row {row} is outside a bitmask of {self.count} rows")
-        if self.width < width:
-            raise ValueError(f"the bitmask has {self.width} words a row, and needs {width}")
-        start: cython.p_char = cython.cast(cython.p_char, self.view.buf)
-        words: cython.p_uint = cython.cast(cython.p_uint, start + row * self.view.strides[0])
-        if self.width > width:
-            memset(words + width, 0, 4 * (self.width - width))
-        return words
-
-
-@cython.cfunc
-def _rows(bitmask: Any) -> _Rows:
-    if not PyObject_CheckBuffer(bitmask):
-        if not hasattr(bitmask, "is_cpu") or not bitmask.is_cpu:
-            raise TypeError("a bitmask is filled as a NumPy array or a CPU tensor")
-        bitmask = bitmask.numpy()
-    rows: _Rows = _Rows.__new__(_Rows)
-    PyObject_GetBuffer(bitmask, cython.address(rows.view), PyBUF_RECORDS)
-    rows.held = True
-    last: cython.int = rows.view.ndim - 1
-    kind: cython.char = rows.view.format[0]
-    if kind == b"<" or kind == b"=":
-        kind = rows.view.format[1]
-    if rows.view.itemsize != 4 or kind not in b"iIlL":
-        raise TypeError("a bitmask holds int32")
-    if not 0 <= last <= 1 or (rows.view.strides[last] != 4 and rows.view.shape[last] > 1):
-        raise ValueError("a bitmask has one or two dimensions, and contiguous rows")
-    rows.count, rows.width = rows.view.shape[0] if last else 1, rows.view.shape[last]
-    return rows
-
-
-@cython.final
 @cython.cclass
 class Matcher:
-    """Made by `Grammar.matcher`. One thread uses a matcher at a time; a grammar is shared freely."""
+    """Made by `Grammar.matcher`. One thread uses it at a time."""
 
     grammar: Any
     tokenization: Tokenization
@@ -100,7 +45,7 @@ class Matcher:
     plan: Plan | None
     inputs: list[int | bytes]
     earlier: list[Stack]  # before each input
-    earlier_plans: list[Plan]
+    earlier_plans: list[Plan | None]
 
     def __init__(self) -> None:
         raise TypeError("get a matcher from Grammar.matcher()")
@@ -168,14 +113,10 @@ class Matcher:
         stop: cython.int
         for stop in self.stop_token_ids:
             others.words[stop >> 5] &= ~(ONE << (stop & 31))
-        i: cython.int
-        for i in range(width):
-            if others.words[i]:
-                return False
-        return True
+        return not any(others.words[i] for i in range(width))
 
     @cython.cfunc
-    def fill(self, rows: _Rows, row: cython.Py_ssize_t) -> cython.int:
+    def fill(self, rows: Rows, row: cython.Py_ssize_t) -> cython.int:
         width: cython.int = self.tokenization.trie.width
         words: cython.p_uint = rows.at(row, width)
         if self.is_terminated:
@@ -216,7 +157,7 @@ class Matcher:
             if target is self.stack and ends:
                 plan = plan.stopped()
             elif mask.contains(token):
-                plan = self.planned(token, target)
+                plan = self.planned(plan, token, target)
             else:
                 return False
         self.record(token_id, target, plan)
@@ -224,13 +165,13 @@ class Matcher:
         return True
 
     @cython.cfunc
-    def planned(self, token: cython.int, target: Stack) -> Plan:
+    def planned(self, plan: Plan, token: cython.int, target: Stack) -> Plan:
         return self.guarded(
-            lambda: self.plan.after(self.tokenization, self.arena, self.stack, token, target)
+            lambda: plan.after(self.tokenization, self.arena, self.stack, token, target)
         )
 
     @cython.cfunc
-    def record(self, item: object, target: Stack, plan: Plan | None) -> cython.int:
+    def record(self, item: Any, target: Stack, plan: Plan | None) -> cython.int:
         self.inputs.append(item)
         self.earlier.append(self.stack)
         if plan is not None:
@@ -264,7 +205,7 @@ class Matcher:
 
     def fill_bitmask(self, bitmask: Any, row: cython.Py_ssize_t = 0) -> None:
         """Write the allowed tokens over one whole row."""
-        self.fill(_rows(bitmask), row)
+        self.fill(rows_of(bitmask), row)
 
     def accept_token(self, token_id: object) -> bool:
         """False, and no change, if the token is not allowed."""
@@ -431,12 +372,12 @@ def fill_bitmasks(
     """Fill one row for each matcher: row `i`, or `rows[i]`. `None` allows every token."""
     if rows is not None and len(rows) != len(matchers):
         raise ValueError(f"there are {len(matchers)} matchers for {len(rows)} rows")
-    memory: _Rows = _rows(bitmask)
+    memory: Rows = rows_of(bitmask)
     matcher: Matcher | None
     for i, matcher in enumerate(matchers):
         row: cython.Py_ssize_t = i if rows is None else rows[i]
         if matcher is None:
-            memset(memory.at(row, memory.width), 255, 4 * memory.width)
+            memory.allow_all(row)
         else:
             matcher.fill(memory, row)
 
@@ -457,10 +398,11 @@ def fill_draft_bitmasks(
     count: cython.Py_ssize_t = len(tokens)
     if parents is not None and len(parents) != count:
         raise ValueError(f"there are {count} tokens for {len(parents)} parents")
-    memory: _Rows = _rows(bitmask)
+    memory: Rows = rows_of(bitmask)
     matcher.fill(memory, first_row)
     start: cython.Py_ssize_t = len(matcher.inputs)
-    places: list[tuple | None] = [(matcher.stack, matcher.plan, matcher.is_terminated)]
+    now = (matcher.stack, matcher.plan, matcher.is_terminated)
+    places: list[tuple | None] = [now]
     i: cython.Py_ssize_t
     try:
         for i in range(count):
@@ -474,9 +416,9 @@ def fill_draft_bitmasks(
                 matcher.fill(memory, first_row + 1 + i)
                 places.append((matcher.stack, matcher.plan, matcher.is_terminated))
             else:
-                memset(memory.at(first_row + 1 + i, memory.width), 255, 4 * memory.width)
+                memory.allow_all(first_row + 1 + i)
                 places.append(None)
     finally:
         matcher.truncate(start)
-        matcher.stack, matcher.plan, matcher.is_terminated = places[0]
+        matcher.stack, matcher.plan, matcher.is_terminated = now
     return [place is not None for place in places[1:]]

@@ -48,6 +48,7 @@ class Frontier:
     nodes: cython.p_const_int
     size: cython.int
     number: cython.int
+    labels: cython.ulonglong[4]  # a bit for each byte that comes next
 
 
 @cython.final
@@ -237,7 +238,7 @@ class Quotients:
         return quotient.leftover
 
     def divide(self, frontier: cython.int, state: State, last: cython.bint) -> Quotient:
-        """The leftover omits tokens that are inside anyway, and is not sought after a `last` one."""
+        """The leftover omits tokens that are inside anyway. A `last` lexeme needs none."""
         if state.regex.largest_count > self.trie.longest:
             state = blurred(state, self.trie.longest)
         last = last and state.encoding < JSON_STRING

@@ -18,7 +18,7 @@ from cython.cimports.cpython.bytes import PyBytes_GET_SIZE
 if not cython.compiled:
     from handrail.grammar.lexemes import GREEDY, State
     from handrail.grammar.meter import begin, end, spend
-    from handrail.grammar.table import Table
+    from handrail.grammar.table import Table, untrack
     from handrail.grammar.terms import (
         EMPTY,
         NEVER,
@@ -39,8 +39,6 @@ if not cython.compiled:
     )
     from handrail.matching.tokensets import TokenSet
 
-    untrack: Any
-
 RECORDS, COUNTS = 1, 2  # marks: the stack holds a Recording, or a Countdown
 
 # In `Arena.known`, the middle word of a key is the id of the stack below, or one of these.
@@ -59,7 +57,7 @@ EXPANSION_BYTES = cython.declare(cython.int, 500)
 class Recording(Term):
     """Lies under the body of a `Recorded`, with its text so far, or of a `Captured`."""
 
-    source: Term
+    source: Any  # a Recorded or a Captured
     text: bytes
     start: cython.int
 
@@ -76,8 +74,8 @@ class Countdown(Term):
 @cython.final
 @cython.cclass
 class Stack:
-    term: Term  # None at the bottom and in a union
-    below: "Stack"
+    term: Any  # a Term; None at the bottom and in a union
+    below: Any  # a Stack, where there is a term
     members: tuple["Stack", ...] | None
     state: State  # how far a Lexeme has come
     low: cython.int  # how far Words have come: `words[low:high]` match the `depth` bytes read
@@ -89,7 +87,7 @@ class Stack:
     called: cython.uint
     merged: cython.uint  # of the merge that last took it
 
-    threads: tuple["Stack", ...] | None  # these and the next three are set by `Arena.close`
+    threads: Any  # a tuple of stacks. These and the next three are set by `Arena.close`
     accepting: cython.bint
     stalls: cython.bint  # a thread has a Recording on top, since its text may not be up to date
     expired: list["Stack"] | None  # the spent Countdowns that it can get past

@@ -26,7 +26,7 @@ def is_taken(taken: list, low: cython.int, high: cython.int, depth: cython.int) 
 @cython.freelist(4)
 @cython.cclass
 class _Reading:
-    """Each thread runs as far as its terminal goes. Those that finish one at a place go on as one."""
+    """Each thread runs as far as its terminal goes. Those that finish at a place go on as one."""
 
     arena: Arena
     text: bytes

@@ -32,6 +32,7 @@ class Trie:
     ids: cython.p_int
     with_kind: cython.p_uint  # a mask for each kind: the tokens that hold it
     up_to_length: cython.p_uint  # a mask for each n: the tokens of 1 to n characters
+    weights: cython.int[192]  # how often each kind occurs
     size: cython.int  # nodes
     width: cython.int  # words in a mask
     longest: cython.int  # bytes in a token
