@@ -46,7 +46,7 @@ def language(grammar, longest):
         assert following or matcher.is_complete, f"dead end after {text!r}"
         if matcher.is_complete:
             found.add(text)
-        for byte in following if len(text) < longest else ():
+        for byte in filter(lambda byte: byte < 128, following) if len(text) < longest else ():
             fork = matcher.fork()
             assert fork.accept_token(byte)
             pending.append((text + chr(byte), fork))

@@ -3,6 +3,7 @@ from pathlib import Path
 import lark
 import pytest
 from bytewise import COMPILER, STOP, VOCABULARY, accepts, allowed
+
 from handrail.matching.sample import sample
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -100,7 +100,8 @@ SHARED_WITH_LLGUIDANCE = [
         ["aab", "abb", "aaaabbbb"],
     ),
     (
-        'start: x::12\nx::_: "a" x::bit_and(7) %if bit_count_eq(_, 2) | "b" x::bit_or(0x3) %if eq(_, 4)'
+        'start: x::12\nx::_: "a" x::bit_and(7) %if bit_count_eq(_, 2)'
+        ' | "b" x::bit_or(0x3) %if eq(_, 4)'
         ' | "c" x::clear_bit(1) %if and(ge(_, 7), le(_, 7)) | "d" %if or(eq(_, 5), not(true))',
         ["abcd"],
         ["d", "abd"],
@@ -219,7 +220,7 @@ def test_a_budget_forces_the_marker(rule):
 
 
 def test_parametric_rules_have_no_dead_ends():
-    source = 'start: x::0\nx::_: "a" x::incr(_) %if lt(_, 9) | "b" x::100 %if lt(_, 9) | "c" %if eq(_, 2)'
+    source = 'start: x::0\nx::_: ("a" x::incr(_) | "b" x::100) %if lt(_, 9) | "c" %if eq(_, 2)'
     assert language(COMPILER.lark(source), 12) == {"aac"}
 
 

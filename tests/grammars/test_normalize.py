@@ -52,6 +52,20 @@ def test_keywords_stay_out_of_wide_lexemes_so_that_grammars_share_them():
     assert other[1].regex in [piece.regex for piece in one if isinstance(piece, Lexeme)]
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        'root ::= item*\nitem ::= [^()] | "(" root ")"',
+        'root ::= ([^()] | "(" root ")") root | ""',
+        'root ::= [^()] root | "(" root ")" root | ""',
+        'root ::= root [^()] | root "(" root ")" | ""',
+    ],
+)
+def test_text_between_nested_parts_is_read_in_runs(source):
+    assert str(COMPILER.ebnf(source)).startswith("root ::= [^(-)]* ")
+    check(COMPILER.ebnf(source), ["", "a(b(c)()d)e"], ["a(b", "a)"])
+
+
 def test_a_wide_choice_is_one_trie():
     words = [f"word{number}" for number in range(5000)]
     (trie,) = pieces("root ::= " + " | ".join(f'"{word}"' for word in words))

@@ -10,6 +10,7 @@ from bytewise import COMPILER, LONGER, TOKENS, accepts, allowed, language
 import handrail
 
 LONGEST = 5
+WIDE = "\u4e00-\u9fff"  # makes a class wide, which changes how it is fused; never generated here
 NAMES = ["start", "p", "q", "r"]
 COUNTS = [(0, 1), (0, None), (1, None), (2, 2), (0, 2), (1, 3), (2, None)]
 
@@ -19,8 +20,8 @@ def expression(rng, names, depth):
     if depth == 0 or roll < 0.25:
         if rng.random() < 0.5:
             return "rule", rng.choice(names)
-        if rng.random() < 0.2:
-            return "class", rng.choice(["ab", "bc", "abc"])
+        if rng.random() < 0.3:
+            return "class", rng.choice(["ab", "abc", "c" + WIDE, "ac" + WIDE])
         return "text", rng.choice(["a", "b", "c", "a", "b", "ab", "abc", ""])
     if roll < 0.82:
         parts = [expression(rng, names, depth - 1) for _ in range(rng.randint(2, 3))]
@@ -75,7 +76,13 @@ def enumerated(rules):
     def texts(node):
         kind, value = node[:2]
         if kind in ("rule", "text", "class"):
-            return known[value] if kind == "rule" else {value} if kind == "text" else set(value)
+            return (
+                known[value]
+                if kind == "rule"
+                else {value}
+                if kind == "text"
+                else set(value) & set("abc")
+            )
         if kind == "any":
             return set().union(*map(texts, value))
         result = {""}
@@ -125,7 +132,7 @@ def test_masks_agree_with_stepping_and_completions_finish():
         for _ in range(8):
             texts = [b"a", b"b", b"c", *LONGER]
             expected = {TOKENS.index(text) for text in texts if matcher.fork().accept_text(text)}
-            assert allowed(matcher) - {256} == expected, source(rules, "ebnf")
+            assert allowed(matcher) - set(range(128, 257)) == expected, source(rules, "ebnf")
             if expected:
                 matcher.accept_token(rng.choice(sorted(expected)))
         assert matcher.accept_text(matcher.completion()) and matcher.is_complete

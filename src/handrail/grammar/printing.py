@@ -31,9 +31,11 @@ MAX_STATES = 100
 MAX_DEPTH = 24
 MAX_WORK = 50_000_000
 LINE_WIDTH = 100
+BRIEF = 40
 
 Written = tuple[str, int]
 _CHOICE, _SEQUENCE, _ATOM = range(3)
+_BLANK = re.compile(r'(?:\\[nrt]|\{[0-9,]*\}|[]["()|?*+\s])*+')
 _RESERVED = ("root", "Regex", "Substring", "Token", "ExcludeToken", "TagDispatch")
 _JSON_ESCAPED: Ranges = [(0, 0x1F), (0x22, 0x22), (0x5C, 0x5C)]
 
@@ -98,6 +100,7 @@ class _Printer:
         self._names: dict[Hashable, str] = {}
         self._uses = dict.fromkeys(_RESERVED, 1)
         self._pending: deque[tuple[str, Callable[[], Written]]] = deque()
+        self._written: dict[Hashable, Written] = {}
         self._seen: set[Term] = set()
         self._shared: set[Term] = set()
         self._expansions = 0
@@ -134,7 +137,8 @@ class _Printer:
         """A rule that is only described. It matches nothing, so a reader never gets too much."""
         return self._rule(key, name, lambda: (f"[]  # {note}", _ATOM))
 
-    def _top(self, term: Term) -> Written:
+    def _survey(self, term: Term) -> None:
+        """Find the parts of `term` that are used more than once."""
         pending = [term]
         while pending:
             part = pending.pop()
@@ -143,16 +147,27 @@ class _Printer:
                 pending += _children(part)
             elif part is not term:
                 self._shared.add(part)
+
+    def _top(self, term: Term) -> Written:
+        self._survey(term)
         return self._inline(term, 0)
 
     def _term(self, term: Term, depth: int) -> Written:
-        composite = isinstance(term, terms.Seq | terms.Alt | terms.Repeat)
-        if composite and (term in self._shared or depth > MAX_DEPTH):
-            return self._rule(term, "part", partial(self._inline, term, 0))
-        written = self._inline(term, depth + 1)
-        if term in self._shared and len(written[0]) > 30 and term not in self._names:
-            return self._rule((term,), "text", lambda: written)
-        return written
+        if term not in self._written:
+            if depth > MAX_DEPTH and _children(term):
+                written = self._rule((term,), "part", partial(self._inline, term, 0))
+            else:
+                written = self._inline(term, depth + 1)
+                if term in self._shared:
+                    written = self._brief((term,), "part", written)
+            self._written[term] = written
+        return self._written[term]
+
+    def _brief(self, key: Hashable, name: str, written: Written) -> Written:
+        """`written`, or if it is long a rule for it, so that no text is repeated at length."""
+        if len(written[0]) <= BRIEF or written[1] == _ATOM:
+            return written
+        return self._rule(key, "space" if _BLANK.fullmatch(written[0]) else name, lambda: written)
 
     def _inline(self, term: Term, depth: int) -> Written:
         if isinstance(term, terms.Seq):
@@ -179,7 +194,9 @@ class _Printer:
 
     def _named(self, term: Term) -> Written:
         if isinstance(term, terms.Lazy):
-            return self._computed(term, term.name, lambda: self._top(term.expand()))
+            # Some rules differ only in what must not be repeated, which EBNF cannot say anyway.
+            likeness = getattr(term, "likeness", term)
+            return self._computed(likeness, term.name, lambda: self._top(term.expand()))
         if isinstance(term, terms.Distinct):
             return self._computed(term, "distinct", partial(self._distinct, term))
         if isinstance(term, terms.Recorded):
@@ -192,17 +209,17 @@ class _Printer:
         tag = f"[capture={_string(term.name)}]" if isinstance(term, terms.Captured) else ""
         return self._rule(term, term.name, write, tag)
 
-    def _computed(self, term: Term, name: str, write: Callable[[], Written]) -> Written:
-        self._expansions += term not in self._names
-        if term not in self._names and self._expansions > MAX_EXPANSIONS:
+    def _computed(self, key: Hashable, name: str, write: Callable[[], Written]) -> Written:
+        self._expansions += key not in self._names
+        if key not in self._names and self._expansions > MAX_EXPANSIONS:
             return self._note("more", "more", "further rules are computed as they are needed")
-        return self._rule(term, name, write)
+        return self._rule(key, name, write)
 
     def _following(self, term: Term) -> Written:
         """A term that was computed just now. Others may compute the same one."""
-        if term in self._seen and _children(term) and not isinstance(term, terms.Rule):
-            return self._rule((term,), "part", partial(self._inline, term, 0))
-        return self._top(term)
+        self._shared.add(term)
+        self._survey(term)
+        return self._term(term, 0)
 
     def _words(self, term: terms.Words) -> Written:
         options = []
@@ -238,9 +255,19 @@ class _Printer:
             return self._characters(regular.ranges_of(regex), quoted)
         if not _is_written_out(regex):
             return self._machine(regex, quoted)
-        write = partial(self._regex, quoted=quoted, depth=depth + 1)
-        if depth > 4 and regex.max_length > 1:  # an expression may be far larger than its graph
-            return self._rule((regex, quoted), "text", partial(self._regex, regex, quoted, 0))
+        key = (regex, quoted)
+        if key not in self._written:
+            if depth > MAX_DEPTH:
+                written = self._rule(key, "text", partial(self._expression, regex, quoted, 0))
+            else:
+                written = self._expression(regex, quoted, depth + 1)
+                if regex.kind == regular.UNION or (depth and regex.kind == regular.REPEAT):
+                    written = self._brief(key, "text", written)
+            self._written[key] = written
+        return self._written[key]
+
+    def _expression(self, regex: Regex, quoted: bool, depth: int) -> Written:
+        write = partial(self._regex, quoted=quoted, depth=depth)
         if regex.kind == regular.UNION:
             return _choice(list(map(write, regex.items)))
         if regex.kind == regular.REPEAT:

@@ -5,16 +5,14 @@ from functools import partial
 from weakref import WeakValueDictionary
 
 from handrail.grammar.context import Context
-from handrail.grammar.lark.parameters import Condition, Update
+from handrail.grammar.lark.proofs import Call, Guard, Key, Prover
 from handrail.grammar.meter import spend
 from handrail.grammar.normalize import lower, resolved
 from handrail.grammar.normalize.analysis import components
 from handrail.grammar.normalize.emission import emit
 from handrail.grammar.normalize.nodes import (
     NEVER,
-    Choice,
     Leaf,
-    Loop,
     Named,
     Node,
     Sequence,
@@ -22,98 +20,7 @@ from handrail.grammar.normalize.nodes import (
 )
 from handrail.grammar.terms import Lazy, Term
 
-Key = tuple[Node, int | None]
-"""A rule and its parameter. With None, every condition is taken to hold."""
-
-MAX_PROOFS = 50_000
 MAX_EXPANSIONS = 1024
-
-
-class Call(Node):
-    """The parametric rule `items[0]`, given `payload(parameter)`."""
-
-    def __init__(self, rule: Node, update: Update) -> None:
-        self.items = [rule]
-        self.payload = update
-
-    def key(self, value: int | None) -> Key:
-        return self.items[0], None if value is None else self.payload(value)
-
-
-class Guard(Node):
-    """`items[0]`, where `payload(parameter)` holds."""
-
-    def __init__(self, body: Node, condition: Condition) -> None:
-        self.items = [body]
-        self.payload = condition
-
-
-class _Prover:
-    """Finds out whether instances match any text or, if `empty`, the empty text."""
-
-    def __init__(self, empty: bool, entries: dict[Node, Key]) -> None:
-        self._empty, self._entries = empty, entries
-        self._proofs: dict[Key, int] = {}  # numbered as they were found; 0 where there is none
-
-    def number(self, key: Key) -> int:
-        return self._proofs.get(key, 0)
-
-    def forget_if_full(self) -> None:
-        if len(self._proofs) > MAX_PROOFS:
-            self._proofs.clear()
-
-    def proves(self, goal: Key) -> bool:
-        """A least fixpoint, searched depth first and only as far as the goal needs."""
-        proofs = self._proofs
-        waiting: dict[Key, list[Key]] = {}
-        visited: set[Key] = set()
-        stack = [(goal, False)]
-        while stack and goal not in proofs:
-            key, again = stack.pop()
-            if key in proofs or (key in visited and not again):
-                continue
-            needs: list[Key] = []
-            if self.holds(key[0].items[0], key[1], needs):
-                proofs[key] = len(proofs) + 1
-                stack += [(caller, True) for caller in waiting.pop(key, ())]
-                continue
-            visited.add(key)
-            for need in reversed(needs):
-                waiting.setdefault(need, []).append(key)
-                stack.append((need, False))
-        if goal not in proofs:
-            proofs.update({key: 0 for key in visited if key not in proofs})
-        return proofs[goal] > 0
-
-    def holds(self, node: Node, value: int | None, needs: list[Key]) -> bool:
-        """Whether what is proved so far is enough. If not, `needs` gets what might help."""
-        if node.settled:
-            if self._empty:
-                return node.nullable
-            return node is not NEVER and not (isinstance(node, Named) and node.items[0] is NEVER)
-        spend(8)
-        if isinstance(node, Guard):
-            return (value is None or node.payload(value)) and self.holds(
-                node.items[0], value, needs
-            )
-        if isinstance(node, Call | Named):
-            key = self.key(node, value)
-            if key not in self._proofs:
-                needs.append(key)
-            return self.number(key) > 0
-        if isinstance(node, Loop) and node.low == 0:
-            return True
-        decisive = isinstance(node, Choice)
-        for item in node.items:
-            if self.holds(item, value, needs) == decisive:
-                return decisive
-        return not decisive
-
-    def key(self, node: Node, value: int | None) -> Key:
-        if isinstance(node, Call):
-            return node.key(value)
-        rule, given = self._entries.get(node, (node, 0))
-        return rule, None if value is None else given
 
 
 class Instances:
@@ -121,8 +28,8 @@ class Instances:
         self.context = context
         self.templates: list[Node] = []
         self.entries: dict[Node, Key] = {}  # the calls that ordinary rules make
-        self.productive = _Prover(False, self.entries)
-        self.nullable = _Prover(True, self.entries)
+        self.productive = Prover(False, self.entries)
+        self.nullable = Prover(True, self.entries)
         self._live: WeakValueDictionary[Key, _Instance] = WeakValueDictionary()
         self._finished: dict[Node, Node] = {}
         self.expansions = 0
@@ -139,8 +46,6 @@ class Instances:
             return
         for rule, key in self.entries.items():
             rule.items.append(self.leaf(key))
-        for rule in rules:
-            self.productive.proves((rule, 0))
         for rule, node in zip(rules, resolved(rules, self.context), strict=True):
             if isinstance(node, Named):  # finished now, so that expanding never changes it
                 leaf = Leaf(emit(node), node.nullable)
@@ -243,7 +148,7 @@ class _Instance(Lazy):
         self._instances.productive.proves(self._key)
         return self._instances.term(self._key, partial(self._earlier, self._instances.productive))
 
-    def _earlier(self, prover: _Prover, key: Key) -> Node:
+    def _earlier(self, prover: Prover, key: Key) -> Node:
         return (
             self._instances.leaf(key)
             if 0 < prover.number(key) < prover.number(self._key)

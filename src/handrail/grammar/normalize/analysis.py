@@ -23,10 +23,13 @@ from handrail.grammar.normalize.nodes import (
     settle,
 )
 from handrail.grammar.normalize.recursion import (
+    hoist_wide_steps,
     leading,
     remove_left_recursion,
     solve_tail_recursion,
 )
+
+MAX_INLINED_SIZE = 100
 
 Restriction = Callable[[Node], Node]
 
@@ -106,7 +109,8 @@ def simplified(node: Node) -> Node:
         body = node.items[0]
         if body.items is None or body is NEVER or (isinstance(body, Named) and body.settled):
             return body
-        return body if not node.text and node.regular and body.size < 32 else node
+        is_small = body.settled and body.size <= MAX_INLINED_SIZE and body.depth <= 4
+        return body if is_small and not node.text else node
     if node.settled:
         return node
     items = [simplified(item) for item in node.items]
@@ -150,6 +154,8 @@ def _analyse_cycle(members: list[Node]) -> None:
         for rule in members:
             rule.items[0] = simplified(rule.items[0])
     if not solve_tail_recursion(members):
+        for rule in members:
+            hoist_wide_steps(rule)
         for cycle in components(members, _leading_callees):
             if len(cycle) > 1 or cycle[0] in _leading_callees(cycle[0]):
                 remove_left_recursion(cycle)

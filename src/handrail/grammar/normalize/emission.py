@@ -28,7 +28,7 @@ from handrail.grammar.normalize.nodes import (
     regex_of,
     sequence,
 )
-from handrail.grammar.normalize.recursion import leading, solid
+from handrail.grammar.normalize.recursion import leading, solid, wide_options
 from handrail.grammar.terms import Lexeme, Rule, Term, Words
 
 TRIE_OPTIONS = 12
@@ -203,4 +203,18 @@ def _loop(node: Node, rules: list[Node]) -> Term:
     if body.nullable:
         node.items[0] = body = solid(body)  # ranks are read from the nodes
         node.low = 0
+    if node.high < 0 and node.low <= 1:
+        runs, others = wide_options(body)
+        if runs is not NEVER:
+            node.items[0] = others
+            return _interleaved(runs, _term(others, rules), node.low)
     return terms.repeated(_term(body, rules), node.low, node.high)
+
+
+def _interleaved(step: Node, other: Term, low: int) -> Term:
+    """`(step | other)*` as `step* (other step*)*`, so that a run of steps is one lexeme."""
+    run = terms.lexeme(regular.repeat(regex_of(step), 0, -1))
+    again = terms.seq(other, run)
+    if low:
+        run = terms.alt([terms.lexeme(regular.repeat(regex_of(step), 1, -1)), again])
+    return terms.seq(run, terms.repeated(again, 0, -1))

@@ -9,6 +9,7 @@ from handrail.grammar import regular
 from handrail.grammar.meter import spend
 from handrail.grammar.normalize.nodes import (
     EMPTY,
+    MAX_FUSED_SIZE,
     NEVER,
     Choice,
     Leaf,
@@ -185,6 +186,42 @@ class _LeftCorners:
                 if step is not NEVER:
                     ways.append(sequence([step, self.rest(parent, goal)]))
         return choice(ways)
+
+
+def wide_options(node: Node) -> tuple[Node, Node]:
+    """The options of `node` that a loop should take in runs, if any is wide; and the others."""
+    body: Node = body_of(node) if isinstance(node, Named) and node.settled else node
+    if isinstance(body, Choice):
+        spend(len(body.items))
+        runs: Node = choice([item for item in body.items if _may_run(item)])
+        if runs.first and runs.size <= MAX_FUSED_SIZE:
+            return runs, choice([item for item in body.items if not _may_run(item)])
+    return (node, NEVER) if node.first and _may_run(node) else (NEVER, node)
+
+
+@cython.cfunc
+def _may_run(node: Node) -> cython.bint:
+    return node.fusable and (node.first > 0 or not node.loops)
+
+
+def hoist_wide_steps(rule: Node) -> None:
+    """Rewrite `rule ::= step rule | others` as `step* others`, where the step is wide."""
+    option: Node
+    body: Node = rule.items[0]
+    optional = isinstance(body, Loop) and body.high == 1
+    if optional:
+        body = body.items[0]
+    steps: list[Node] = []
+    others: list[Node] = [EMPTY] if optional else []
+    for option in body.items if isinstance(body, Choice) else [body]:
+        if isinstance(option, Sequence) and option.items[-1] is rule:
+            runs, rest = wide_options(sequence(option.items[:-1]))
+            if runs is not NEVER:
+                steps.append(runs)
+                option = sequence([rest, rule])
+        others.append(option)
+    if steps:
+        rule.items[0] = sequence([loop(choice(steps), 0, -1), choice(others)])
 
 
 def solve_tail_recursion(members: list[Node]) -> bool:

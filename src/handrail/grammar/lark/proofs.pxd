@@ -1,0 +1,1 @@
+from handrail.grammar.normalize.nodes cimport Choice, Loop, Named, Node
