@@ -62,8 +62,12 @@ def test_keywords_stay_out_of_wide_lexemes_so_that_grammars_share_them():
     ],
 )
 def test_text_between_nested_parts_is_read_in_runs(source):
-    assert str(COMPILER.ebnf(source)).startswith("root ::= [^(-)]* ")
+    assert " [^(-)]* " in str(COMPILER.ebnf(source))
     check(COMPILER.ebnf(source), ["", "a(b(c)()d)e"], ["a(b", "a)"])
+
+
+def test_a_wide_option_beside_a_loop_over_its_own_rule():
+    check(COMPILER.ebnf('root ::= [a-z] | "(" root* ")"'), ["(ab(c)d)"], ["ab", "(a"])
 
 
 def test_a_wide_choice_is_one_trie():

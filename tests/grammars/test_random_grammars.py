@@ -8,6 +8,7 @@ import pytest
 from bytewise import COMPILER, LONGER, TOKENS, accepts, allowed, language
 
 import handrail
+from handrail.grammar import terms
 
 LONGEST = 5
 WIDE = "\u4e00-\u9fff"  # makes a class wide, which changes how it is fused; never generated here
@@ -136,6 +137,36 @@ def test_masks_agree_with_stepping_and_completions_finish():
             if expected:
                 matcher.accept_token(rng.choice(sorted(expected)))
         assert matcher.accept_text(matcher.completion()) and matcher.is_complete
+
+
+def opening(term, rules):
+    """Whether `term` is nullable, and the highest rank that can begin it. Adds to `rules`."""
+    if isinstance(term, terms.Rule):
+        if term not in rules:
+            rules.append(term)
+        return term.nullable, term.rank
+    if isinstance(term, terms.Seq):
+        first, rest = opening(term.first, rules), opening(term.rest, rules)
+        return (rest[0], max(first[1], rest[1])) if first[0] else first
+    if isinstance(term, terms.Alt):
+        return tuple(map(max, zip(*(opening(o, rules) for o in term.options), strict=True)))
+    if isinstance(term, terms.Repeat):
+        nullable, rank = opening(term.body, rules)
+        assert not nullable
+        return term.low == 0, rank
+    return term.regex.nullable if isinstance(term, terms.Lexeme) else term is terms.EMPTY, 0
+
+
+def test_rules_know_if_they_are_nullable_and_outrank_what_begins_them():
+    checked = 0
+    for seed in range(1000):
+        grammar, rules = compiled(random_rules(random.Random(seed)), "ebnf"), []
+        opening(grammar.term if grammar else terms.EMPTY, rules)
+        for rule in rules:
+            nullable, rank = opening(rule.body, rules)
+            assert rule.nullable == nullable and rule.rank > rank, str(grammar)
+        checked += len(rules)
+    assert checked > 500
 
 
 def test_agreement_with_earley():

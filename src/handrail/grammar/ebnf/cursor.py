@@ -208,6 +208,8 @@ class Rules:
             term = lower(root, self.cursor.context)
         except GrammarError as error:
             raise self.cursor.located(error, index) from None
+        except RecursionError:
+            self.cursor.fail("the grammar is nested too deeply", index)
         if term is terms.NEVER:
             self.cursor.fail(
                 f"{name!r} matches no text: none of its alternatives can finish", index

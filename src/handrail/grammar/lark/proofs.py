@@ -68,6 +68,7 @@ class Prover:
             key, again = stack.pop()
             if key in proofs or (key in visited and not again):
                 continue
+            spend(60)  # mostly for the memory that an open goal holds
             needs: list[Key] = []
             if self.holds(key[0].items[0], key[1], needs):
                 proofs[key] = len(proofs) + 1

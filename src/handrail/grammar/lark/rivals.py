@@ -54,7 +54,8 @@ class Rivals:
         while changed:
             changed = False
             self._known.clear()
-            for rule in reversed(rules):
+            rules = rules[::-1]  # grammars are written both top-down and bottom-up
+            for rule in rules:
                 edges = self._edges(rule.items[0])
                 changed |= edges != self._rules[rule]
                 self._rules[rule] = edges

@@ -6,6 +6,8 @@ a token seldom crosses several, yet hold nothing after a wide loop except the de
 it: whatever else followed would make that loop's states this grammar's own.
 """
 
+from functools import partial
+
 import cython
 
 from handrail.grammar import regular, terms
@@ -24,6 +26,8 @@ from handrail.grammar.normalize.nodes import (
     Text,
     Wrapped,
     body_of,
+    choice,
+    deferred,
     is_delimiter,
     regex_of,
     sequence,
@@ -206,7 +210,9 @@ def _loop(node: Node, rules: list[Node]) -> Term:
     if node.high < 0 and node.low <= 1:
         runs, others = wide_options(body)
         if runs is not NEVER:
-            node.items[0] = others
+            if isinstance(body, Named) and others is not NEVER:  # they may hold this very loop
+                others = deferred(body.text, others.nullable, partial(sequence, [others]))
+            node.items[0] = choice([runs, others])
             return _interleaved(runs, _term(others, rules), node.low)
     return terms.repeated(_term(body, rules), node.low, node.high)
 
