@@ -188,6 +188,11 @@ TOOLS = [
     {"type": "function", "function": {"name": "f", "parameters": PARAMETERS}},
     {"type": "function", "function": {"name": "fg", "parameters": record(t={"type": "null"})}},
 ]
+CLOSERS = [
+    *"""" <|"|> </parameter> </arg_value> </cofl:value> ]<]minimax[>[ </｜DSML｜parameter>
+    <|close|>argument<|sep|>""".encode().split(),
+    "</｜DSML｜ parameter>".encode(),
+]
 CHOICES = ["auto", "required", {"type": "function", "function": {"name": "f"}}]
 
 
@@ -214,13 +219,6 @@ def test_built_in_tags_accept_what_xgrammar_generates(model):
                 assert matcher.accept_text(text) and matcher.is_complete, text.decode()
                 outputs.append(text)
     assert len(outputs) >= 3
-
-
-CLOSERS = [
-    closer.encode()
-    for closer in ['"', '<|"|>', "</parameter>", "</arg_value>", "</cofl:value>", "]<]minimax[>["]
-    + ["</｜DSML｜parameter>", "</｜DSML｜ parameter>", "<|close|>argument<|sep|>"]
-]
 
 
 def write(matcher, markers, rng):

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from handrail.grammar.meter import spend
-from handrail.grammar.regular import ANYTHING, Regex, complement, concat, sequence, text, union
+from handrail.grammar.regular import ANYTHING, Regex, complement, concat, text, union
 from handrail.grammar.tags.markers import markers_of
 from handrail.grammar.terms import EMPTY, Term, alt, lexeme, repeated, seq, tokens
 
@@ -14,9 +14,11 @@ if TYPE_CHECKING:
 
 def free_text(excludes: Iterable[str], endings: Iterable[str] = ()) -> Regex:
     """Any text that holds none of `excludes`, and ends with none of `endings`."""
-    banned = [concat(text(exclude), ANYTHING) for exclude in sorted(set(excludes))]
-    banned += map(text, sorted(endings))
-    return complement(sequence([ANYTHING, union(banned)])) if banned else ANYTHING
+    excludes, endings = sorted(set(excludes)), sorted(endings)
+    spend(sum(3 + len(string) for string in excludes + endings))
+    banned = [concat(text(exclude), ANYTHING) for exclude in excludes]
+    banned += map(text, endings)
+    return complement(concat(ANYTHING, union(banned))) if banned else ANYTHING
 
 
 def dispatch(

@@ -11,13 +11,13 @@ KINDS = {str: "a string", bool: "true or false", int: "an integer", list: "a lis
 
 
 def checked(value: Any, kind: type[T], where: str) -> T:
-    if type(value) is not kind:
-        raise GrammarError(f"expected {KINDS.get(kind, 'an object')}", where)
-    if type(value) is str and not value.isascii():
+    if kind is str and isinstance(value, str) and not value.isascii():
         try:
             value.encode()
         except UnicodeEncodeError:
             raise GrammarError("the string holds a lone surrogate", where) from None
+    if type(value) is not kind:
+        raise GrammarError(f"expected {KINDS.get(kind, 'an object')}", where)
     return value
 
 

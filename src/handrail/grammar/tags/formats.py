@@ -15,6 +15,7 @@ from handrail.grammar.source import load_json
 from handrail.grammar.tags.dispatch import dispatch, free_text, token_dispatch
 from handrail.grammar.tags.fields import Fields, checked, non_empty
 from handrail.grammar.tags.markers import markers_of
+from handrail.grammar.tags.reading import FIELDS, LEGACY_FIELDS, Reader
 from handrail.grammar.tags.styles import STYLES
 from handrail.grammar.tags.syntaxes import Style
 from handrail.grammar.terms import (
@@ -29,8 +30,6 @@ from handrail.grammar.terms import (
     seq,
     tokens,
 )
-
-FORMAT_COST = 40
 
 
 class Ends(NamedTuple):
@@ -69,52 +68,23 @@ def lower_tag(
     return term
 
 
-class Lowering:
-    """One method for each format type, named in FORMATS."""
+class Lowering(Reader):
+    """One method for each format type, found through LOWERINGS."""
 
     def __init__(
         self, context: Context, extra_keys: bool, any_order: bool, whitespace: str, strict: bool
     ) -> None:
-        self.context = context
+        super().__init__(context, strict)
         self.extra_keys = extra_keys
         self.any_order = any_order
         self.whitespace = whitespace
-        self.strict = strict
         self.markers = markers_of(context.vocabulary)
         self.closers: dict[tuple[str, ...], Term] = {}
         self.styles: dict[tuple[str, int | None, tuple[str, ...]], Style] = {}
 
     def lower(self, value: Any, where: str, ends: Ends) -> Term:
         kind, fields = self.read(value, where)
-        return FORMATS[kind][0](self, fields, ends)
-
-    def read(self, value: Any, where: str, expected: str | None = None) -> tuple[str, Fields]:
-        spend(FORMAT_COST)
-        limit = self.context.limits.grammar_nesting
-        if where.count("/") > limit:
-            raise GrammarError(f"the tag is nested deeper than grammar_nesting ({limit})", where)
-        fields = Fields(value, where)
-        kind = fields.values.get("type")
-        if kind is None:
-            kind = expected or next((k for name, k in TELLTALES if name in fields.values), None)
-        if kind is None:
-            raise GrammarError("`type` is required", fields.at("type"))
-        if type(kind) is not str or kind not in FORMATS:
-            reason = f"unknown format type; the types are {', '.join(FORMATS)}"
-            raise GrammarError(reason, fields.at("type"))
-        if expected and kind != expected:
-            raise GrammarError(f'expected the type "{expected}"', fields.at("type"))
-        self.check_unknown(fields, FORMATS[kind][1])
-        return kind, fields
-
-    def check_unknown(self, fields: Fields, known: frozenset[str]) -> None:
-        for name in fields.unknown(known):
-            reason = f"unknown field {name[:80]!a}; the fields are {', '.join(sorted(known))}"
-            # A schema under the wrong name would pass for a missing one, and constrain nothing.
-            absent = any(not fields.has(wanted) for wanted in known & SCHEMA_NAMES)
-            if self.strict or (absent and "schema" in name):
-                raise GrammarError(reason, fields.where)
-            self.context.notes.append(str(GrammarError(f"ignored an {reason}", fields.where)))
+        return LOWERINGS[kind](self, fields, ends)
 
     # Text
 
@@ -192,24 +162,6 @@ class Lowering:
 
     # Tokens
 
-    def token_id(self, value: Any, where: str) -> int:
-        vocabulary = self.context.vocabulary
-        if type(value) is int:
-            if not 0 <= value < vocabulary.size:
-                raise GrammarError(f"a token id is from 0 to {vocabulary.size - 1}", where)
-            if not vocabulary.tokens[value] and value not in vocabulary.special_names:
-                raise GrammarError(f"id {value} is padding, not a token", where)
-            return value
-        if type(value) is not str:
-            raise GrammarError("expected a token's id or its text", where)
-        token = vocabulary.token_id(non_empty(value, where))
-        if token is None:
-            raise GrammarError(f"{value[:80]!a} is not one token of the vocabulary", where)
-        return token
-
-    def token_of(self, fields: Fields) -> int:
-        return self.token_id(fields.require("token"), fields.at("token"))
-
     def excluded_tokens(self, fields: Fields, ends: Ends) -> list[int]:
         listed = [self.token_id(*entry) for entry in fields.entries("exclude_tokens", False)]
         return sorted({*listed, *ends.tokens})
@@ -237,7 +189,7 @@ class Lowering:
             elif kind == "const_string":
                 tags.append(Tag(element.get("value", str), EMPTY, where))
             else:
-                others.append(FORMATS[kind][0](self, element, ends))
+                others.append(LOWERINGS[kind](self, element, ends))
         return alt([self.any_tag(tags), *others])
 
     def repeat(self, fields: Fields, ends: Ends, counts: tuple[int, int] | None = None) -> Term:
@@ -269,7 +221,7 @@ class Lowering:
             raise GrammarError(
                 "unbounded content needs an `end` that is not empty", fields.at("end")
             )
-        return Tag(begin, seq(FORMATS[kind][0](self, content, ends), closer), fields.where)
+        return Tag(begin, seq(LOWERINGS[kind](self, content, ends), closer), fields.where)
 
     def closer(self, strings: tuple[str, ...]) -> Term:
         if strings not in self.closers:
@@ -296,7 +248,7 @@ class Lowering:
 
     # Free output with triggers
 
-    def envelope(self, fields: Fields, ends: Ends) -> Term:
+    def structural_tag(self, fields: Fields, ends: Ends) -> Term:
         legacy = [name for name in LEGACY_FIELDS if fields.values.get(name)]
         if not fields.has("format") and (legacy or fields.has("structures")):
             return self.legacy(fields, ends)
@@ -307,9 +259,7 @@ class Lowering:
     def legacy(self, fields: Fields, ends: Ends) -> Term:
         tags = []
         for entry in fields.entries("structures"):
-            spend(FORMAT_COST)
-            structure = Fields(*entry)
-            self.check_unknown(structure, STRUCTURE_FIELDS)
+            structure = self.read_structure(*entry)
             begin, end = structure.get("begin", str), structure.get("end", str)
             schema, where = structure.values.get("schema"), structure.at("schema")
             if isinstance(schema, str):
@@ -328,7 +278,8 @@ class Lowering:
     def triggered(self, fields: Fields, tags: list[Tag], excludes: list[str]) -> Term:
         triggers = set(fields.strings("triggers", required=True))
         lengths = {len(trigger) for trigger in triggers}
-        rules, chosen = [], []
+        rules = []
+        chosen: list[str] = []
         for begin, rest, where in tags:
             if isinstance(begin, int):
                 reason = "`begin` must be a string here; token_triggered_tags takes tokens"
@@ -406,59 +357,11 @@ def _is_bounded(content: Fields) -> bool:
     )
 
 
-def _names(names: str) -> frozenset[str]:
-    return frozenset(["type", *names.split()])
-
-
-LEGACY_FIELDS = ("structures", "triggers", "at_least_one", "stop_after_first")
-_COUNTED = "tags at_least_one stop_after_first"
-_SCHEMA = _names("json_schema style any_order max_whitespace_cnt excludes")
-
-FORMATS: dict[str, tuple[Callable[[Lowering, Fields, Ends], Term], frozenset[str]]] = {
-    "const_string": (Lowering.const_string, _names("value")),
-    "regex": (Lowering.regex, _names("pattern")),
-    "json_schema": (Lowering.json_schema, _SCHEMA),
-    "qwen_xml_parameter": (partial(Lowering.json_schema, default_style="qwen_xml"), _SCHEMA),
-    "grammar": (Lowering.grammar, _names("grammar syntax")),
-    "any_text": (Lowering.any_text, _names("excludes max_tokens max_chars")),
-    "token": (Lowering.token, _names("token")),
-    "exclude_token": (Lowering.exclude_token, _names("exclude_tokens")),
-    "any_tokens": (Lowering.any_tokens, _names("exclude_tokens max_tokens")),
-    "sequence": (Lowering.sequence, _names("elements")),
-    "or": (Lowering.either, _names("elements")),
-    "optional": (partial(Lowering.repeat, counts=(0, 1)), _names("content")),
-    "plus": (partial(Lowering.repeat, counts=(1, -1)), _names("content")),
-    "star": (partial(Lowering.repeat, counts=(0, -1)), _names("content")),
-    "repeat": (Lowering.repeat, _names("content min max")),
-    "tag": (Lowering.tag, _names("begin content end")),
-    "triggered_tags": (Lowering.triggered_tags, _names(f"triggers excludes {_COUNTED}")),
-    "token_triggered_tags": (
-        Lowering.token_triggered_tags,
-        _names(f"trigger_tokens exclude_tokens {_COUNTED}"),
-    ),
-    "tags_with_separator": (Lowering.tags_with_separator, _names(f"separator {_COUNTED}")),
-    "dispatch": (Lowering.dispatch, _names("rules loop excludes")),
-    "token_dispatch": (Lowering.token_dispatch, _names("rules loop exclude_tokens")),
-    "structural_tag": (Lowering.envelope, _names("format").union(LEGACY_FIELDS)),
+LOWERINGS: dict[str, Callable[[Lowering, Fields, Ends], Term]] = {
+    **{kind: getattr(Lowering, kind) for kind in FIELDS if hasattr(Lowering, kind)},
+    "qwen_xml_parameter": partial(Lowering.json_schema, default_style="qwen_xml"),
+    "or": Lowering.either,
+    "optional": partial(Lowering.repeat, counts=(0, 1)),
+    "plus": partial(Lowering.repeat, counts=(1, -1)),
+    "star": partial(Lowering.repeat, counts=(0, -1)),
 }
-SCHEMA_NAMES = frozenset(["schema", "json_schema"])
-STRUCTURE_FIELDS = frozenset(["begin", "schema", "end"])
-
-# The type of a format that has no `type`: the first of these whose field is present.
-TELLTALES = (
-    ("format", "structural_tag"),
-    ("structures", "structural_tag"),
-    ("begin", "tag"),
-    ("value", "const_string"),
-    ("json_schema", "json_schema"),
-    ("pattern", "regex"),
-    ("grammar", "grammar"),
-    ("token", "token"),
-    ("elements", "sequence"),
-    ("triggers", "triggered_tags"),
-    ("trigger_tokens", "token_triggered_tags"),
-    ("separator", "tags_with_separator"),
-    ("rules", "dispatch"),
-    ("min", "repeat"),
-    ("content", "optional"),
-)
