@@ -1,0 +1,67 @@
+"""Reads schemas with labelled instances, for `replay.py` and `walk.py`."""
+
+import argparse
+import json
+import lzma
+import random
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from engines import ENGINES
+from harness import Record
+from vocabularies import encoding_of
+
+DATA_HELP = """maskbench/data in a checkout of guidance-ai/jsonschemabench; tests/draft2020-12 in a
+checkout of json-schema-org/JSON-Schema-Test-Suite; or a .jsonl.xz file of {name, schema, tests}"""
+
+
+def corpus_parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("engines", nargs="+", choices=ENGINES)
+    parser.add_argument("--data", type=Path, required=True, help=DATA_HELP)
+    parser.add_argument("--limit", type=int, help="use N schemas, the same ones in each run")
+    parser.add_argument("--timeout", type=float, default=20, help="seconds for each schema")
+    parser.add_argument("--failures", action="store_true", help="list each failure")
+    parser.add_argument("--json", action="store_true", help="print the table as JSON")
+    return parser
+
+
+def _groups(path: Path) -> Iterator[Record]:
+    if not path.is_dir():
+        with lzma.open(path, "rt", encoding="utf-8") as lines:
+            yield from map(json.loads, lines)
+        return
+    files = sorted(path.glob("*.json"))
+    random.Random(0).shuffle(files)
+    for file in files:
+        content = json.loads(file.read_bytes())
+        for group in content if isinstance(content, list) else [content]:
+            yield {"name": f"{file.stem} {group.get('description', '')}".strip(), **group}
+
+
+def load(path: Path, limit: int | None) -> list[Record]:
+    encode = encoding_of().encode_ordinary
+    cases = []
+    for group in islice(_groups(path), limit):
+        tests = [
+            (test["valid"], encode(json.dumps(test["data"], ensure_ascii=False)))
+            for test in group.get("tests", ())
+        ]
+        cases.append({"name": group["name"], "schema": json.dumps(group["schema"]), "tests": tests})
+    if not cases:
+        raise SystemExit(f"{path} holds no schemas")
+    return cases
+
+
+def print_table(table: dict[str, dict[str, float]], as_json: bool) -> None:
+    """One column for each engine."""
+    if as_json:
+        print(json.dumps(table))
+        return
+    print(f"{'':22}", *(f"{name:>13}" for name in table))
+    for row in next(iter(table.values())):
+        digits = 1 if row.endswith(" us") else 0
+        print(f"{row:22}", *(f"{column[row]:13,.{digits}f}" for column in table.values()))
