@@ -1,3 +1,4 @@
+import random
 from pathlib import Path
 
 import lark
@@ -33,3 +34,15 @@ def test_lark_parses_what_the_grammar_generates(name):
     grammar, oracle = COMPILER.lark(source), lark.Lark(source)
     for seed in range(8):
         assert oracle.parse(sample(grammar, seed=seed, length=60)) is not None
+
+
+@pytest.mark.parametrize("dialect", ["ebnf", "lark"])
+@pytest.mark.parametrize("name", NAMES)
+def test_random_output_finishes_within_a_token_budget(name, dialect):
+    grammar = getattr(COMPILER, dialect)(read(name, f"grammar.{dialect}"))
+    for seed in range(5):
+        rng, matcher, output = random.Random(seed), grammar.matcher(token_budget=40), []
+        while not matcher.is_terminated:
+            output.append(rng.choice(sorted(allowed(matcher))))
+            assert matcher.accept_token(output[-1])
+        assert len(output) <= 40 and accepts(grammar, output[:-1])
