@@ -171,7 +171,7 @@ def forget_regexes() -> cython.int:
 def _node(kind: cython.int, depth: cython.int) -> Regex:
     if depth > MAX_DEPTH:
         raise GrammarError("the pattern is nested too deeply, or has too many optional parts")
-    spend(2)
+    spend(8)  # for its memory more than its time
     node: Regex = Regex.__new__(Regex)
     node.kind = kind
     node.depth = depth
