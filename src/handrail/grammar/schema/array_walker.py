@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from handrail.grammar.meter import spend
 from handrail.grammar.regular import NOTHING, Regex
 from handrail.grammar.schema.array_plans import ArrayLayout, Progress, Seen
-from handrail.grammar.schema.cells import shallowest, size_of
+from handrail.grammar.schema.cells import shallowest, simplest, size_of
 from handrail.grammar.schema.emptiness import Search
 from handrail.grammar.schema.examples import frozen, some_values
 from handrail.grammar.schema.naming import can_be_blank, name_of
@@ -149,6 +149,7 @@ class ArrayState(Lazy):
         assert steps
         parts: list[Term] = []
         for node, _ in steps:
+            node = simplest(node, walker.search)
             parts += [
                 syntax.next_item if parts else self._mark(),
                 syntax.item(node, walker.lowering),

@@ -14,10 +14,11 @@ from handrail.grammar.schema.nodes import (
     apart,
     both,
     negate,
+    of_kinds,
     scalars_of,
     within,
 )
-from handrail.grammar.schema.scalars import CONTAINERS
+from handrail.grammar.schema.scalars import ALL, CONTAINERS
 
 if TYPE_CHECKING:
     from handrail.grammar.schema.emptiness import Search
@@ -126,6 +127,12 @@ def _divide_keys(shape: ObjectShape) -> list[KeyClass]:
         if room:
             classes.append(KeyClass(keys, room, nodes[0], nodes[1:]))
     return classes
+
+
+def simplest(node: Node, search: "Search") -> Node:
+    """The scalars of a node if it has any, which spares a way out the search of the others."""
+    flat = both(node, of_kinds(ALL & ~CONTAINERS)) if scalars_of(node).kinds & CONTAINERS else node
+    return flat if search.height(flat) else node
 
 
 def shallowest(plan: Callable[[int], list[Any] | None], search: "Search") -> list[Any]:

@@ -76,10 +76,22 @@ def _values(node: Node, number: int, search: "Search") -> Iterator[Any]:
     else:
         yield from strings_of(values.strings)
     yield from (value for kind, value in CONSTANTS if values.kinds & kind)
-    while search.height(node := both(node, of_kinds(CONTAINERS))):
+    node = both(node, of_kinds(CONTAINERS))
+    while search.height(node):
         value = _container(node, search)
         yield value
-        node = both(node, negate(enumeration([value])))
+        node = _without(node, value)
+
+
+def _without(node: Node, value: Any) -> Node:
+    """One node for each value, so that a search sees when a recursive schema comes back to it."""
+    if node.shared:
+        return both(node, negate(enumeration([value])))
+    node.memo = memo = node.memo or {}
+    key = ("without", frozen(value))
+    if key not in memo:
+        memo[key] = both(node, negate(enumeration([value])))
+    return memo[key]
 
 
 def _container(node: Node, search: "Search") -> Any:

@@ -22,11 +22,11 @@ cdef class Node:
     cdef Node unevaluated_items
     cdef Node unevaluated_properties
     cdef long long serial
-    cdef bint shared
+    cdef readonly bint shared
     cdef bint merged
     cdef bint busy
     cdef Scalars scalars
-    cdef dict memo
+    cdef public dict memo
     cdef dict terms
     cdef int height
     cdef int narrow_height

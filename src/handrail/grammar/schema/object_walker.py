@@ -5,7 +5,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from handrail.grammar.meter import spend
-from handrail.grammar.schema.cells import bits_of, shallowest
+from handrail.grammar.schema.cells import bits_of, shallowest, simplest
 from handrail.grammar.schema.emptiness import Search
 from handrail.grammar.schema.examples import strings_of
 from handrail.grammar.schema.naming import can_be_blank, name_of
@@ -164,6 +164,7 @@ class ObjectState(Lazy):
         steps = shallowest(partial(walker.layout.plan, self.progress), walker.search)
         for _, key, node, times in sorted(steps, key=lambda step: step.slot):
             names = iter([key]) if isinstance(key, str) else strings_of(key)
+            node = simplest(node, walker.search)
             spellings = map(syntax.spell_key, names)
             for _ in range(times):
                 word = next(each for each in spellings if isinstance(key, str) or each not in taken)

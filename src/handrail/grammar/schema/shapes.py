@@ -26,6 +26,7 @@ if not cython.compiled:
         INEXACT,
         MAX_DEPTH,
         NO_VALUE,
+        NOT,
         REPEATS,
         SPEAKS,
         UNBOUNDED,
@@ -233,63 +234,97 @@ def _arrays_apart(a: ArrayShape, b: ArrayShape) -> cython.bint:
 
 
 @cython.cfunc
+def _same_test(a: Node, b: Node) -> cython.bint:
+    return a is b or (a.operator == NOT and b.operator == NOT and a.operands == b.operands)
+
+
+@cython.cfunc
+def _tallied(shape: ArrayShape, tests: ArrayShape, low: cython.longlong, high: cython.longlong) -> Any:
+    """The members in which `low` to `high` items pass `tests`.
+
+    That is `shape` itself where plainly all do, and None where plainly none does.
+    """
+    size: cython.longlong = max(len(shape.prefix), len(tests.prefix))
+    spend(5 + (1 + size) * (2 + len(shape.tallies)))
+    least: cython.longlong = 0
+    most: cython.longlong = 0
+    i: cython.longlong
+    for i in range(min(shape.high, size + 1)):
+        if not apart(shape.item_at(i), tests.item_at(i)):
+            most += 1 if i < size else shape.high - size
+        if i < shape.low and within(shape.item_at(i), tests.item_at(i)):
+            least += 1 if i < size else shape.low - size
+    most = UNBOUNDED if most > UNBOUNDED // 2 else most
+    others = []
+    bounds: ArrayShape = tests.copy()
+    bounds.low, bounds.high = low, high
+    tally: ArrayShape
+    for tally in shape.tallies:
+        if len(tally.prefix) == len(tests.prefix) and all(
+            [_same_test(tally.item_at(i), tests.item_at(i)) for i in range(len(tests.prefix) + 1)]
+        ):
+            least, most = max(least, tally.low), min(most, tally.high)
+            bounds.low, bounds.high = max(low, tally.low), min(high, tally.high)
+        else:
+            others.append(tally)
+    if max(low, least) > min(high, most):
+        return None
+    if low <= least and most <= high:
+        return shape
+    shape = shape.copy()
+    shape.tallies = (*others, bounds)
+    return shape
+
+
+@cython.cfunc
 def _intersect_arrays(a: ArrayShape, b: ArrayShape) -> Any:
     if _arrays_apart(a, b):
         return None
     size: cython.longlong = max(len(a.prefix), len(b.prefix))
-    spend(10 + size + len(a.tallies) + len(b.tallies))
+    spend(10 + size)
     made: ArrayShape = a.copy()
     made.prefix = tuple([both(a.item_at(i), b.item_at(i)) for i in range(size)])
     made.rest = both(a.rest, b.rest)
     made.low, made.high = max(a.low, b.low), min(a.high, b.high)
     made.flags |= b.flags
-    made.tallies += tuple([tally for tally in b.tallies if tally not in a.tallies])
+    made.tallies = ()
     made.evaluated = max(a.evaluated, b.evaluated)
     made.evaluated_by += b.evaluated_by
     if not scalars_of(made.rest).kinds:
         made.high = min(made.high, size)
-    return made if made.low <= made.high else None
-
-
-@cython.cfunc
-def _add_tally(
-    a: ArrayShape, tests: ArrayShape, low: cython.longlong, high: cython.longlong, found: list
-) -> None:
-    if low <= min(high, a.high):
-        spend(5 + len(a.tallies))
-        tally: ArrayShape = tests.copy()
-        tally.low, tally.high = low, high
-        made: ArrayShape = a.copy()
-        made.tallies += (tally,)
-        found.append(made)
+    if made.low > made.high or (made.flags & REPEATS and made.high < 2):
+        return None
+    tally: ArrayShape
+    for tally in a.tallies + b.tallies:
+        tallied = _tallied(made, tally, tally.low, tally.high)
+        if tallied is None:
+            return None
+        made = tallied
+    return made
 
 
 @cython.cfunc
 def _subtract_arrays(a: ArrayShape, b: ArrayShape, found: list) -> None:
-    if _arrays_apart(a, b):
+    if _intersect_arrays(a, b) is None:
         found.append(a)
         return
-    _add_other_sizes(a, b, found)
-    if b.low > a.low or b.high < a.high:  # the other sizes are done with
+    if b.low > a.low or b.high < a.high:
+        _add_other_sizes(a, b, found)
         a = a.copy()
         a.low, a.high = max(a.low, b.low), min(a.high, b.high)
-    i: cython.longlong
-    for i in range(min(a.high, max(len(a.prefix), len(b.prefix)) + 1)):
-        spend(1)
-        if not within(a.item_at(i), b.item_at(i)):
-            misfits: ArrayShape = ANY_ARRAY.copy()
-            misfits.prefix = tuple([negate(node) for node in b.prefix])
-            misfits.rest = negate(b.rest)
-            _add_tally(a, misfits, 1, UNBOUNDED, found)
-            break
+    misfits: ArrayShape = ANY_ARRAY.copy()
+    misfits.prefix = tuple([negate(node) for node in b.prefix])
+    misfits.rest = negate(b.rest)
+    cases = [_tallied(a, misfits, 1, UNBOUNDED)]
     tally: ArrayShape
     for tally in b.tallies:
-        _add_tally(a, tally, 0, tally.low - 1, found)
-        _add_tally(a, tally, tally.high + 1, UNBOUNDED, found)
-    if b.flags & ~a.flags:
-        a = a.copy()
-        a.flags = REPEATS if b.flags & UNIQUE else UNIQUE
-        found.append(a)
+        cases.append(_tallied(a, tally, 0, tally.low - 1))
+        cases.append(_tallied(a, tally, tally.high + 1, UNBOUNDED))
+    if b.flags & ~a.flags and (b.flags & REPEATS or a.high > 1):
+        made: ArrayShape = a.copy()
+        made.flags = REPEATS if b.flags & UNIQUE else UNIQUE
+        cases.append(made)
+    found += [a] if a in cases else [case for case in cases if case is not None]
 
 
 def enumeration(values: Any, source: Any = None, depth: cython.int = 0) -> Node:
