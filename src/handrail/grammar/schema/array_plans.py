@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from handrail.grammar.meter import spend
 from handrail.grammar.schema.cells import Cell, split
 from handrail.grammar.schema.examples import frozen, some_values
-from handrail.grammar.schema.nodes import REPEATS, UNBOUNDED, UNIQUE, ArrayShape, Node, both
-from handrail.grammar.schema.shapes import enumeration
+from handrail.grammar.schema.nodes import REPEATS, UNBOUNDED, UNIQUE, ArrayShape, Node
+from handrail.grammar.schema.shapes import constant
 
 if TYPE_CHECKING:
     from handrail.grammar.schema.emptiness import Search
@@ -51,6 +51,10 @@ class ArrayLayout:
             cells = split(self.shape.item_at(position), tests, strict, self.search)
             self._cells[position] = sorted(cells, key=lambda cell: -cell.passed.bit_count())
         return self._cells[position]
+
+    def nested_cells(self) -> list[Node]:
+        positions = range(min(self.tail + 1, self.shape.high))
+        return [cell.node for position in positions for cell in self.cells(position)]
 
     def after(self, progress: Progress, passed: int) -> Progress | None:
         """The progress after one more item, or None if that is one too many."""
@@ -98,7 +102,7 @@ class ArrayLayout:
                 seen[frozen(value)] = value
             if not any(self.lacking(progress)):
                 if self.unique:
-                    return [Step(both(node, enumeration([v])), v) for node, v in steps]
+                    return [Step(constant(value), value) for _, value in steps]
                 return [Step(*step) for step in steps]
             is_new = not failed or self._situation(progress, seen) not in failed
             path.append((progress, self._moves(progress, seen, ceiling) if is_new else iter(())))
@@ -125,17 +129,20 @@ class ArrayLayout:
             following = self.after(progress, passed)
             if following is None or self.search.height(node) > ceiling:
                 continue
-            for value in self._fresh(node, seen, tries) if self.unique else [None]:
+            for value in islice(self._fresh(node, seen), tries) if self.unique else [None]:
                 yield following, node, value
 
-    def _fresh(self, node: Node, seen: Seen, number: int) -> list[Any]:
-        """Up to `number` values of `node` that are not in `seen`."""
-        asked, values = self._values.get(node, (0, []))
+    def _fresh(self, node: Node, seen: Seen) -> Iterator[Any]:
+        """The values of `node` that are not in `seen`, found only as they are needed."""
+        done: set[Hashable] = set()
         while True:
-            spend(5 + len(values) // 2)
-            fresh = list(islice((value for key, value in values if key not in seen), number))
-            if len(fresh) == number or len(values) < asked:
-                return fresh
-            asked = max(2 * asked, number)
-            values = [(frozen(value), value) for value in some_values(node, asked, self.search)]
-            self._values[node] = asked, values
+            asked, values = self._values.get(node, (0, []))
+            if all(key in done for key, _ in values):
+                if len(values) < asked:
+                    return
+                asked = max(2 * asked, 1)
+                values = [(frozen(value), value) for value in some_values(node, asked, self.search)]
+                self._values[node] = asked, values
+            spend(5 + len(values))
+            yield from (value for key, value in values if key not in seen and key not in done)
+            done.update(key for key, _ in values)

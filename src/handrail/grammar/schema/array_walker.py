@@ -1,6 +1,7 @@
 """Writes an array that has tallies or unique items, offering only what can be completed."""
 
 from bisect import insort
+from collections.abc import Hashable
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,7 @@ from handrail.grammar.schema.examples import frozen, some_values
 from handrail.grammar.schema.naming import can_be_blank, name_of
 from handrail.grammar.schema.nodes import ArrayShape, Node, both, negate, of_kinds, scalars_of
 from handrail.grammar.schema.scalars import ALL, NUMBER, STRING
-from handrail.grammar.schema.shapes import enumeration
+from handrail.grammar.schema.shapes import constant, enumeration
 from handrail.grammar.schema.syntax import Syntax
 from handrail.grammar.terms import (
     JSON_KEY,
@@ -78,6 +79,10 @@ class ArrayState(Lazy):
     def nullable(self) -> bool:
         return can_be_blank(self._close())
 
+    @property
+    def likeness(self) -> Hashable:
+        return self.walker, self.progress
+
     def _close(self) -> Term:
         if any(self.walker.layout.lacking(self.progress)):
             return NEVER
@@ -116,10 +121,7 @@ class ArrayState(Lazy):
             return self._fresh_item(node, banned, partial(self._read, after))
         node = both(node, negate(enumeration(banned)))
         return alt(
-            seq(
-                walker.syntax.item(both(node, enumeration([value])), walker.lowering),
-                self._with(after, value),
-            )
+            seq(walker.syntax.item(constant(value), walker.lowering), self._with(after, value))
             for value in some_values(node, MAX_LISTED_VALUES, walker.search)
         )
 

@@ -171,7 +171,7 @@ def settle(nodes: list, search: Search) -> bool:
                     continue
                 visited.add(shape)
                 flags |= shape.flags
-                for child in _children(shape) if search.shape_height(shape) else ():
+                for child in _children(shape, search) if search.shape_height(shape) else ():
                     if child.merged and child not in visited:
                         visited.add(child)
                         pending.append(child)
@@ -181,7 +181,7 @@ def settle(nodes: list, search: Search) -> bool:
 
 
 @cython.cfunc
-def _children(shape: Shape) -> list:
+def _children(shape: Shape, search: Search) -> list:
     children = [shape.rest]
     if isinstance(shape, ArrayShape):
         children += cython.cast(ArrayShape, shape).prefix
@@ -189,5 +189,10 @@ def _children(shape: Shape) -> list:
         children += cython.cast(ObjectShape, shape).properties.values()
         if cython.cast(ObjectShape, shape).patterns:
             children += [each.node for each in key_classes(shape)]
+    if isinstance(shape, ArrayShape):
+        if cython.cast(ArrayShape, shape).tallies:
+            children += ArrayLayout(shape, search).nested_cells()
+    elif cython.cast(ObjectShape, shape).excluded:
+        children += ObjectLayout(shape, search).nested_cells()
     spend(1 + len(children) // 2)
     return children

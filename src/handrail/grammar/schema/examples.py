@@ -112,11 +112,12 @@ def _container(node: Node, search: "Search") -> Any:
             return [example(shape.item_at(i)) for i in range(shape.low)]
         return [example(step.node) for step in plan]
     if plan is None:
-        return {key: example(shape.value_at(key)) for key in shape.required}
+        keys: Any = filter(shape.required.__contains__, shape.keys())
+        return {key: example(shape.value_at(key)) for key in keys}
     members: dict[str, Any] = {}
     named = set(named_keys(shape))
-    for _, key, child, times in plan:
-        keys: Any = [key]
+    for _, key, child, times in sorted(plan, key=lambda step: step.slot):
+        keys = [key]
         if not isinstance(key, str):
             keys = (each for each in strings_of(key) if each not in named and each not in members)
         members |= dict.fromkeys(islice(keys, times), example(child))

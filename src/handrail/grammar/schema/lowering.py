@@ -295,6 +295,10 @@ class Members(Lazy):
     def nullable(self) -> bool:
         return not self.missing() and can_be_blank(self.close())
 
+    @property
+    def likeness(self) -> tuple:
+        return self.keys, self.done, self.first
+
     @cython.cfunc
     def close(self) -> Term:
         return self.keys.syntax.object_empty if self.first else self.keys.syntax.object_close

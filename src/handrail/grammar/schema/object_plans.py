@@ -9,7 +9,16 @@ from typing import TYPE_CHECKING, NamedTuple
 from handrail.grammar.meter import spend
 from handrail.grammar.regular import Regex
 from handrail.grammar.schema.cells import Cell, bits_of, key_classes, named_keys, split
-from handrail.grammar.schema.nodes import ANY_VALUE, UNBOUNDED, Node, ObjectShape, negate, within
+from handrail.grammar.schema.nodes import (
+    ANY_VALUE,
+    UNBOUNDED,
+    Node,
+    ObjectShape,
+    negate,
+    scalars_of,
+    within,
+)
+from handrail.grammar.schema.scalars import CONTAINERS
 
 if TYPE_CHECKING:
     from handrail.grammar.schema.emptiness import Search
@@ -85,6 +94,15 @@ class ObjectLayout:
             if any(cell.passed & owed for cell in slot.cells):
                 return [Cell(node, passed & owed) for node, passed in slot.cells]
         return [Cell(slot.node, 0)]
+
+    def nested_cells(self) -> list[Node]:
+        """The cells that can hold arrays or objects, which are the ones that can be costly."""
+        return [
+            cell.node
+            for i, slot in enumerate(self.slots)
+            if slot.tests and scalars_of(slot.node).kinds & CONTAINERS
+            for cell in self.cells(i, slot.payable)
+        ]
 
     def after(self, progress: Progress, number: int, paid: int) -> Progress:
         """The progress once a slot is written."""

@@ -1,6 +1,7 @@
 """Writes an object that has counts or excluded shapes, offering only what can be completed."""
 
 from bisect import insort
+from collections.abc import Hashable
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
@@ -71,6 +72,10 @@ class ObjectState(Lazy):
     @property
     def nullable(self) -> bool:
         return can_be_blank(self._close()) and self._may_close()
+
+    @property
+    def likeness(self) -> Hashable:
+        return self.walker, self._progress
 
     @property
     def progress(self) -> Progress:

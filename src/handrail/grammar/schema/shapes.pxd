@@ -7,4 +7,4 @@ cdef Shape intersect(Shape a, Shape b)
 cdef int subtract(Shape a, Shape b, list found) except -1
 cdef Shape as_test(Shape shape, bint evaluates)
 cdef list merge_demands(list shapes)
-cpdef Node enumeration(object values, object source=*, int depth=*)
+cpdef Node enumeration(object values, object source=*)

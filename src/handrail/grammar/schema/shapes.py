@@ -11,7 +11,7 @@ import cython
 
 from handrail.errors import GrammarError
 from handrail.grammar.schema.keywords import is_number, is_text
-from handrail.grammar.schema.numbers import NO_NUMBERS
+from handrail.grammar.schema.numbers import INTEGERS, NO_NUMBERS
 from handrail.grammar.schema.numbers import values as number_values
 
 if not cython.compiled:
@@ -239,7 +239,9 @@ def _same_test(a: Node, b: Node) -> cython.bint:
 
 
 @cython.cfunc
-def _tallied(shape: ArrayShape, tests: ArrayShape, low: cython.longlong, high: cython.longlong) -> Any:
+def _tallied(
+    shape: ArrayShape, tests: ArrayShape, low: cython.longlong, high: cython.longlong
+) -> Any:
     """The members in which `low` to `high` items pass `tests`.
 
     That is `shape` itself where plainly all do, and None where plainly none does.
@@ -327,8 +329,18 @@ def _subtract_arrays(a: ArrayShape, b: ArrayShape, found: list) -> None:
     found += [a] if a in cases else [case for case in cases if case is not None]
 
 
-def enumeration(values: Any, source: Any = None, depth: cython.int = 0) -> Node:
+def enumeration(values: Any, source: Any = None) -> Node:
     """The node that holds just these values."""
+    return _listed(values, source, False, 0)
+
+
+def constant(value: Any) -> Node:
+    """The node of one value, whose integers are spelled in the way that every schema allows."""
+    return _listed((value,), None, True, 0)
+
+
+@cython.cfunc
+def _listed(values: Any, source: Any, plain: cython.bint, depth: cython.int) -> Node:
     if depth > MAX_DEPTH // 4:
         raise GrammarError("this value is nested too deeply")
     spend(5 + len(values))
@@ -342,14 +354,14 @@ def enumeration(values: Any, source: Any = None, depth: cython.int = 0) -> Node:
             kinds |= NULL_ if value is None else TRUE if value else FALSE
         elif isinstance(value, list):
             array: ArrayShape = ANY_ARRAY.copy()
-            array.prefix = tuple([enumeration((item,), source, depth + 1) for item in value])
+            array.prefix = tuple([_listed((item,), source, plain, depth + 1) for item in value])
             array.rest, array.low, array.high = NO_VALUE, len(value), len(value)
             arrays.append(array)
             kinds |= ARRAY
         elif isinstance(value, dict):
             shape: ObjectShape = ANY_OBJECT.copy()
             shape.properties = shape.required = {
-                key: enumeration((item,), source, depth + 1) if is_text(key) else NO_VALUE
+                key: _listed((item,), source, plain, depth + 1) if is_text(key) else NO_VALUE
                 for key, item in value.items()
             }
             shape.rest, shape.flags = NO_VALUE, SPEAKS
@@ -362,6 +374,6 @@ def enumeration(values: Any, source: Any = None, depth: cython.int = 0) -> Node:
     words = frozenset(strings) if strings else NOTHING
     points = number_values(numbers) if numbers else NO_NUMBERS
     node: Node = new_node(source)
-    node.own = scalars(kinds, 0, points, points, words, words)
+    node.own = scalars(kinds, 0, points, points - INTEGERS if plain else points, words, words)
     node.own_arrays, node.own_objects = tuple(arrays), tuple(objects)
     return node
