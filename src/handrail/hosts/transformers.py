@@ -23,7 +23,7 @@ class LogitsProcessor(transformers.LogitsProcessor):
         self._masks.reset()
         self._width = None
 
-    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:  # type: ignore[override]
+    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         if self._width not in (None, scores.shape[-1]):
             raise HostError(
                 f"the logits were {self._width} wide and are now {scores.shape[-1]}: a processor "
