@@ -50,7 +50,11 @@ def kernel_modules() -> list[Extension]:
         extension = Extension(
             f"handrail.runtime.kernels_{name}",
             [KERNELS.as_posix()],
-            define_macros=[("LANES", str(lanes)), ("TILE_ROWS", str(rows))],
+            define_macros=[
+                ("LANES", str(lanes)),
+                ("TILE_ROWS", str(rows)),
+                ("CYTHON_INLINE", "inline __attribute__((always_inline))"),  # specialises the tiles
+            ],
             extra_compile_args=f"{flags} {KERNEL_FLAGS}".split(),
             extra_link_args=["-fopenmp"],
         )
