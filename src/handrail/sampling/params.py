@@ -5,8 +5,9 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from handrail.errors import RequestError
+from handrail.errors import BudgetError, RequestError
 from handrail.limits import Limits
+from handrail.sampling.stops import StopScanner
 from handrail.vocabulary import Vocabulary
 
 _INT64_MAX = (1 << 63) - 1
@@ -109,6 +110,8 @@ class SamplingParams:
                 raise RequestError(f"{amount} {what} are past the limit `{limit}` of {most}", param)
         _check_ids(self.stop_token_ids, vocabulary.size, "stop_token_ids")
         _check_ids(self.logit_bias, vocabulary.size, "logit_bias")
+        if self.stop_regex:
+            StopScanner((), self.stop_regex, limits)
 
     def check_prompt(
         self,
@@ -138,6 +141,16 @@ class SamplingParams:
 
     def check_budget(self, grammar: Any, prompt_length: int, context_length: int) -> None:
         """With `finish_within_limit`, checks that some valid output fits the limit."""
+        if grammar is None or not self.finish_within_limit:
+            return
+        limit = self.token_limit(prompt_length, context_length)
+        try:
+            grammar.matcher(token_budget=limit)
+        except BudgetError as error:
+            raise RequestError(
+                f"no valid output was found within {limit} tokens; {error.sufficient} are enough",
+                "max_tokens",
+            ) from None
 
     def token_limit(self, prompt_length: int, context_length: int) -> int:
         """The most tokens that the reply may have."""
