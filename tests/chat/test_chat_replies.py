@@ -8,7 +8,7 @@ import pytest
 from chat_models import PING, QUESTION, SAVE, function, model, parse, parse_every_way, summary
 
 from handrail import Constraint
-from handrail.chat import ReplyFormat, find_family
+from handrail.chat import ReplyFormat, Tool, find_family
 from handrail.chat.families import _families
 from handrail.chat.history import write_calls
 from handrail.errors import RequestError
@@ -87,6 +87,13 @@ def test_a_choice_that_spells_a_special_token_is_text():
         matcher = form.compile(qwen.compiler).matcher()
         assert not matcher.validate_tokens([qwen.tokenizer.bos_token_id])
         assert matcher.accept_text(text) and matcher.is_complete
+
+
+def test_arguments_are_an_object_whatever_a_root_reference_allows():
+    schema = {"$schema": "http://json-schema.org/draft-07/schema#", "$ref": "#/definitions/a"}
+    schema["definitions"] = {"a": {"type": ["array", "object"]}}
+    form = ReplyFormat("hermes", [Tool("save.ping", schema)])
+    assert accepts(form, PINGS) and not accepts(form, PINGS.replace("{}", "[]"))
 
 
 def test_without_tools_or_reasoning_nothing_is_added():

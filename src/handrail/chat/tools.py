@@ -34,7 +34,11 @@ class Tool:
             return {"type": "object", "properties": properties, "required": [INPUT], **_CLOSED}
         if not self.parameters:
             return {"type": "object", "properties": {}, **_CLOSED}
-        return {**self.parameters, "type": "object"}
+        schema = {**self.parameters, "type": "object"}
+        if "$ref" in schema and "$schema" in schema:  # old drafts ignore the siblings of `$ref`
+            others = [{"allOf": schema["allOf"]}] if "allOf" in schema else []
+            schema["allOf"] = [{"$ref": schema.pop("$ref")}, *others]
+        return schema
 
     def declaration(self) -> dict[str, Any]:
         """The tool as a chat template takes it. Templates know functions alone."""
