@@ -45,7 +45,7 @@ def engine_modules() -> list[Extension]:
 def kernel_modules() -> list[Extension]:
     """One build for each instruction set. Without OpenMP they are left out, and torch serves."""
     modules = []
-    builds = KERNEL_BUILDS.get((sys.platform, platform.machine()), {}) if KERNELS.exists() else {}
+    builds = KERNEL_BUILDS.get((sys.platform, platform.machine()), {})
     for name, (flags, lanes, rows) in builds.items():
         extension = Extension(
             f"handrail.runtime.kernels_{name}",
@@ -66,13 +66,12 @@ def kernel_modules() -> list[Extension]:
 
 
 class BuildPy(build_py):
-    """Also puts the start-up hooks, for hosts that have no plug-ins, at the root of the wheel."""
+    """Also puts the start-up hook, for hosts that have no plug-ins, at the root of the wheel."""
 
     def run(self) -> None:
         super().run()
         self.mkpath(self.build_lib)
-        for hook in SOURCE.glob("*.pth"):
-            self.copy_file(str(hook), self.build_lib)
+        self.copy_file(str(SOURCE / "handrail-hosts.pth"), self.build_lib)
 
 
 setup(

@@ -15,13 +15,11 @@ from handrail.grammar.schema.numbers import (
     ALL_NUMBERS,
     INTEGERS,
     NO_NUMBERS,
-    at_least,
-    at_most,
     between,
-    canonical_spelling,
     multiples_of,
     values,
 )
+from handrail.grammar.schema.numerals import canonical_spelling
 
 JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?")
 BOUNDS = [
@@ -52,6 +50,14 @@ PROBES = sorted(
         for sign in (1, -1)
     }
 )
+
+
+def at_least(bound, exclusive=False):
+    return between(bound, None, exclusive_low=exclusive)
+
+
+def at_most(bound, exclusive=False):
+    return between(None, bound, exclusive_high=exclusive)
 
 
 def random_set(rng, depth=2):
@@ -85,7 +91,7 @@ def test_random_sets_agree_with_their_definition(seed):
         usual, canonical = numbers.regex(), numbers.regex(canonical=True)
         assert is_empty(usual) == is_empty(canonical) == numbers.is_empty
         assert (numbers & ~numbers).is_empty
-        assert (numbers | ~numbers).is_all
+        assert (~(numbers | ~numbers)).is_empty
         for probe in rng.sample(PROBES, 60):
             expected = holds(Fraction(probe))
             assert (probe in numbers) == expected

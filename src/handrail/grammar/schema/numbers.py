@@ -29,20 +29,6 @@ from handrail.grammar.schema.numerals import (
     unscale,
 )
 
-__all__ = [
-    "ALL_NUMBERS",
-    "INTEGERS",
-    "NO_NUMBERS",
-    "Number",
-    "NumberSet",
-    "at_least",
-    "at_most",
-    "between",
-    "canonical_spelling",
-    "multiples_of",
-    "values",
-]
-
 Number = int | Decimal | Fraction | float
 Rule = frozenset[Clause]
 
@@ -106,10 +92,6 @@ class NumberSet:
     @property
     def is_empty(self) -> bool:
         return not any(self._rules)
-
-    @property
-    def is_all(self) -> bool:
-        return self is ALL_NUMBERS or (all(self._rules) and (~self).is_empty)
 
     @property
     def only_integers(self) -> bool:
@@ -195,14 +177,6 @@ def between(
         return NumberSet((start,), (_NEVER, rule))
     assert end
     return NumberSet((end,), (rule, _NEVER))
-
-
-def at_least(bound: Number, exclusive: bool = False) -> NumberSet:
-    return between(bound, None, exclusive_low=exclusive)
-
-
-def at_most(bound: Number, exclusive: bool = False) -> NumberSet:
-    return between(None, bound, exclusive_high=exclusive)
 
 
 @lru_cache(maxsize=64, typed=True)
