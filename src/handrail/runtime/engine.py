@@ -10,10 +10,10 @@ from time import perf_counter
 import numpy as np
 import torch
 
-from handrail.matching.compiler import Compiler
 from handrail.errors import GrammarError, MatcherError, RequestError
 from handrail.limits import Limits
 from handrail.matching.bitmask import allocate_bitmask
+from handrail.matching.compiler import Compiler
 from handrail.runtime.batch import Batch, Span
 from handrail.runtime.compiling import CompileQueue
 from handrail.runtime.config import EngineConfig

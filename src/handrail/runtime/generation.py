@@ -6,10 +6,10 @@ from time import perf_counter
 
 import numpy as np
 
-from handrail.matching.compiler import Grammar
 from handrail.errors import RequestError
 from handrail.limits import Limits
 from handrail.matching.bitmask import apply_bitmask
+from handrail.matching.compiler import Grammar
 from handrail.runtime.detokenizer import Detokenizer
 from handrail.runtime.guide import Guide
 from handrail.runtime.messages import FinishReason, Logprob, Output, Request, Timings, TokenChoice

@@ -6,9 +6,9 @@ from time import perf_counter
 
 import numpy as np
 
-from handrail.matching.compiler import Grammar
 from handrail.errors import MatcherError
 from handrail.matching.bitmask import allocate_bitmask
+from handrail.matching.compiler import Grammar
 from handrail.runtime.messages import Timings
 from handrail.sampling import SamplingParams
 

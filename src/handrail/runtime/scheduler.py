@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Generic, TypeVar
 
 from handrail.runtime.pages import PAGE_SIZE, Page, PagePool, common_prefix, pages_for
@@ -52,6 +53,7 @@ class Scheduler(Generic[J]):
         self._copy_page = copy_page
         self._max_running = max_running
         self._max_batch_tokens = max_batch_tokens
+        self._share = max(1, max_batch_tokens // 4)
         self._prefix_cache = prefix_cache
 
     def add(self, job: J) -> None:
@@ -67,25 +69,17 @@ class Scheduler(Generic[J]):
     def schedule(self) -> list[tuple[J, int]]:
         """The jobs of the next pass, each with its number of tokens, for which it has pages."""
         self._make_room()
-        budget = self._max_batch_tokens
+        self._admit_waiting()
+        # Those with least to compute go first, so that a long prompt stalls nobody. The oldest
+        # prompt is owed a share, so that nobody stalls it either.
+        oldest = next((job for job in self.running if job.pending > self._share), None)
+        budget = self._max_batch_tokens - (self._share if oldest else 0)
         plan = []
-        # Those with least to compute go first, so that a long prompt never stalls a reply.
-        for job in sorted(self.running, key=lambda job: min(job.pending, PAGE_SIZE)):
+        for job in sorted(self.running, key=lambda job: job.pending):
+            budget += self._share if job is oldest else 0
             if count := min(job.pending, budget):
                 plan.append((job, count))
                 budget -= count
-        if not budget:
-            return plan
-        for job in list(self.waiting)[: self._max_running]:
-            if not budget or len(self.running) == self._max_running:
-                break
-            pages, partial, extra = self._known_prefix(job)
-            if self._should_wait(job, len(pages) * PAGE_SIZE + extra):
-                continue
-            if not self._admit(job, pages, partial, extra):
-                break
-            plan.append((job, min(job.pending, budget)))
-            budget -= plan[-1][1]
         return plan
 
     def advance(self, job: J, count: int) -> None:
@@ -108,6 +102,19 @@ class Scheduler(Generic[J]):
         job.preemptions += 1
         self.preemptions += 1
         self.waiting.appendleft(job)
+
+    def _admit_waiting(self) -> None:
+        """Admits enough to fill the pass, counting no job for more than a share of it."""
+        backlog = sum(min(job.pending, self._share) for job in self.running)
+        for job in list(islice(self.waiting, self._max_running)):
+            if backlog >= self._max_batch_tokens or len(self.running) == self._max_running:
+                break
+            pages, partial, extra = self._known_prefix(job)
+            if self._should_wait(job, len(pages) * PAGE_SIZE + extra):
+                continue
+            if not self._admit(job, pages, partial, extra):
+                break
+            backlog += min(job.pending, self._share)
 
     def _known_prefix(self, job: J) -> tuple[list[Page], Page | None, int]:
         # The last token is always computed, since its logits are needed.

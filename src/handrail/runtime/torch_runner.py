@@ -28,13 +28,13 @@ class TorchRunner:
     @torch.no_grad()
     def forward(self, batch: Batch, masks: np.ndarray | None) -> Sequence[np.ndarray]:
         tokens, positions, wanted = (
-            torch.as_tensor(array, dtype=torch.long) for array in (batch.tokens, batch.positions, batch.wanted)
-        )  # fmt: skip
-        device = self._model.device
+            torch.as_tensor(array, dtype=torch.long, device=self._model.device)
+            for array in (batch.tokens, batch.positions, batch.wanted)
+        )
         logits = self._model(
-            input_ids=tokens[None].to(device),
-            position_ids=positions[None].to(device),
-            logits_to_keep=wanted.to(device),
+            input_ids=tokens[None],
+            position_ids=positions[None],
+            logits_to_keep=wanted,
             use_cache=False,
             handrail_pass=PagedPass(batch, self._cache.flatten(2, 3)),
         ).logits[0]

@@ -1,0 +1,189 @@
+"""Both runners against transformers' own forward pass and `generate`."""
+
+import importlib
+import platform
+import sys
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from tiny_models import ARCHITECTURES, prompt_of, reference, request, run, save_model, start
+from tiny_models import tiny_fixture as tiny_fixture
+
+from handrail import Constraint
+from handrail.runtime import loading
+from handrail.runtime.batch import Batch, Span
+from handrail.runtime.kernel_runner import KernelRunner
+from handrail.runtime.messages import ModelError
+from handrail.runtime.torch_runner import TorchRunner
+
+CAPABILITY = torch.backends.cpu.get_cpu_capability()
+BUILDS = {"AVX512": ["avx512", "avx2"], "AVX2": ["avx2"]}.get(CAPABILITY, [])
+if platform.machine() == "aarch64":
+    BUILDS = ["neon"]
+if sys.platform != "linux":
+    BUILDS = []
+
+
+@pytest.fixture(params=BUILDS)
+def build(request, monkeypatch):
+    kernels = importlib.import_module(f"handrail.runtime.kernels_{request.param}")
+    monkeypatch.setattr(loading, "load_kernels", lambda: kernels)
+
+
+@pytest.fixture(scope="module", params=ARCHITECTURES)
+def family(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp(request.param)
+    return folder, save_model(folder, request.param, half=request.param.startswith(("q", "m")))
+
+
+def check_greedy(engine, model):
+    long = prompt_of(101)
+    prompts = [long, long[:75] + prompt_of(9, 1), prompt_of(1, 2), prompt_of(33, 3)]
+    expected = [reference(model, prompt) for prompt in prompts]
+    (alone,) = run(engine, request("alone", long))
+    assert (alone.token_ids, alone.cached_tokens) == (expected[0], 0)
+    *mixed, _, _ = run(
+        engine,
+        *(request(str(i), prompt) for i, prompt in enumerate(prompts)),
+        request("sampled", prompt_of(50, 4), temperature=1),
+        request("constrained", prompt_of(7, 5), Constraint.regex("name: [a-z]{3} city: [0-9]+")),
+    )
+    assert [output.token_ids for output in mixed] == expected
+    assert [output.cached_tokens for output in mixed] == [100, 75, 0, 0]
+
+    (scored,) = run(engine, request("scored", long, max_tokens=0, prompt_logprobs=0))
+    with torch.no_grad():
+        truth = model(torch.tensor([long])).logits[0].log_softmax(-1)[range(100), long[1:]]
+    found = [item.logprob for item in scored.prompt_logprobs[1:]]
+    np.testing.assert_allclose(found, truth, atol=2e-4)
+
+
+def test_kernels_equal_transformers(family, build):
+    engine = start(family[0])
+    assert isinstance(engine.runner, KernelRunner)
+    check_greedy(engine, family[1])
+
+
+def test_torch_runner_equals_transformers(family):
+    engine = start(family[0], kernels=False)
+    assert isinstance(engine.runner, TorchRunner)
+    check_greedy(engine, family[1])
+
+
+@pytest.mark.parametrize(
+    ("architecture", "overrides"),
+    [
+        ("phi3", {}),
+        ("granite", {"logits_scaling": 3.0, "residual_multiplier": 0.5}),
+        ("mixtral", {"num_local_experts": 3}),
+        ("gpt2", {}),
+        ("llama", {"hidden_act": "relu"}),
+    ],
+)
+def test_other_models_run_on_torch(tmp_path, architecture, overrides):
+    model = save_model(tmp_path, architecture, **overrides)
+    engine = start(tmp_path)
+    assert isinstance(engine.runner, TorchRunner)
+    check_greedy(engine, model)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "overrides"),
+    [
+        ("mamba", {}),
+        ("bloom", {}),
+        ("lfm2", {"layer_types": ["conv", "full_attention"]}),
+        ("gpt_oss", {"num_local_experts": 4, "head_dim": 16}),
+    ],
+)
+def test_models_that_paging_would_change_are_refused(tmp_path, architecture, overrides):
+    save_model(tmp_path, architecture, **overrides)
+    with pytest.raises(ModelError, match="not supported"):
+        start(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"device": "abacus"}, "device must be"),
+        ({"device": "cuda:99"}, "no device"),
+        ({"dtype": "int3"}, "dtype must be"),
+        ({"kv_cache_bytes": 10}, "too small"),
+        ({"max_running": 0}, "at least 1"),
+        ({"max_context": 257}, "reads 256"),
+    ],
+)
+def test_bad_settings(tiny, settings, message):
+    with pytest.raises(ModelError, match=message):
+        start(tiny[0], **settings)
+
+
+def test_a_folder_with_no_model(tmp_path):
+    with pytest.raises(ModelError, match="cannot load"):
+        start(tmp_path)
+
+
+def test_kernels_that_disagree_are_not_used(tiny, build, monkeypatch):
+    monkeypatch.setattr("handrail.runtime.packing._IS_GELU", {"silu": True})
+    assert isinstance(start(tiny[0]).runner, TorchRunner)
+
+
+@pytest.mark.parametrize("kernels", [True, False])
+def test_bfloat16_stays_close(tiny, kernels):
+    prompt = prompt_of(40)
+    runner = start(tiny[0], dtype="bfloat16", kernels=kernels).runner
+    found = np.array(runner.forward(Batch([Span(prompt, 0, [0, 1], 40)]), None))
+    truth = tiny[1](torch.tensor([prompt])).logits[0].detach().numpy()
+    assert 1e-4 < np.abs(found - truth).mean() < 0.05
+
+
+def test_logits_do_not_depend_on_the_batch_or_the_threads(family, build):
+    threads = torch.get_num_threads()
+    prompt, pages = prompt_of(90), [5, 2, 7]
+    try:
+        runner = start(family[0], threads=1).runner
+        whole = np.array(runner.forward(Batch([Span(prompt, 0, pages, 90)]), None))
+        runner = start(family[0], threads=2).runner
+        runner._cache.fill(np.nan)  # as another request might have left it
+        parts = []
+        for first, last in [(0, 1), (1, 34), (34, 35), (35, 90)]:
+            other = Span(prompt_of(first + 3, 1), 0, [0, 1], 2)
+            span = Span(prompt[first:last], first, pages, last - first)
+            parts.append(np.array(runner.forward(Batch([other, span]), None))[2:])
+    finally:
+        torch.set_num_threads(threads)
+    np.testing.assert_array_equal(np.concatenate(parts), whole)
+
+
+def test_allowed_logits_equal_the_full_ones(tiny, build):
+    runner = start(tiny[0]).runner
+    batch = Batch([Span(prompt_of(20), 0, [0], 20)])
+    full = np.array(runner.forward(batch, None))
+    runner.forward(Batch([Span(prompt_of(20, 1), 0, [0], 20)]), None)
+    random = np.random.default_rng(0)
+    allowed = random.random((20, 320)) < random.choice([0, 0.01, 0.1, 1], (20, 1))
+    masks = np.packbits(allowed, axis=1, bitorder="little").view(np.int32)
+    allowed = allowed[:, : full.shape[1]]
+    found = np.array(runner.forward(batch, masks))
+    np.testing.assert_array_equal(found[allowed], full[allowed])
+    assert (found != full).any()
+
+
+def test_a_trained_model_equals_transformers():
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    engine = start(name, kv_cache_bytes=1 << 26, max_context=512)
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype="float32")
+    prompts = [
+        engine.info.tokenizer.apply_chat_template(
+            [{"role": "user", "content": text}], add_generation_prompt=True, return_dict=False
+        )
+        for text in ("What is the capital of France?", "Count to five, in words.")
+    ]
+    expected = [reference(model, prompt) for prompt in prompts]
+    for hit in (False, True):
+        outputs = run(engine, *(request(str(i), prompt) for i, prompt in enumerate(prompts)))
+        assert [output.token_ids for output in outputs] == expected
+        assert bool(outputs[0].cached_tokens) == hit
+    assert "Paris" in outputs[0].text
