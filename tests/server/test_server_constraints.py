@@ -71,10 +71,14 @@ def test_object_mode_gives_an_object(tiny, fields):
 def test_whitespace_has_a_start_up_default_that_a_request_overrides(tiny, guarded):
     fields = {"json_schema": {"const": {"a": [True, None]}}}
     assert (
-        answer(tiny, **fields) == answer(guarded, whitespace="spaced", **fields) == '{"a": [true, null]}'
+        answer(tiny, **fields)
+        == answer(guarded, whitespace="spaced", **fields)
+        == '{"a": [true, null]}'
     )
     assert (
-        answer(guarded, **fields) == answer(tiny, whitespace="compact", **fields) == '{"a":[true,null]}'
+        answer(guarded, **fields)
+        == answer(tiny, whitespace="compact", **fields)
+        == '{"a":[true,null]}'
     )
 
 
@@ -94,7 +98,8 @@ def test_any_order_and_extra_keys_widen_what_is_allowed(tiny):
 
 
 def test_finish_within_limit_steers_and_says_so(tiny):
-    schema = {"type": "object", "properties": {"story": {"type": "string"}}, "required": ["story"]}
+    story = {"type": "string", "minLength": 9}
+    schema = {"type": "object", "properties": {"story": story}, "required": ["story"]}
     rambling = {"logit_bias": {"81": 100}, "finish_within_limit": True}
     [steered] = ask(tiny, json_schema=schema, **rambling)["choices"]
     jsonschema.validate(json.loads(steered["message"]["content"]), schema)

@@ -6,7 +6,7 @@ from typing import Any
 
 from handrail import Compiler, Constraint, Grammar
 from handrail.chat import Chat, Parser, ReplyFormat, Turn
-from handrail.errors import GrammarError, RequestError, WorkLimitError
+from handrail.errors import GrammarError, MatcherError, RequestError, WorkLimitError
 from handrail.runtime.model_info import ModelInfo
 from handrail.sampling import SamplingParams
 from handrail.server.failures import causes, past_limit
@@ -45,9 +45,12 @@ class Admission:
         )
         half = replace(limits, grammar_cache_bytes=limits.grammar_cache_bytes // 2)
         self._slow = Compiler(info.vocabulary, half)
-        self._quick = Compiler(
-            info.vocabulary, replace(half, compile_work=min(_QUICK_WORK, limits.compile_work))
+        quick = replace(
+            half,
+            compile_work=min(_QUICK_WORK, limits.compile_work),
+            mask_work=min(_QUICK_WORK, limits.mask_work),
         )
+        self._quick = Compiler(info.vocabulary, quick)
         spellings = [*info.vocabulary.tokens, *info.vocabulary.special_tokens]
         self._longest_token = max(map(len, spellings))
         self.context_length = info.context_length
@@ -112,7 +115,10 @@ class Admission:
             grammar: Grammar | None = self.compile(plan.constraint, quick)
         else:
             grammar = plan.turn.compile(self._quick if quick else self._slow)
-        plan.params.check_budget(grammar, max(map(len, plan.prompts)), self.context_length)
+        try:
+            plan.params.check_budget(grammar, max(map(len, plan.prompts)), self.context_length)
+        except (GrammarError, MatcherError) as error:
+            raise RequestError(str(error), "finish_within_limit") from error
 
     def _json_options(self, job: Job) -> dict[str, Any]:
         return self._settings.json_options | _given(job.options)
@@ -142,7 +148,7 @@ class Admission:
 
 
 def ran_out_of_work(error: RequestError) -> bool:
-    return any(isinstance(cause, WorkLimitError) for cause in causes(error))
+    return any(isinstance(cause, WorkLimitError | MatcherError) for cause in causes(error))
 
 
 def _given(fields: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """What the replies of chat and text completions share."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -8,7 +9,7 @@ from pydantic import BaseModel
 
 from handrail.server.fields import Sampled
 from handrail.server.generation import Choice, Generation, Update
-from handrail.server.transport import event, respond
+from handrail.server.transport import SHORT_REPLY_TOKENS, event, respond
 
 S = TypeVar("S", bound=Sampled)
 
@@ -58,6 +59,8 @@ class Writer(Generic[S]):
     def __init__(self, body: S, generation: Generation) -> None:
         self.body = body
         self.generation = generation
+        self._chunk_head = self._head(self.chunk_object)
+        self._begun: set[int] = set()
 
     def whole_choice(self, choice: Choice) -> dict[str, Any]:
         raise NotImplementedError
@@ -80,26 +83,38 @@ class Writer(Generic[S]):
         return self._head(self.whole_object) | {"choices": choices, "usage": self._usage()}
 
     async def _events(self, generation: Generation) -> AsyncIterator[bytes]:
-        head, options, begun = self._head(self.chunk_object), self.body.stream_options, set()
-        every_token = self.body.return_token_ids or self.body.explain_tokens
         async for updates in generation:
-            chunks = []
-            for update in updates:
-                first = update.index not in begun
-                begun.add(update.index)
-                piece = self.piece(update, first)
-                if piece is None and not every_token and update.finish_reason is None:
-                    continue
-                piece = (piece or self.empty_piece()) | self._shared(update, first)
-                chunk = {**head, "choices": [piece]}
-                if options and options.continuous_usage_stats:
-                    chunk["usage"] = self._usage()
-                chunks.append(event(chunk))
+            if self._is_long(updates):
+                chunks = await asyncio.to_thread(self._chunks, updates)
+            else:
+                chunks = self._chunks(updates)
             if chunks:
-                yield b"".join(chunks)
-        if options and options.include_usage:
-            yield event({**head, "choices": [], "usage": self._usage()})
+                yield chunks
+        if self.body.stream_options and self.body.stream_options.include_usage:
+            yield event({**self._chunk_head, "choices": [], "usage": self._usage()})
         yield b"data: [DONE]\n\n"
+
+    def _is_long(self, updates: list[Update]) -> bool:
+        """A scored prompt, or a slow reader's backlog, is too much work for the event loop."""
+        choices = self.generation.choices
+        fresh = (choices[update.index] for update in updates if update.index not in self._begun)
+        return len(updates) + sum(len(c.prompt_logprobs or ()) for c in fresh) > SHORT_REPLY_TOKENS
+
+    def _chunks(self, updates: list[Update]) -> bytes:
+        body, chunks = self.body, []
+        every_token = body.return_token_ids or body.explain_tokens
+        for update in updates:
+            first = update.index not in self._begun
+            self._begun.add(update.index)
+            piece = self.piece(update, first)
+            if piece is None and not every_token and update.finish_reason is None:
+                continue
+            piece = (piece or self.empty_piece()) | self._shared(update, first)
+            chunk = {**self._chunk_head, "choices": [piece]}
+            if body.stream_options and body.stream_options.continuous_usage_stats:
+                chunk["usage"] = self._usage()
+            chunks.append(event(chunk))
+        return b"".join(chunks)
 
     def _head(self, kind: str) -> dict[str, Any]:
         generation = self.generation

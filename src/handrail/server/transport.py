@@ -21,7 +21,8 @@ Events = Callable[[Generation], AsyncIterator[bytes]]
 Whole = Callable[[Generation], dict[str, Any]]
 
 CLIENT_GONE = 499
-_SMALL_REPLY_TOKENS = 256
+SHORT_REPLY_TOKENS = 256
+"""More tokens than this are turned into JSON on a thread."""
 _CHUNK_BYTES = 64 << 10
 _JSON = [(b"content-type", b"application/json")]
 _EVENTS = [
@@ -132,17 +133,15 @@ class _Reply(Response):
     async def _send_whole(self) -> None:
         generation = self._generation
         await generation.finish()
-        scored = sum(len(c.logprobs) + len(c.prompt_logprobs or ()) for c in generation.choices)
-        if scored <= _SMALL_REPLY_TOKENS:
+        tokens = sum(len(c.token_ids) + len(c.prompt_logprobs or ()) for c in generation.choices)
+        if tokens <= SHORT_REPLY_TOKENS:
             payload = to_json(self._whole(generation))
         else:  # Python's encoder, unlike the one in C, lets go of the GIL as it works.
             payload = await asyncio.to_thread(
                 lambda: "".join(_encoder.iterencode(self._whole(generation))).encode()
             )
         await self._start([*_JSON, (b"content-length", b"%d" % len(payload))])
-        for start in range(0, len(payload), _CHUNK_BYTES):
-            end = start + _CHUNK_BYTES
-            await self._write(payload[start:end], more=end < len(payload))
+        await self._write(payload, more=False)
 
     async def _send_events(self, events: Events, scope: Scope) -> None:
         await self._start(_EVENTS)
@@ -162,7 +161,11 @@ class _Reply(Response):
         await self._send_in_time({"type": "http.response.start", "status": 200, "headers": headers})
 
     async def _write(self, chunk: bytes, more: bool) -> None:
-        await self._send_in_time({"type": "http.response.body", "body": chunk, "more_body": more})
+        """In parts, so that a reader which is slow but steady is not taken for a stalled one."""
+        for start in range(0, len(chunk) or 1, _CHUNK_BYTES):
+            end = start + _CHUNK_BYTES
+            part = {"body": chunk[start:end], "more_body": more or end < len(chunk)}
+            await self._send_in_time({"type": "http.response.body", **part})
 
     async def _send_in_time(self, message: Message) -> None:
         try:
