@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import fields as dataclass_fields
+from pathlib import Path
 
 import httpx
 import pytest
@@ -176,6 +177,13 @@ def test_a_full_queue_is_a_429(guarded):
         assert "queue-length" in refusal(response, 429)["message"]
         assert response.headers["retry-after"] == "1"
     wait_for(lambda: guarded.metric("sequences") == 0)
+
+
+def test_the_manual_gives_every_limits_default():
+    page = (Path(__file__).parents[2] / "docs/guarantees.md").read_text("utf-8")
+    for name, value in vars(Limits()).items():
+        shown = f"{value >> 20} MiB" if name.endswith("bytes") else f"{value:,}"
+        assert f"| `{name}` | {shown} |" in page
 
 
 def test_every_limit_has_a_flag(capsys):

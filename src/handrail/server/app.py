@@ -29,17 +29,26 @@ def create_app(service: Service, api_key: str | None) -> FastAPI:
 
     document = app.openapi()  # Built once, and kept by FastAPI.
     fields = set(chat_completions.ChatRequest.unsupported)
-    for schema in document["components"]["schemas"].values():
-        properties = schema.get("properties", {})
-        fields.update(properties)
-        if "model" in properties and "id" not in properties:
-            properties["model"] = {"enum": [service.name, ANY_MODEL, None], "title": "Model"}
+    for operations in document["paths"].values():
+        if "post" in operations:
+            fields.update(_complete(operations["post"], document, service.name))
     if api_key is not None:
         document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
         document["security"] = [{"key": []}]
         document["paths"]["/health"]["get"]["security"] = []
     app.add_middleware(Gate, api_key=api_key, metrics=service.metrics, fields=fields)
     return app
+
+
+def _complete(operation: dict[str, Any], document: dict[str, Any], model: str) -> list[str]:
+    """Add what an endpoint's signature cannot say, and return the fields of its body."""
+    reference = operation["requestBody"]["content"]["application/json"]["schema"]["$ref"]
+    properties = document["components"]["schemas"][reference.rpartition("/")[2]]["properties"]
+    if "model" in properties:
+        properties["model"] = {"enum": [model, ANY_MODEL, None], "title": "Model"}
+    if "stream" in properties:
+        operation["responses"]["200"]["content"]["text/event-stream"] = {}
+    return list(properties)
 
 
 async def _no_such_route(request: Request, error: HTTPException) -> Response:

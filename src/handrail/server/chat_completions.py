@@ -12,7 +12,7 @@ from handrail.runtime.messages import Logprob
 from handrail.server.fields import Items, Sampled
 from handrail.server.generation import Choice, Update
 from handrail.server.job import Job
-from handrail.server.openai_replies import STREAMED, ChoiceFields, ReplyFields, Writer, token_text
+from handrail.server.openai_replies import ChoiceFields, ReplyFields, Writer, token_text
 from handrail.server.transport import BodyRoute, service_of
 
 router = APIRouter(route_class=BodyRoute)
@@ -216,7 +216,7 @@ def _add_call_delta(calls: list[dict[str, Any]], part: Delta) -> None:
         calls.append({"index": part.index, kind: {key: part.text}})
 
 
-@router.post("/v1/chat/completions", response_model=ChatCompletion, responses=STREAMED)
+@router.post("/v1/chat/completions", response_model=ChatCompletion)
 async def create_chat_completion(body: ChatRequest, request: Request) -> Response:
     """Answer a conversation, under a constraint or with tools."""
     generation = await service_of(request).start(body.to_job(), request)

@@ -10,7 +10,7 @@ from handrail.runtime.messages import Logprob
 from handrail.server.fields import Items, Sampled
 from handrail.server.generation import Choice, Generation, Update
 from handrail.server.job import Job
-from handrail.server.openai_replies import STREAMED, ChoiceFields, ReplyFields, Writer, token_text
+from handrail.server.openai_replies import ChoiceFields, ReplyFields, Writer, token_text
 from handrail.server.transport import BodyRoute, service_of
 
 router = APIRouter(route_class=BodyRoute)
@@ -121,7 +121,7 @@ class _TextWriter(Writer[CompletionRequest]):
         return {token_text(self.spelling(token_id)): logprob for token_id, logprob in pairs}
 
 
-@router.post("/v1/completions", response_model=Completion, responses=STREAMED)
+@router.post("/v1/completions", response_model=Completion)
 async def create_completion(body: CompletionRequest, request: Request) -> Response:
     """Continue one or more raw prompts, given as text or as token ids."""
     generation = await service_of(request).start(body.to_job(), request)

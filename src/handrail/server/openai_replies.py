@@ -13,8 +13,6 @@ from handrail.server.transport import SHORT_REPLY_TOKENS, event, respond
 
 S = TypeVar("S", bound=Sampled)
 
-STREAMED: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-stream": {}}}}
-
 
 class TokenUsage(BaseModel):
     prompt_tokens: int
