@@ -118,6 +118,15 @@ def test_a_limit_too_small_to_finish_is_refused_with_a_sufficient_one(tiny):
     jsonschema.validate(json.loads(call["function"]["arguments"]), FLAG)
 
 
+@pytest.mark.parametrize(
+    "switch", [{"skip_special_tokens": False}, {"no_stop_trim": True}, {"ignore_eos": True}]
+)
+def test_no_switch_puts_a_stop_token_after_constrained_text(tiny, switch):
+    assert re.fullmatch(FLAG_TEXT, answer(tiny, json_schema=FLAG, **switch))
+    both = {"skip_special_tokens": False, "no_stop_trim": True}
+    assert re.fullmatch(FLAG_TEXT, answer(tiny, json_schema=FLAG, **switch | both))
+
+
 def test_tokens_are_explained(tiny):
     parts = streamed(tiny, regex="Quite certainly the answer is [0-9]", explain_tokens=True)
     *text, digit, _stop = [token for part in parts for token in part["choices"][0]["tokens"]]

@@ -113,6 +113,14 @@ def test_streamed_text_completions_echo_once(tiny):
     assert offsets == whole["logprobs"]["text_offset"]
 
 
+def test_a_long_scored_prompt_streams_as_it_comes_whole(tiny):
+    fields = {"prompt": [*range(100, 400)], "echo": True, "logprobs": 1, "max_tokens": 0}
+    [whole] = ask(tiny, TEXT, **fields)["choices"]
+    [part] = streamed(tiny, TEXT, **fields)
+    assert len(whole["logprobs"]["tokens"]) == 300
+    assert part["choices"] == [whole]
+
+
 def test_stop_strings_are_trimmed_or_kept(tiny):
     text = ask(tiny)["choices"][0]["message"]["content"]
     stop = text[20:24]

@@ -1,6 +1,7 @@
 """Bad requests, each limit at and just past its value, and access."""
 
 import json
+import socket
 from dataclasses import fields as dataclass_fields
 from pathlib import Path
 
@@ -157,6 +158,12 @@ def test_the_context_is_a_limit(tiny):
     assert refusal(post(tiny, TEXT, prompt=[5] * 100, max_tokens=8093))["param"] == "max_tokens"
     assert refusal(post(tiny, TEXT, prompt=[5] * 8192, max_tokens=1))["param"] == "prompt"
     assert refusal(post(tiny, TEXT, prompt="a" * 2_000_000))["param"] == "prompt"
+
+
+def test_headers_without_end_are_refused(tiny):
+    with socket.create_connection(("127.0.0.1", tiny.port)) as connection:
+        connection.sendall(b"GET /health HTTP/1.1\r\nLong: ".ljust(Limits().header_bytes + 1, b"a"))
+        assert connection.recv(100).startswith(b"HTTP/1.1 400")
 
 
 def test_a_chunked_body_is_limited_too(guarded):

@@ -69,6 +69,8 @@ async def _prepare(settings: Settings, supervisor: Supervisor) -> uvicorn.Server
     service = Service(settings, info, supervisor)
     config = uvicorn.Config(
         create_app(service, settings.api_key),
+        http="h11",  # The other parser, httptools, buffers headers without end.
+        h11_max_incomplete_event_size=settings.limits.header_bytes,
         lifespan="off",
         ws="none",
         log_config=None,
