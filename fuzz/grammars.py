@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NoReturn
@@ -78,9 +79,11 @@ def is_valid(schema: str, output: str) -> bool:
         value = json.loads(output, parse_float=_exact, parse_int=_exact)
     except OverflowError:
         return True
+    if re.search(r'"pattern": "[^"]*[{\\]', schema):
+        return True  # it has its own dialect
     try:
         parsed = json.loads(schema)
-        validator = validator_for(parsed, validate_formats=False, retriever=_never_fetch)
+        validator = validator_for(parsed, validate_formats=True, retriever=_never_fetch)
     except Exception:
         return True
     return validator.is_valid(value)
@@ -94,7 +97,7 @@ def check_grammar(case: dict[str, Any], rng: random.Random) -> str:
     try:
         for _ in range(WALKS):
             output = walk(grammar, rng)
-            if output is not None and case["kind"] == "json_schema" and "options" in case:
+            if output is not None and case["kind"] == "json_schema":
                 require(is_valid(case["source"], output.decode()), "invalid output", output)
     except handrail.MatcherError:
         return "past mask_work"
@@ -127,6 +130,5 @@ def json_case(kind: str, donors: Sequence[Any], rng: random.Random) -> dict[str,
 
 
 def ecma_case(rng: random.Random) -> dict[str, Any]:
-    """It has no options, and so is not validated: the validator reads odd patterns its own way."""
     schema = {"type": "string", "pattern": _mutated(mutate_text, seeds.PATTERNS, rng)}
     return {"kind": "json_schema", "source": json.dumps(schema)}

@@ -20,6 +20,7 @@ from handrail.grammar.regular import (
 from handrail.grammar.schema import (
     ALL,
     ARRAY,
+    NUMBER,
     OBJECT,
     STRING,
     JsonSyntax,
@@ -120,6 +121,29 @@ def _narrowed(texts: Regex, banned: list[Regex]) -> Term:
     return lexeme(length_between(intersection([texts.first, allowed]), texts.low, texts.high))
 
 
+class RawStrings(JsonSyntax):
+    def string(self, texts: Regex) -> Term:
+        return lexeme(texts)
+
+    def strings(self, texts: Collection[str]) -> Term:
+        return choice(texts)
+
+
+_RAW_STRINGS = RawStrings()
+
+
+def _remembered(
+    node: Node, lowering: Lowering, kind: int, closer: Term, then: Callable[[Any], Term]
+) -> Term:
+    """A string or a number, `closer`, and `then(value)`.
+
+    Only the value is recorded, since a marker that is a special token leaves no text to read.
+    """
+    read = bytes.decode if kind == STRING else _RAW_STRINGS.read
+    value = lowering.value(node, _RAW_STRINGS, kind)
+    return recorded(value, lambda text: seq(closer, then(read(text))))
+
+
 class BareSyntax(JsonSyntax):
     """One value of a flat style: JSON, except that a string at the top is raw text."""
 
@@ -166,7 +190,7 @@ class BareSyntax(JsonSyntax):
         return alt([term, literal(str(value))]) if self.templated else term
 
 
-class MarkupSyntax(JsonSyntax):
+class MarkupSyntax(RawStrings):
     """An object as a run of elements, and in the styles that nest, an array too."""
 
     reads = is_json = False
@@ -206,6 +230,17 @@ class MarkupSyntax(JsonSyntax):
     def item(self, node: Node, lowering: Lowering) -> Term:
         return seq(self._element(self.item_heads, node, lowering), self.closer)
 
+    def scalar_item(self, node: Node, lowering: Lowering, then: Callable[[Any], Term]) -> Term:
+        gap = self.between if self.markup.padded else EMPTY
+        string = _remembered(node, lowering, STRING, self.closer, then)
+        number = seq(gap, _remembered(node, lowering, NUMBER, seq(gap, self.closer), then))
+        return alt(
+            seq(head, value)
+            for head, kinds in self.item_heads
+            for kind, value in ((STRING, string), (NUMBER, number))
+            if kind & kinds
+        )
+
     def _element(self, heads: list[tuple[Term, int]], node: Node, lowering: Lowering) -> Term:
         present = lowering.kinds(node)
         unpadded = STRING | OBJECT | ARRAY if self.bare is self else STRING
@@ -219,12 +254,6 @@ class MarkupSyntax(JsonSyntax):
                     values.append(chain([gap, lowering.value(node, self.bare, part), gap]))
             options.append(seq(head, alt(values)))
         return alt(options)
-
-    def string(self, texts: Regex) -> Term:
-        return lexeme(texts)
-
-    def strings(self, texts: Collection[str]) -> Term:
-        return choice(texts)
 
 
 def _gemma_keys() -> Regex:
@@ -255,6 +284,11 @@ class GemmaSyntax(JsonSyntax):
 
     def member(self, spelled: bytes | None, node: Node, lowering: Lowering) -> Term:
         return chain([self.between, literal(":"), self.between, lowering.value(node, self)])
+
+    def scalar_item(self, node: Node, lowering: Lowering, then: Callable[[Any], Term]) -> Term:
+        string = _remembered(node, lowering, STRING, self.quote_marker, then)
+        number = _remembered(node, lowering, NUMBER, EMPTY, then)
+        return alt([seq(self.quote_marker, string), number])
 
     def string(self, texts: Regex) -> Term:
         return chain([self.quote_marker, lexeme(texts), self.quote_marker])
