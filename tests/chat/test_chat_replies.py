@@ -96,6 +96,11 @@ def test_arguments_are_an_object_whatever_a_root_reference_allows():
     assert accepts(form, PINGS) and not accepts(form, PINGS.replace("{}", "[]"))
 
 
+def test_the_generic_family_makes_one_call_unless_asked_for_more():
+    assert not accepts(ReplyFormat("generic", [SAVE, PING]), REPLIES["both"])
+    assert accepts(ReplyFormat("generic", [SAVE, PING], parallel_tool_calls=True), REPLIES["both"])
+
+
 def test_without_tools_or_reasoning_nothing_is_added():
     response = Constraint.regex(".*")
     assert ReplyFormat("hermes", response=response).constraint is response
@@ -186,12 +191,15 @@ def test_a_response_that_looks_like_an_invalid_call_is_content(family, response,
 @pytest.mark.parametrize("family", _families, ids=lambda family: family.name)
 def test_a_cut_call_is_never_reported_as_whole(family):
     form = ReplyFormat(family, [SAVE], tool_choice="required")
+    count = 1 if family.separator is None else 2
     arguments = {"text": 'a"}', "tags": [1], "size": 12}
-    text = write_calls(family, [{"name": "save", "arguments": arguments}])
+    text = write_calls(family, [{"name": "save", "arguments": arguments}] * count)
     for end in range(len(text)):
-        _, _, calls, reason = summary(form, [text[:end]])
-        assert reason in (("tool_calls", "length") if calls else ("stop",))
-        assert reason != "tool_calls" or json.loads(calls[0][1]) == arguments
+        _, content, calls, reason = summary(form, [text[:end]])
+        assert not calls or reason != "stop"
+        assert reason != "tool_calls" or all(json.loads(each) == arguments for _, each in calls)
+        # No markup leaks, but for a first marker that was never finished.
+        assert not content or any(t.startswith(content) for t in family.triggers + family.leading)
     parser = form.parser()
     parser.feed(text)
     assert parser.finish_reason("length") == "length"

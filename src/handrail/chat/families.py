@@ -21,7 +21,8 @@ _HERMES = Family(
     tails=("}\n</tool_call>",),
     separator="\n",
 )
-GENERIC = replace(_HERMES, names=("generic",), signs=())
+# A model that was never trained to call tools repeats a call for as long as it may.
+GENERIC = replace(_HERMES, names=("generic",), signs=(), parallel=False)
 
 _GLM = Family(
     names=("glm45", "glm"),

@@ -52,7 +52,7 @@ def _reply(layout: Layout) -> Format:
     reasoning = layout.reasoning
     if reasoning is None or layout.block == "closed":
         return _answer(layout)
-    thought = _text(reasoning.end, *layout.early_triggers)
+    thought = _text(*layout.thought_ends)
     if layout.budget is not None:
         thought["max_tokens"] = layout.budget
     rest = _sequence(_literal(reasoning.end), _answer(layout, gap=reasoning.gap))

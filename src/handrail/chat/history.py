@@ -65,20 +65,22 @@ def with_calls_as_text(messages: list[Message], family: Family) -> list[Message]
 
 def with_results_as_text(messages: list[Message]) -> list[Message]:
     """Each run of results becomes a user's message, with any user's text that follows them."""
+    names = {c["id"]: c["function"]["name"] for m in messages for c in m.get("tool_calls", ())}
     written: list[Message] = []
     for asks, group in groupby(messages, lambda message: message["role"] in ("tool", "user")):
         run = list(group)
         if not asks or all(message["role"] == "user" for message in run):
             written += run
             continue
-        texts = [
-            f"<tool_response>\n{m['content']}\n</tool_response>"
-            if m["role"] == "tool"
-            else m["content"]
-            for m in run
-        ]
+        texts = [_result(m, names) if m["role"] == "tool" else m["content"] for m in run]
         written.append({"role": "user", "content": "\n".join(texts)})
     return written
+
+
+def _result(message: Message, names: Mapping[str, str]) -> str:
+    # Plain words: a small model copies any markup round a result into its answer.
+    name = names.get(message.get("tool_call_id", ""))
+    return f"The tool {f'{name} ' if name else ''}returned: {message['content']}"
 
 
 def without_system_role(messages: list[Message]) -> list[Message]:

@@ -35,6 +35,13 @@ class Layout:
         return self.response is not None and self.response.kind != "json_schema"
 
     @property
+    def thought_ends(self) -> tuple[str, ...]:
+        """Markers that the text of the reasoning cannot hold."""
+        assert self.reasoning is not None
+        stops = self.channels.stops if self.channels else ()
+        return (self.reasoning.end, *self.early_triggers, *stops)
+
+    @property
     def early_triggers(self) -> tuple[str, ...]:
         """Markers that begin calls and end the reasoning at once."""
         return self.family.triggers if self.family.calls_end_reasoning and self.choice.tools else ()

@@ -33,6 +33,7 @@ class ParameterReader:
             if not (yield from self._value(opening.groupdict().get("string"))):
                 return False
         if any(tails) and not (yield from self._scanner.peek(tails)):
+            self._scanner.drop_unfinished([self._form.opening])
             return False
         self._write("}")
         return True

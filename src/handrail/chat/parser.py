@@ -82,7 +82,7 @@ class Parser:
         self._deltas: list[Delta] = []
         self._reported = 0
         self._call_count = 0
-        self._whole_calls = 0
+        self._cut = False  # the text ended inside a call
         self._reader = self._read()
 
     def feed(self, text: str) -> list[Delta]:
@@ -98,9 +98,9 @@ class Parser:
 
     def finish_reason(self, reason: str) -> str:
         """The reason to report, given the reason that generation ended."""
-        if reason != "stop" or not self._call_count:
+        if reason != "stop":
             return reason
-        return "tool_calls" if self._whole_calls == self._call_count else "length"
+        return "length" if self._cut else "tool_calls" if self._call_count else "stop"
 
     @property
     def reply(self) -> Reply:
@@ -134,7 +134,9 @@ class Parser:
                 yield from scanner.until((end,), self._content)
                 yield from scanner.skip(end)
             yield from self._calls()
-            yield from scanner.take([channels.answer])
+            if not (yield from scanner.take([channels.answer])):
+                block = (layout.reasoning.start, layout.reasoning.end) if layout.reasoning else ()
+                scanner.drop_unfinished([channels.answer, begin, *block, *layout.family.heads])
             yield from scanner.rest(self._content, channels.stops)
         elif layout.response is not None:
             yield from self._calls_or_response(gap)
@@ -153,8 +155,7 @@ class Parser:
         self.in_reasoning = True
         yield from scanner.skip_space()
         thought = _Trimmed(lambda text: self._emit(Delta("reasoning", text)))
-        markers = (reasoning.end, *self._layout.early_triggers)
-        if (yield from scanner.until(markers, thought.write)):
+        if (yield from scanner.until(self._layout.thought_ends, thought.write)):
             self.in_reasoning = False
             yield from scanner.skip(reasoning.end)
         return reasoning.gap
@@ -206,7 +207,7 @@ class Parser:
                 if not check.is_complete:
                     return False
         self._deltas += deltas
-        self._call_count = self._whole_calls = len(reply.tool_calls)
+        self._call_count = len(reply.tool_calls)
         return True
 
     def _head(self, forms: list[str]) -> Reading[re.Match[str] | None]:
@@ -217,15 +218,22 @@ class Parser:
         """Read the calls that come next, and say whether there were any."""
         family, scanner = self._layout.family, self._scanner
         later = [f"{family.separator or ''} {head}" for head in family.heads]
-        head = yield from self._head([f"{b} {h}" for b in family.begins for h in family.heads])
+        first = [f"{begin} {head}" for begin in family.begins for head in family.heads]
+        head = yield from self._head(first)
         if head is None:
+            begun = self._tools and (yield from scanner.peek(family.triggers + family.leading))
+            if begun and scanner.drop_unfinished(first):
+                self._cut = True
+                return True
             return False
         while head is not None:
             scanner.at = head.end()
             yield from self._call(self._tools[head["name"]])
-            yield from scanner.take(family.tails)
+            if not (yield from scanner.take(family.tails)):
+                scanner.drop_unfinished(family.tails)
             head = yield from self._head(later)
-        yield from scanner.take(family.ends)
+        if not (yield from scanner.take(family.ends)) and not scanner.drop_unfinished(family.ends):
+            self._cut |= scanner.drop_unfinished(later)
         return True
 
     def _call(self, tool: Tool) -> Reading[None]:
@@ -252,7 +260,7 @@ class Parser:
             whole = text is not None
         else:
             whole = yield from self._object(tool, write)
-        self._whole_calls += whole
+        self._cut |= not whole
 
     def _object(self, tool: Tool, sink: Sink) -> Reading[bool]:
         family, scanner = self._layout.family, self._scanner

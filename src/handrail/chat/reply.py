@@ -59,9 +59,10 @@ class ReplyFormat:
             choice = ToolChoice("none")
         for tool in choice.tools:
             _check_keys(family, tool)
+        parallel = family.parallel if parallel_tool_calls is None else parallel_tool_calls
         layout = Layout(
             family,
-            replace(choice, once=True) if parallel_tool_calls is False else choice,
+            choice if parallel else replace(choice, once=True),
             offered=bool(offered),
             response=None if choice.mode == "required" else response,
             reasoning=reasoning,

@@ -74,6 +74,13 @@ class Scanner:
             self.at = found.end()
         return found
 
+    def drop_unfinished(self, forms: Iterable[str]) -> bool:
+        """If the text has ended part of the way through one of the forms, pass over that part."""
+        cut = self.ended and any(_patterns(form)[1].match(self.text, self.at) for form in forms)
+        if cut:
+            self.at = len(self.text)
+        return cut
+
     def skip(self, literal: str) -> Reading[None]:
         """Pass over exactly that text, if it comes next."""
         while not self.text.startswith(literal, self.at):

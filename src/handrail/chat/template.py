@@ -103,12 +103,12 @@ class Template:
             ]
         if self._family.one_call_per_message:
             messages = history.with_one_call_per_message(messages)
+        if not self._renders_results:
+            messages = history.with_results_as_text(messages)
         if self._renders_calls:
             messages = [self._with_native_calls(message) for message in messages]
         else:
             messages = history.with_calls_as_text(messages, self._family)
-        if not self._renders_results:
-            messages = history.with_results_as_text(messages)
         if not (self._has_system if messages[-1]["role"] == "user" else self._keeps_system):
             messages = history.without_system_role(messages)
         # Templates differ in what they call an assistant's reasoning.

@@ -40,7 +40,7 @@ class MessagesTool(Body):
 class MessagesToolChoice(Body):
     type: Literal["auto", "any", "tool", "none"] = "auto"
     name: str | None = None
-    disable_parallel_tool_use: bool = False
+    disable_parallel_tool_use: bool | None = None
 
 
 class Thinking(Body):
@@ -108,6 +108,7 @@ def _job(body: CountBody, sampling: dict[str, Any]) -> Job:
     prefilled = last["role"] == "assistant" and not last["tool_calls"]
     if prefilled and not last["content"]:
         conversation.pop()
+    serial = body.tool_choice.disable_parallel_tool_use
     form = body.output_config.format or body.output_format
     return Job(
         model=body.model,
@@ -118,7 +119,7 @@ def _job(body: CountBody, sampling: dict[str, Any]) -> Job:
                 for at, t in enumerate(body.tools)
             ],
             "tool_choice": _tool_choice(body.tool_choice),
-            "parallel_tool_calls": not body.tool_choice.disable_parallel_tool_use,
+            "parallel_tool_calls": None if serial is None else not serial,
             "thinking": {"enabled": True, "disabled": False}.get(body.thinking.type),
             "thinking_budget": body.thinking.budget_tokens,
             "reasoning_effort": body.output_config.effort,

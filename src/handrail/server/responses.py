@@ -63,7 +63,7 @@ class ResponsesBody(ConstraintFields):
     instructions: str | None = None
     tools: Items[ResponseTool] = Field([])
     tool_choice: Any = "auto"
-    parallel_tool_calls: bool = True
+    parallel_tool_calls: bool | None = None
     text: Text = Text()
     reasoning: ReasoningOptions = ReasoningOptions()
     # Reasoning comes back in the clear, and is taken back so: there is nothing to encrypt.
@@ -85,6 +85,7 @@ async def responses(body: ResponsesBody, request: Request) -> Response:
     echoed = {"instructions", "tools", "tool_choice", "parallel_tool_calls", "text", "reasoning"}
     echoed |= {"max_output_tokens", "temperature", "top_p", "metadata"}
     settings = body.model_dump(include=echoed, by_alias=True, exclude_none=True)
+    settings.setdefault("parallel_tool_calls", True)
     return respond(
         generation,
         stream=body.stream,
