@@ -5,8 +5,8 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from handrail.grammar.meter import spend
-from handrail.grammar.schema.cells import Cell, split
-from handrail.grammar.schema.examples import frozen, some_values
+from handrail.grammar.schema.cells import Cell, Divider, frozen
+from handrail.grammar.schema.examples import some_values
 from handrail.grammar.schema.nodes import REPEATS, UNBOUNDED, UNIQUE, ArrayShape, Node
 from handrail.grammar.schema.shapes import constant
 
@@ -18,7 +18,8 @@ Seen = dict[Hashable, Any]  # the items so far, each under its `frozen` form
 
 class Progress(NamedTuple):
     size: int
-    counts: tuple[int, ...]  # one for each tally
+    owed: int  # a bit for each tally that just needs one item, and has none
+    counts: tuple[int, ...]  # one for each other tally
 
 
 class Step(NamedTuple):
@@ -31,49 +32,54 @@ class ArrayLayout:
         self.shape = shape
         self.search = search
         self.unique = bool(shape.flags & UNIQUE)
-        self.tallies = shape.tallies
+        # Those that need a count come first, so that their bits are also their places in `counts`.
+        self.counted = [each for each in shape.tallies if (each.low, each.high) != (1, UNBOUNDED)]
+        self.tallies = self.counted + [each for each in shape.tallies if each not in self.counted]
+        self.counted_bits = (1 << len(self.counted)) - 1
         # From here on all positions are alike.
         self.tail = max(len(each.prefix) for each in (shape, *shape.tallies))
-        self.start = Progress(0, (0,) * len(shape.tallies))
-        self._cells: dict[int, list[Cell]] = {}
+        owed = (1 << len(self.tallies)) - 1 - self.counted_bits
+        self.start = Progress(0, owed, (0,) * len(self.counted))
+        self._dividers: dict[int, Divider] = {}
         self._values: dict[Node, tuple[int, list[tuple[Hashable, Any]]]] = {}
 
-    def cells(self, position: int) -> list[Cell]:
+    def cells(self, position: int, owed: int) -> list[Cell]:
         """The kinds of item at a position, with a bit for each tally that counts them."""
         position = min(position, self.tail)
-        if position not in self._cells:
-            tests = [(1 << i, each.item_at(position)) for i, each in enumerate(self.tallies)]
-            strict = sum(
-                1 << i
-                for i, each in enumerate(self.tallies)
-                if self.unique or each.high < UNBOUNDED
-            )
-            cells = split(self.shape.item_at(position), tests, strict, self.search)
-            self._cells[position] = sorted(cells, key=lambda cell: -cell.passed.bit_count())
-        return self._cells[position]
+        if position not in self._dividers:
+            spend(10 + 3 * len(self.tallies))
+            tests: dict[Node, int] = {}
+            for i, test in enumerate(each.item_at(position) for each in self.tallies):
+                tests[test] = tests.get(test, 0) | 1 << i
+            capped = sum(1 << i for i, each in enumerate(self.counted) if each.high < UNBOUNDED)
+            node = self.shape.item_at(position)
+            self._dividers[position] = Divider(node, tests, -self.unique or capped, self.search)
+        return self._dividers[position].cells(owed | self.counted_bits)
 
     def nested_cells(self) -> list[Node]:
         positions = range(min(self.tail + 1, self.shape.high))
-        return [cell.node for position in positions for cell in self.cells(position)]
+        return [cell.node for i in positions for cell in self.cells(i, self.start.owed)]
 
     def after(self, progress: Progress, passed: int) -> Progress | None:
         """The progress after one more item, or None if that is one too many."""
-        spend(10 + 3 * len(self.tallies))
+        spend(10 + 3 * len(self.counted))
         size, counts = progress.size, list(progress.counts)
-        for i, tally in enumerate(self.tallies):
+        for i, tally in enumerate(self.counted):
             if passed >> i & 1 and (counts[i] < tally.low or tally.high < UNBOUNDED):
                 counts[i] += 1
                 if counts[i] > tally.high:
                     return None
         if size < max(self.tail, self.shape.low, 1) or self.shape.high < UNBOUNDED:
             size += 1
-        return Progress(size, tuple(counts)) if size <= self.shape.high else None
+        if size > self.shape.high:
+            return None
+        return Progress(size, progress.owed & ~passed, tuple(counts))
 
     def lacking(self, progress: Progress) -> list[int]:
-        """How far the array's size, and each tally, is below its least."""
+        """What the size lacks, what each counted tally does, and how many others are owed."""
         counts = (progress.size, *progress.counts)
-        shapes = (self.shape, *self.tallies)
-        return [max(0, shape.low - count) for shape, count in zip(shapes, counts, strict=True)]
+        pairs = zip((self.shape, *self.counted), counts, strict=True)
+        return [*(max(0, shape.low - count) for shape, count in pairs), progress.owed.bit_count()]
 
     def witness(self) -> list[Step] | None:
         if self.shape.flags & REPEATS or any(each.low > each.high for each in self.tallies):
@@ -116,14 +122,14 @@ class ArrayLayout:
         self, progress: Progress, seen: Seen, ceiling: int
     ) -> Iterator[tuple[Progress, Node, Any]]:
         spend(50)
-        size_lacking, *lacking = self.lacking(progress)
-        if progress.size + max(lacking, default=0) > self.shape.high:
+        size_lacking, *lacking, owed = self.lacking(progress)
+        if progress.size + max([*lacking, min(owed, 1)]) > self.shape.high:
             return
-        wanted = sum(1 << i for i, count in enumerate(lacking) if count)
+        wanted = progress.owed | sum(1 << i for i, count in enumerate(lacking) if count)
         in_tail = progress.size >= self.tail
         # In the tail one fresh value is as good as another. Before it, later items may need some.
-        tries = 1 if in_tail else self.tail + size_lacking + sum(lacking)
-        for node, passed in self.cells(progress.size):
+        tries = 1 if in_tail else self.tail + size_lacking + sum(lacking) + owed
+        for node, passed in self.cells(progress.size, progress.owed):
             if in_tail and not size_lacking and not passed & wanted:
                 continue
             following = self.after(progress, passed)

@@ -1,18 +1,27 @@
 """Writes an array that has tallies or unique items, offering only what can be completed."""
 
 from bisect import insort
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from handrail.grammar.meter import spend
 from handrail.grammar.regular import NOTHING, Regex
 from handrail.grammar.schema.array_plans import ArrayLayout, Progress, Seen
-from handrail.grammar.schema.cells import shallowest, simplest, size_of
+from handrail.grammar.schema.cells import frozen, shallowest, simplest, size_of
 from handrail.grammar.schema.emptiness import Search
-from handrail.grammar.schema.examples import frozen, some_values
+from handrail.grammar.schema.examples import some_values
 from handrail.grammar.schema.naming import can_be_blank, name_of
-from handrail.grammar.schema.nodes import ArrayShape, Node, both, negate, of_kinds, scalars_of
+from handrail.grammar.schema.nodes import (
+    ALL_OF,
+    ArrayShape,
+    Node,
+    both,
+    combine,
+    negate,
+    of_kinds,
+    scalars_of,
+)
 from handrail.grammar.schema.scalars import ALL, NUMBER, STRING
 from handrail.grammar.schema.shapes import constant, enumeration
 from handrail.grammar.schema.syntax import Syntax
@@ -49,7 +58,7 @@ class ArrayWalker:
         self.states: dict[Progress, ArrayState] = {}
         self.start: ArrayState
         if layout.unique and self.uniform and syntax.is_json:
-            self.start = UniqueJsonState(self, layout.start, {}, Spelled(), Spelled())
+            self.start = UniqueJsonState(self, layout.start, {}, None, Spelled(), Spelled())
         else:
             self.start = ArrayState(self, layout.start, {})
 
@@ -97,7 +106,7 @@ class ArrayState(Lazy):
         if self._body is None:
             layout = self.walker.layout
             options = []
-            for node, passed in layout.cells(self.progress.size):
+            for node, passed in layout.cells(self.progress.size, self.progress.owed):
                 after = layout.after(self.progress, passed)
                 if after is not None:
                     options.append(self._item(node, after))
@@ -117,17 +126,15 @@ class ArrayState(Lazy):
                     banned.append(value)  # a later item needs it
         if not layout.unique:
             return seq(walker.syntax.item(node, walker.lowering), walker.state(after))
-        if walker.syntax.reads:
-            return self._fresh_item(node, banned, partial(self._read, after))
         node = both(node, negate(enumeration(banned)))
+        if walker.syntax.reads:
+            return self._recorded(node, partial(self._read, after))
         return alt(
             seq(walker.syntax.item(constant(value), walker.lowering), self._with(after, value))
             for value in some_values(node, MAX_LISTED_VALUES, walker.search)
         )
 
-    def _fresh_item(self, node: Node, banned: list[Any], then: Any) -> Term:
-        if banned:
-            node = both(node, negate(enumeration(banned)))
+    def _recorded(self, node: Node, then: Callable[[bytes], Term]) -> Term:
         if not self.walker.search.height(node):
             return NEVER
         return recorded(self.walker.syntax.item(node, self.walker.lowering), then)
@@ -194,7 +201,8 @@ class Spelled:
 class UniqueJsonState(ArrayState):
     """The rest of a unique JSON array whose positions are all alike.
 
-    Strings and integers are lexemes less the spellings so far. `seen` holds the other items.
+    Strings and integers are lexemes less the spellings so far. `seen` holds the other items, and
+    `others` the values that they leave.
     """
 
     def __init__(
@@ -202,25 +210,32 @@ class UniqueJsonState(ArrayState):
         walker: ArrayWalker,
         progress: Progress,
         seen: Seen,
+        others: Node | None,
         strings: Spelled,
         integers: Spelled,
     ) -> None:
         super().__init__(walker, progress, seen)
-        self.strings, self.integers = strings, integers
+        self.others, self.strings, self.integers = others, strings, integers
 
     def _item(self, node: Node, after: Progress) -> Term:
         walker, lexemes = self.walker, self.walker.lexemes
 
+        others = self.others or lexemes.others
+        following = partial(UniqueJsonState, walker, after)
+
         def after_string(word: bytes | None) -> Term:
-            return UniqueJsonState(walker, after, self.seen, self.strings.plus(word), self.integers)
+            return following(self.seen, others, self.strings.plus(word), self.integers)
 
         def after_integer(word: bytes | None) -> Term:
-            return UniqueJsonState(walker, after, self.seen, self.strings, self.integers.plus(word))
+            return following(self.seen, others, self.strings, self.integers.plus(word))
 
         def after_other(text: bytes) -> Term:
             value = walker.syntax.read(text)
+            spend(len(self.seen))
+            # Built on the last node and not merged with it, so only the new item is subtracted.
+            fewer = combine(ALL_OF, (others, negate(enumeration([value]))), others.source)
             seen = self.seen | {frozen(value): value}
-            return UniqueJsonState(walker, after, seen, self.strings, self.integers)
+            return following(seen, fewer, self.strings, self.integers)
 
         spend(20 + len(lexemes.words) // 2)
         taken = set(self.strings.taken) if lexemes.words else ()
@@ -230,7 +245,7 @@ class UniqueJsonState(ArrayState):
         integer = NEVER
         if self.integers.size < lexemes.integer_count:
             integer = distinct(lexemes.integers, RAW, self.integers.taken, after_integer)
-        other = self._fresh_item(lexemes.others, list(self.seen.values()), after_other)
+        other = self._recorded(others, after_other)
         return alt([seq(literal('"'), string), integer, other])
 
     def _all_seen(self) -> Seen:

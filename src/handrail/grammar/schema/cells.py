@@ -1,13 +1,15 @@
 """Divides values by the tests that they pass, and keys by the patterns that they match."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from handrail.grammar.languages import count, is_empty, matches
 from handrail.grammar.meter import spend
 from handrail.grammar.regular import ANYTHING, Regex, complement, intersection
 from handrail.grammar.schema.nodes import (
+    ANY_VALUE,
     NO_VALUE,
+    NOT,
     UNBOUNDED,
     Node,
     ObjectShape,
@@ -19,10 +21,14 @@ from handrail.grammar.schema.nodes import (
     within,
 )
 from handrail.grammar.schema.scalars import ALL, CONTAINERS
+from handrail.grammar.schema.shapes import enumeration
 
 if TYPE_CHECKING:
     from handrail.grammar.schema.emptiness import Search
 
+# Up to this many tests, a slot is divided once by all of them. Past it (a long unique array has
+# one for each earlier item), only by those that are still open.
+FEW_TESTS = 8
 PLENTY = 1 << 24  # more distinct keys or items than any output has
 
 
@@ -48,20 +54,32 @@ def bits_of(mask: int) -> Iterator[int]:
         mask ^= lowest
 
 
+def frozen(value: Any) -> Hashable:
+    """A key that two values share exactly when JSON Schema calls them equal."""
+    spend(3)
+    if isinstance(value, list):
+        return tuple(map(frozen, value))
+    if isinstance(value, dict):
+        return frozenset((key, frozen(item)) for key, item in value.items())
+    return (bool, value) if isinstance(value, bool) else value
+
+
 def size_of(regex: Regex) -> int:
     size = count(regex, PLENTY)
     return UNBOUNDED if size == PLENTY else size
 
 
-def split(node: Node, tests: list[tuple[int, Node]], strict: int, search: "Search") -> list[Cell]:
-    """Cells with members that together cover `node`. Each test comes with its bit.
+def _split(node: Node, tests: dict[Node, int], strict: int, search: "Search") -> list[Cell]:
+    """Cells with members that together cover `node`. Each test comes with its bits.
 
     Where a cell lacks a bit of `strict`, all its values fail that test. Where it lacks another
     bit they may pass or fail, which keeps the test from shaping arrays and objects.
     """
     flat = not scalars_of(node).kinds & CONTAINERS
     cells = [(node, node, 0)]  # the exact values, the superset that is offered, and the bits
-    for bit, test in tests:
+    if len(tests) > FEW_TESTS:
+        cells, tests = _split_at_points(node, tests, search)
+    for test, bit in tests.items():
         finer = []
         for cell in cells:
             spend(10)
@@ -83,6 +101,26 @@ def split(node: Node, tests: list[tuple[int, Node]], strict: int, search: "Searc
                     finer.append(cell)  # an inexact format leaves strings on neither side
         cells = finer
     return [Cell(offered, passed) for _, offered, passed in cells if search.height(offered)]
+
+
+class Divider:
+    """The cells of one node, for the tests that are still open."""
+
+    def __init__(self, node: Node, tests: dict[Node, int], strict: int, search: "Search") -> None:
+        self.node, self.tests, self.strict, self.search = node, tests, strict, search
+        self.bits = sum(tests.values())
+        self._cells: dict[int, list[Cell]] = {}
+
+    def cells(self, open_bits: int) -> list[Cell]:
+        bits = self.bits & open_bits if len(self.tests) > FEW_TESTS else self.bits
+        if bits not in self._cells:
+            spend(len(self.tests))
+            if len(self._cells) > FEW_TESTS:
+                self._cells.clear()
+            tests = {test: own for test, own in self.tests.items() if own & bits}
+            cells = _split(self.node, tests, self.strict, self.search)
+            self._cells[bits] = sorted(cells, key=lambda cell: -cell.passed.bit_count())
+        return self._cells[bits]
 
 
 def named_keys(shape: ObjectShape) -> list[str]:
@@ -127,6 +165,37 @@ def _divide_keys(shape: ObjectShape) -> list[KeyClass]:
         if room:
             classes.append(KeyClass(keys, room, nodes[0], nodes[1:]))
     return classes
+
+
+def _split_at_points(
+    node: Node, tests: dict[Node, int], search: "Search"
+) -> tuple[list[tuple[Node, Node, int]], dict[Node, int]]:
+    """The cells for all tests of the form "not this constant" at once, and the other tests."""
+    points: dict[Hashable, tuple[Node, int]] = {}
+    others = {}
+    every = 0
+    for test, bits in tests.items():
+        spend(30)
+        if test.operator == NOT and test.operands[0].point:
+            every |= bits
+            key = frozen(test.operands[0].point[0])
+            points[key] = test.operands[0], points.get(key, (None, 0))[1] | bits
+        else:
+            others[test] = bits
+    parts = [(both(node, constant), every & ~bits) for constant, bits in points.values()]
+    constants = tuple(constant for constant, _ in points.values())
+    parts.append((both(node, _none_of(constants)), every))
+    return [(part, part, passed) for part, passed in parts if search.has_member(part)], others
+
+
+def _none_of(constants: tuple[Node, ...]) -> Node:
+    """The values but these. The same constants give the same node, so that recursion ends."""
+    if not constants:
+        return ANY_VALUE
+    constants[-1].memo = memo = constants[-1].memo or {}
+    if (NOT, constants) not in memo:
+        memo[NOT, constants] = negate(enumeration([each.point[0] for each in constants]))
+    return memo[NOT, constants]
 
 
 def simplest(node: Node, search: "Search") -> Node:

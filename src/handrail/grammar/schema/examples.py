@@ -1,6 +1,6 @@
 """Actual members of a node, for counting distinct values and for finishing an output."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from decimal import Decimal
 from functools import cache
 from heapq import heappop, heappush, nsmallest
@@ -11,7 +11,7 @@ from handrail.grammar.languages import edges, shortest
 from handrail.grammar.meter import spend
 from handrail.grammar.regular import Regex
 from handrail.grammar.schema.algebra import shapes_of
-from handrail.grammar.schema.cells import named_keys
+from handrail.grammar.schema.cells import frozen, named_keys
 from handrail.grammar.schema.nodes import Node, ObjectShape, both, negate, of_kinds, scalars_of
 from handrail.grammar.schema.scalars import ARRAY, CONTAINERS, FALSE, NULL_, NUMBER, OBJECT, TRUE
 from handrail.grammar.schema.shapes import enumeration
@@ -22,16 +22,6 @@ if TYPE_CHECKING:
 CONSTANTS = ((TRUE, True), (FALSE, False), (NULL_, None))
 # All code points, plainest first.
 RANKED_RANGES = ((0x61, 0x7A), (0x30, 0x60), (0x20, 0x2F), (0x7B, 0x10FFFF), (0, 0x1F))
-
-
-def frozen(value: Any) -> Hashable:
-    """A key that two values share exactly when JSON Schema calls them equal."""
-    spend(3)
-    if isinstance(value, list):
-        return tuple(map(frozen, value))
-    if isinstance(value, dict):
-        return frozenset((key, frozen(item)) for key, item in value.items())
-    return (bool, value) if isinstance(value, bool) else value
 
 
 def strings_of(regex: Regex) -> Iterator[str]:

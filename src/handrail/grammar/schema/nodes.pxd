@@ -15,6 +15,7 @@ cdef class Node:
     cdef readonly int operator
     cdef readonly tuple operands
     cdef int lead
+    cdef readonly tuple point
     cdef Scalars own
     cdef tuple own_arrays
     cdef tuple own_objects

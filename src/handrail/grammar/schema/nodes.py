@@ -55,6 +55,7 @@ class Node:
     operator: cython.int
     operands: tuple["Node", ...]
     lead: cython.int  # how many operands were written before the node's own properties
+    point: Any  # for a constant, the tuple of its one value
 
     own: Scalars
     own_arrays: tuple["Shape", ...]
@@ -319,4 +320,4 @@ def within(a: Node, b: Node) -> cython.bint:
 
 # C-level names are not attributes of the module until they are published.
 globals().update(ANY_VALUE=ANY_VALUE, NO_VALUE=NO_VALUE, UNBOUNDED=UNBOUNDED)
-globals().update(UNIQUE=UNIQUE, REPEATS=REPEATS)
+globals().update(UNIQUE=UNIQUE, REPEATS=REPEATS, NOT=NOT, ALL_OF=ALL_OF)

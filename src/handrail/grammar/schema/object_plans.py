@@ -8,17 +8,15 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from handrail.grammar.meter import spend
 from handrail.grammar.regular import Regex
-from handrail.grammar.schema.cells import Cell, bits_of, key_classes, named_keys, split
+from handrail.grammar.schema.cells import Cell, Divider, bits_of, key_classes, named_keys
 from handrail.grammar.schema.nodes import (
-    ANY_VALUE,
     UNBOUNDED,
     Node,
     ObjectShape,
-    negate,
     scalars_of,
-    within,
 )
 from handrail.grammar.schema.scalars import CONTAINERS
+from handrail.grammar.schema.shapes import failures
 
 if TYPE_CHECKING:
     from handrail.grammar.schema.emptiness import Search
@@ -27,18 +25,14 @@ if TYPE_CHECKING:
 class Slot:
     """A named key, or a class of keys."""
 
-    def __init__(self, key: str | Regex, node: Node, asked: list[Node]) -> None:
-        spend(15 + 2 * len(asked))
+    def __init__(self, key: str | Regex, node: Node, asked: list[Node], search: "Search") -> None:
+        spend(25)
         self.key = key
         self.node = node
-        self.tests = [
-            (1 << i, negate(other))
-            for i, other in enumerate(asked)
-            if other is not ANY_VALUE and not within(node, other)
-        ]
-        self.payable = sum(bit for bit, _ in self.tests)  # debts that its value might pay
+        self.is_flat = not scalars_of(node).kinds & CONTAINERS
+        self.divider = Divider(node, failures(asked, node), 0, search)
+        self.payable = self.divider.bits  # debts that its value might pay
         self.missed = 0  # debts that its absence pays
-        self.cells: list[Cell] | None = None
 
 
 class Progress(NamedTuple):
@@ -63,25 +57,23 @@ class ObjectLayout:
         self.declared = len(shape.keys())
         self.named = len(keys)
         self.slots = [
-            Slot(key, shape.value_at(key), [other.value_at(key) for other in excluded])
+            Slot(key, shape.value_at(key), [other.value_at(key) for other in excluded], search)
             for key in keys
         ]
         classes = key_classes(shape)
-        self.slots += [Slot(each.keys, each.node, list(each.excluded)) for each in classes]
+        self.slots += [Slot(each.keys, each.node, list(each.excluded), search) for each in classes]
         self.start = Progress(0, (1 << len(excluded)) - 1, 0, tuple(each.room for each in classes))
 
         numbers = {key: i for i, key in enumerate(keys)}
         self.required = sum(1 << numbers[key] for key in shape.required)
-        self.by_absence = [0] * len(excluded)  # for each debt, the slots that can pay it
-        self.by_value = [0] * len(excluded)
         for debt, other in enumerate(excluded):
-            for key in other.required:
-                if key not in shape.required:
-                    self.slots[numbers[key]].missed |= 1 << debt
-                    self.by_absence[debt] |= 1 << numbers[key]
-        for i, slot in enumerate(self.slots):
-            for debt in bits_of(slot.payable):
-                self.by_value[debt] |= 1 << i
+            for key in other.required.keys() - shape.required.keys():
+                self.slots[numbers[key]].missed |= 1 << debt
+        # The slots that can pay, in the order that tends to give a short object at little cost.
+        self.payers = sorted(
+            ((i, slot) for i, slot in enumerate(self.slots) if slot.payable or slot.missed),
+            key=lambda pair: (not pair[1].is_flat, not self.required >> pair[0] & 1),
+        )
 
     def cells(self, number: int, owed: int) -> list[Cell]:
         """The kinds of value that a slot may have, with the debts of `owed` that each pays."""
@@ -89,18 +81,18 @@ class ObjectLayout:
         if not self.search.height(slot.node):
             return []
         if slot.payable & owed:
-            if slot.cells is None:
-                slot.cells = split(slot.node, slot.tests, 0, self.search)
-            if any(cell.passed & owed for cell in slot.cells):
-                return [Cell(node, passed & owed) for node, passed in slot.cells]
+            cells = slot.divider.cells(owed)
+            spend(3 * len(cells))
+            if any(cell.passed & owed for cell in cells):
+                return [Cell(node, passed & owed) for node, passed in cells]
         return [Cell(slot.node, 0)]
 
     def nested_cells(self) -> list[Node]:
         """The cells that can hold arrays or objects, which are the ones that can be costly."""
         return [
             cell.node
-            for i, slot in enumerate(self.slots)
-            if slot.tests and scalars_of(slot.node).kinds & CONTAINERS
+            for i, slot in self.payers
+            if not slot.is_flat
             for cell in self.cells(i, slot.payable)
         ]
 
@@ -136,26 +128,38 @@ class ObjectLayout:
 
     def _pay(self, progress: Progress, ceiling: int, failed: set[Progress]) -> list[Step] | None:
         gone, owed, size, rooms = progress
-        spend(30 + 5 * owed.bit_count())
+        spend(30 + 4 * len(self.payers))
         if size + (self.required & ~gone).bit_count() > self.shape.high or progress in failed:
             return None
         if not owed:
             return self._fill(progress, ceiling)
-        debt = min(
-            bits_of(owed),
-            key=lambda debt: ((self.by_absence[debt] | self.by_value[debt]) & ~gone).bit_count(),
-        )
-        for number in bits_of(self.by_absence[debt] & ~gone):
-            steps = self._pay(self.without(progress, 1 << number), ceiling, failed)
+        payers = [(number, slot) for number, slot in self.payers if not gone >> number & 1]
+        once = twice = missed = absent = 0
+        for number, slot in payers:
+            twice |= once & (slot.payable | slot.missed)
+            once |= slot.payable | slot.missed
+            if slot.missed & owed & ~missed:
+                missed |= slot.missed
+                absent |= 1 << number
+        if owed & ~once:
+            return None
+        if not owed & ~missed:  # as a rule it is enough to leave keys out
+            steps = self._fill(Progress(gone | absent, 0, size, rooms), ceiling)
             if steps is not None:
                 return steps
-        payers = self.by_value[debt] & ~gone
-        for number in [*bits_of(payers & self.required), *bits_of(payers & ~self.required)]:
+        debt = owed & ~twice or owed  # first, one that only one slot can pay
+        debt &= -debt
+        for number, slot in payers:
+            if slot.missed & debt:
+                steps = self._pay(self.without(progress, 1 << number), ceiling, failed)
+                if steps is not None:
+                    return steps
+        for number in [number for number, slot in payers if slot.payable & debt]:
             spend(10)
             if number >= self.named and not rooms[number - self.named]:
                 continue
             for node, paid in self.cells(number, owed):
-                if paid >> debt & 1 and self.search.height(node) <= ceiling:
+                if paid & debt and self.search.height(node) <= ceiling:
                     steps = self._pay(self.after(progress, number, paid), ceiling, failed)
                     if steps is not None:
                         return [Step(number, self.slots[number].key, node, 1), *steps]

@@ -129,7 +129,7 @@ class ObjectState(Lazy):
             ):
                 possible = bool(layout.search.height(slot.node))
             else:
-                possible = bool(self._outcomes(number, progress, 1))
+                possible = self._is_free(number, progress) or bool(self._outcomes(number, progress))
             if possible:
                 found.append((number, progress))
             if number < ordered:
@@ -138,17 +138,20 @@ class ObjectState(Lazy):
                 progress = layout.without(progress, 1 << number)
         return found
 
-    def _outcomes(self, number: int, before: Progress, limit: int) -> list[tuple[Node, Progress]]:
-        """Up to `limit` kinds of value for a slot after which the object can be completed."""
+    def _is_free(self, number: int, before: Progress) -> bool:
+        """Whether the object can be completed after any value of a slot."""
         layout = self.walker.layout
-        found = []
-        for node, paid in layout.cells(number, before.owed):
-            after = layout.after(before, number, paid)
-            if layout.plan(after) is not None:
-                found.append((node, after))
-                if len(found) == limit:
-                    break
-        return found
+        has_value = layout.search.height(layout.slots[number].node) > 0
+        return has_value and layout.plan(layout.after(before, number, 0)) is not None
+
+    def _outcomes(self, number: int, before: Progress) -> list[tuple[Node, Progress]]:
+        """The kinds of value for a slot after which the object can be completed."""
+        layout = self.walker.layout
+        cells = layout.cells(number, before.owed)
+        outcomes = [(node, layout.after(before, number, paid)) for node, paid in cells]
+        if len(cells) > 1 and self._is_free(number, before):
+            return outcomes
+        return [(node, after) for node, after in outcomes if layout.plan(after) is not None]
 
     def _after(self, number: int, before: Progress, word: bytes | None) -> Term:
         walker, taken = self.walker, self.taken
@@ -157,7 +160,7 @@ class ObjectState(Lazy):
             insort(taken, word)
         return alt(
             seq(walker.syntax.member(word, node, walker.lowering), walker.state(after, taken))
-            for node, after in self._outcomes(number, before, UNBOUNDED)
+            for node, after in self._outcomes(number, before)
         )
 
     def way_out(self) -> Term:

@@ -45,6 +45,9 @@ if not cython.compiled:
     from handrail.grammar.schema.scalars import ARRAY, FALSE, NULL_, OBJECT, TRUE, scalars
 
 
+FEW_TALLIES = cython.declare(cython.Py_ssize_t, 16)  # more are not checked again at each step
+
+
 def intersect(a: Shape, b: Shape) -> Any:
     """The intersection, with the keys of `a` first, or None if it is plainly empty."""
     if a is ANY_OBJECT or a is ANY_ARRAY:
@@ -195,6 +198,19 @@ def _subtract_objects(a: ObjectShape, b: ObjectShape, found: list) -> None:
             found.append(made)
 
 
+def failures(asked: list, node: Node) -> dict:
+    """The negations of the nodes that a value of `node` may be outside, with their bits."""
+    spend(2 * len(asked))
+    tests: dict = {}
+    bit: Any = 1  # a Python integer, which does not overflow
+    for other in asked:
+        if other is not ANY_VALUE and not within(node, other):
+            test = negate(other)
+            tests[test] = tests.get(test, 0) | bit
+        bit <<= 1
+    return tests
+
+
 def merge_demands(shapes: list) -> list:
     """Turns the shapes that each just require one key into one shape, "not all are missing"."""
     kept = []
@@ -234,8 +250,16 @@ def _arrays_apart(a: ArrayShape, b: ArrayShape) -> cython.bint:
 
 
 @cython.cfunc
-def _same_test(a: Node, b: Node) -> cython.bint:
-    return a is b or (a.operator == NOT and b.operator == NOT and a.operands == b.operands)
+def _same_tests(a: ArrayShape, b: ArrayShape) -> cython.bint:
+    if len(a.prefix) != len(b.prefix):
+        return False
+    i: cython.longlong
+    for i in range(len(a.prefix) + 1):
+        x: Node = a.item_at(i)
+        y: Node = b.item_at(i)
+        if x is not y and not (x.operator == y.operator == NOT and x.operands == y.operands):
+            return False
+    return True
 
 
 @cython.cfunc
@@ -247,7 +271,7 @@ def _tallied(
     That is `shape` itself where plainly all do, and None where plainly none does.
     """
     size: cython.longlong = max(len(shape.prefix), len(tests.prefix))
-    spend(5 + (1 + size) * (2 + len(shape.tallies)))
+    spend(5 + 2 * size + len(shape.tallies))
     least: cython.longlong = 0
     most: cython.longlong = 0
     i: cython.longlong
@@ -262,9 +286,7 @@ def _tallied(
     bounds.low, bounds.high = low, high
     tally: ArrayShape
     for tally in shape.tallies:
-        if len(tally.prefix) == len(tests.prefix) and all(
-            [_same_test(tally.item_at(i), tests.item_at(i)) for i in range(len(tests.prefix) + 1)]
-        ):
+        if _same_tests(tally, tests):
             least, most = max(least, tally.low), min(most, tally.high)
             bounds.low, bounds.high = max(low, tally.low), min(high, tally.high)
         else:
@@ -289,7 +311,7 @@ def _intersect_arrays(a: ArrayShape, b: ArrayShape) -> Any:
     made.rest = both(a.rest, b.rest)
     made.low, made.high = max(a.low, b.low), min(a.high, b.high)
     made.flags |= b.flags
-    made.tallies = ()
+    made.tallies = a.tallies if len(a.tallies) > FEW_TALLIES else ()
     made.evaluated = max(a.evaluated, b.evaluated)
     made.evaluated_by += b.evaluated_by
     if not scalars_of(made.rest).kinds:
@@ -297,7 +319,7 @@ def _intersect_arrays(a: ArrayShape, b: ArrayShape) -> Any:
     if made.low > made.high or (made.flags & REPEATS and made.high < 2):
         return None
     tally: ArrayShape
-    for tally in a.tallies + b.tallies:
+    for tally in a.tallies[len(made.tallies) :] + b.tallies:
         tallied = _tallied(made, tally, tally.low, tally.high)
         if tallied is None:
             return None
@@ -376,4 +398,6 @@ def _listed(values: Any, source: Any, plain: cython.bint, depth: cython.int) -> 
     node: Node = new_node(source)
     node.own = scalars(kinds, 0, points, points - INTEGERS if plain else points, words, words)
     node.own_arrays, node.own_objects = tuple(arrays), tuple(objects)
+    if len(values) == 1:
+        node.point = tuple(values)
     return node
