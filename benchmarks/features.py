@@ -9,8 +9,10 @@ Rows share one process for each engine, as requests share a server. Times are in
 
   first mask   source text to the first mask; the median of the row's constraints
   slowest      the largest of those, which is mostly the first of its kind
+  request      first mask plus every token of one text, mean: what no engine can hide
   per token    fill plus accept, mean; "at N" is over the hundred tokens before the Nth
   per call     the median
+  *            the engine ran out of time, so the figure covers only the row's first inputs
 
 "ratio" is the best peer's figure over Handrail's: above 1, Handrail is ahead.
 """
@@ -20,8 +22,9 @@ import json
 import random
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain, takewhile
 from statistics import fmean, median
-from time import perf_counter_ns
+from time import monotonic, perf_counter_ns
 from typing import Any, NamedTuple
 
 import programs
@@ -30,6 +33,9 @@ from engines import ENGINES, Action, Engine, UnsupportedError
 from harness import Record, first_mask, replay, run
 from vocabularies import VOCABULARIES, encoding_of
 from workloads import Case, Writer
+
+PATIENCE = 6  # seconds for one engine's row, after which it is given no more tokens
+CUT = "cut short"
 
 Figures = dict[str, float]
 Encoded = tuple[str, str, list[list[int]]]  # a case whose texts are token ids
@@ -58,31 +64,43 @@ def _timed(action: Action) -> int:
 
 
 def _walk(engine: Engine, cases: list[Encoded]) -> tuple[Figures, list[list[int]]]:
-    firsts, walks = [], []
+    """The figures for starting, and each text's times. It stops early for a slow engine."""
+    firsts, walks, requests = [], [], []
     if cases[0][0] in TRIVIAL:
         first_mask(engine, cases[0][0], TRIVIAL[cases[0][0]])
-    for kind, source, texts in cases:
+    deadline = monotonic() + PATIENCE
+
+    def in_time(_: object = None) -> bool:
+        return monotonic() < deadline
+
+    for kind, source, texts in takewhile(in_time, cases):
         grammar, elapsed = first_mask(engine, kind, source)
         firsts.append(elapsed)
         for tokens in texts:
-            allowed, times = replay(engine, engine.start(grammar), tokens)
-            if not allowed:
+            allowed, times = replay(engine, engine.start(grammar), takewhile(in_time, tokens))
+            if not allowed and in_time():
                 raise ValueError("it blocks a valid text")
-            walks.append(times)
-    slowest = {"slowest": max(firsts)} if len(firsts) > 1 else {}
-    return {"first mask": median(firsts), **slowest}, walks
+            if allowed and tokens is texts[0]:
+                requests.append(elapsed + sum(times))
+            walks += [times] * bool(times)
+    figures = {"first mask": median(firsts)}
+    if len(firsts) > 1:
+        figures["slowest"] = max(firsts)
+    if requests:
+        figures["request"] = fmean(requests)
+    return figures | ({} if in_time() else {CUT: 0}), walks
 
 
 def stream(engine: Engine, cases: list[Encoded]) -> Figures:
     figures, walks = _walk(engine, cases)
-    return figures | {"per token": fmean(time for times in walks for time in times)}
+    return figures | ({"per token": fmean(chain(*walks))} if walks else {})
 
 
 def growth(engine: Engine, cases: list[Encoded]) -> Figures:
     figures, walks = _walk(engine, cases)
-    assert all(len(times) >= 2000 for times in walks)
     for end in (200, 2000):
-        figures[f"per token at {end}"] = fmean(t for times in walks for t in times[end - 100 : end])
+        if windows := [times[end - 100 : end] for times in walks if len(times) >= end]:
+            figures[f"per token at {end}"] = fmean(chain(*windows))
     return figures
 
 
@@ -207,15 +225,19 @@ def measure_all(rows: list[Row], args: argparse.Namespace) -> dict[str, dict[str
     return table
 
 
+def _cell(record: Record, figure: str) -> str:
+    if figure not in record:
+        return record.get("outcome", "too slow" if CUT in record else "-")
+    return f"{record[figure]:,.1f}" + "*" * (CUT in record)
+
+
 def print_markdown(table: dict[str, dict[str, Record]], engines: list[str]) -> None:
     print(f"| {'row':28} | {'figure':17} |", *(f"{name:>13} |" for name in engines), " ratio |")
     print(f"|{'-' * 30}|{'-' * 19}|" + f"{'-' * 14}:|" * len(engines) + "-------:|")
     for row, records in table.items():
-        figures = (record for record in records.values() if "outcome" not in record)
-        for figure in next(figures, ["none"]):
-            cells = [
-                record.get("outcome") or f"{record[figure]:,.1f}" for record in records.values()
-            ]
+        named = dict.fromkeys(chain(*records.values()))
+        for figure in [name for name in named if name not in (CUT, "outcome", "detail")] or [""]:
+            cells = [_cell(record, figure) for record in records.values()]
             ours, *peers = [record.get(figure) for record in records.values()]
             best = min(filter(None, peers), default=None)
             ratio = f"{best / ours:6.2f}" if ours and best else f"{'-':>6}"
@@ -234,7 +256,9 @@ def main() -> None:
     parser.add_argument("rows", nargs="*", help="parts of row names")
     parser.add_argument("--engines", nargs="+", choices=ENGINES, default=default, help="ours first")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--timeout", type=float, default=60, help="seconds for an engine's row")
+    parser.add_argument(
+        "--timeout", type=float, default=30, help="seconds until an engine is killed"
+    )
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="of the logits")
     parser.add_argument("--list", action="store_true", help="print the names of the rows")
     parser.add_argument("--json", action="store_true", help="print the table as JSON")

@@ -5,7 +5,7 @@ import importlib
 import multiprocessing
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from multiprocessing.connection import Connection
 from time import perf_counter_ns
 from typing import Any
@@ -29,7 +29,7 @@ def first_mask(engine: Engine, kind: str, source: str) -> tuple[Any, int]:
     return grammar, perf_counter_ns() - start
 
 
-def replay(engine: Engine, cursor: Cursor, tokens: list[int]) -> tuple[bool, list[int]]:
+def replay(engine: Engine, cursor: Cursor, tokens: Iterable[int]) -> tuple[bool, list[int]]:
     """Whether the masks allow the tokens and then a stop, and each fill plus accept in ns."""
     fill, accept, may_stop = cursor
     times = []
