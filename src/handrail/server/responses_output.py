@@ -45,7 +45,7 @@ class _Item:
             return {"type": "reasoning", **head, "summary": [], "content": content}
         return {"type": "message", **head, "role": "assistant", "content": content}
 
-    def _event(self, name: str, **fields: Any) -> Json:
+    def _event(self, name: str, /, **fields: Any) -> Json:
         place = {"item_id": self.id, "output_index": self.position}
         inner = {} if self.first.kind == "call" else {"content_index": 0}
         return {"type": f"response.{name}", **place, **inner, **fields}
