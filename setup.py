@@ -47,21 +47,22 @@ def kernel_modules() -> list[Extension]:
     modules = []
     builds = KERNEL_BUILDS.get((sys.platform, platform.machine()), {})
     for name, (flags, lanes, rows) in builds.items():
-        extension = Extension(
-            f"handrail.runtime.kernels_{name}",
-            [KERNELS.as_posix()],
-            define_macros=[
-                ("LANES", str(lanes)),
-                ("TILE_ROWS", str(rows)),
-                ("CYTHON_INLINE", "inline __attribute__((always_inline))"),  # specialises the tiles
-            ],
-            extra_compile_args=f"{flags} {KERNEL_FLAGS}".split(),
-            extra_link_args=["-fopenmp"],
+        (module,) = cythonize(
+            Extension(f"handrail.runtime.kernels_{name}", [KERNELS.as_posix()]),
+            build_dir=f"build/cython/{name}",
+            include_path=[str(SOURCE)],
         )
-        modules += cythonize(
-            extension, build_dir=f"build/cython/{name}", include_path=[str(SOURCE)]
-        )
-        modules[-1].optional = True
+        # Set only now, since cythonize merges the settings of all the builds of one source.
+        module.define_macros = [
+            ("LANES", str(lanes)),
+            ("TILE_ROWS", str(rows)),
+            ("CYTHON_INLINE", "inline __attribute__((always_inline))"),  # specialises the tiles
+        ]
+        module.extra_compile_args = f"{flags} {KERNEL_FLAGS}".split()
+        module.extra_link_args = ["-fopenmp"]
+        module.depends = ["setup.py"]
+        module.optional = True
+        modules.append(module)
     return modules
 
 
