@@ -61,13 +61,13 @@ def check_greedy(engine, model):
 
 
 def test_kernels_equal_transformers(family, build):
-    engine = start(family[0])
+    engine = start(family[0], reserve_cache=True)
     assert isinstance(engine.runner, KernelRunner)
     check_greedy(engine, family[1])
 
 
 def test_torch_runner_equals_transformers(family):
-    engine = start(family[0], kernels=False)
+    engine = start(family[0], kernels=False, reserve_cache=True)
     assert isinstance(engine.runner, TorchRunner)
     check_greedy(engine, family[1])
 
@@ -187,3 +187,22 @@ def test_a_trained_model_equals_transformers():
         assert [output.token_ids for output in outputs] == expected
         assert bool(outputs[0].cached_tokens) == hit
     assert "Paris" in outputs[0].text
+
+
+@pytest.mark.parametrize("name", BUILDS)
+def test_each_build_uses_the_full_width_of_its_vectors(name):
+    kernels = importlib.import_module(f"handrail.runtime.kernels_{name}")
+    assert kernels.lanes() == {"avx512": 16, "avx2": 8, "neon": 4}[name]
+
+
+def test_a_gemma_with_a_vision_tower_runs_on_text(tmp_path):
+    text = save_model(tmp_path, "gemma3_text").config.to_dict()
+    vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "image_size": 32}
+    config = transformers.Gemma3Config(
+        text_config=text, vision_config=vision | {"num_attention_heads": 1}, mm_tokens_per_image=4
+    )
+    model = transformers.AutoModelForCausalLM.from_config(config).eval()
+    for parameter in model.parameters():
+        parameter.data += 0.2 * torch.randn_like(parameter)
+    model.save_pretrained(tmp_path)
+    check_greedy(start(tmp_path), model)

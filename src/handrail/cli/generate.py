@@ -69,7 +69,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="steer a constrained reply to a valid end within --max-tokens",
     )
-    add_engine_arguments(parser)
+    add_engine_arguments(parser, long_lived=False)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -131,7 +131,8 @@ def _answer_lines(
     prompts = []
     for number, line in enumerate(lines, 1):
         if line.strip():
-            records.append(record := {"line": number})
+            record: dict[str, Any] = {"line": number}
+            records.append(record)
             try:
                 prompts.append(_with_system(_read_prompt(line, record), args.system))
                 asked.append(record)

@@ -126,6 +126,8 @@ def _plugged_in(
     softcap: float | None = None,
     **options: Any,
 ) -> tuple[torch.Tensor, None]:
+    if options.get("s_aux") is not None:
+        raise NotImplementedError("it uses attention sinks")
     _, heads, _, size = query.shape
     window = options.get("sliding_window", _configured_window(module))
     layer = LayerAttention(heads, key.shape[1], size, scaling or size**-0.5, window, softcap)

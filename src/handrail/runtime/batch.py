@@ -43,6 +43,10 @@ class Runner(Protocol):
 
     page_count: int
 
+    def reserve(self, pages: int) -> None:
+        """Touches the first `pages` pages, so that no request waits for the system to map them."""
+        ...
+
     def copy_page(self, source: int, target: int) -> None: ...
 
     def forward(self, batch: Batch, masks: np.ndarray | None) -> Sequence[np.ndarray]:

@@ -33,6 +33,7 @@ class EngineConfig:
     threads: int | None = _count(None, "CPU threads for the model (default: one for each core)")
     max_context: int | None = _count(None, "tokens in a prompt and reply (default: the model's)")
     kv_cache_bytes: int = _count(2048 * MIB, "size of the KV cache")
+    reserve_cache: bool = _switch(False, "take the KV cache's memory at start-up, not on first use")
     max_running: int = _count(64, "sequences in one batch")
     max_batch_tokens: int = _count(256, "tokens in one forward pass")
     prefix_cache: bool = _switch(True, "reuse the KV cache of a prompt's beginning")
@@ -50,15 +51,16 @@ class EngineConfig:
                 raise ModelError(f"{setting.name} must be at least 1, not {value}")
 
 
-def add_engine_arguments(parser: argparse.ArgumentParser) -> None:
+def add_engine_arguments(parser: argparse.ArgumentParser, long_lived: bool = True) -> None:
     """Adds a flag for each setting but `model`, which each command declares in its own way."""
+    defaults = EngineConfig(reserve_cache=long_lived)
     group = parser.add_argument_group("model runtime")
     for setting in fields(EngineConfig):
         if options := dict(setting.metadata):
-            if setting.default is not None:
-                options["help"] += f" (default: {setting.default})"
+            if (default := getattr(defaults, setting.name)) is not None:
+                options["help"] += f" (default: {default})"
             flag = "--" + setting.name.replace("_", "-")
-            group.add_argument(flag, default=setting.default, **options)
+            group.add_argument(flag, default=default, **options)
 
 
 def engine_config(args: argparse.Namespace) -> EngineConfig:

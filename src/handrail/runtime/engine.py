@@ -21,7 +21,7 @@ from handrail.runtime.generation import Generation, Surroundings
 from handrail.runtime.loading import load_runner
 from handrail.runtime.messages import EngineStats, Output, Request
 from handrail.runtime.model_info import load_model_info
-from handrail.runtime.pages import PAGE_SIZE, PagePool
+from handrail.runtime.pages import PAGE_SIZE, PagePool, pages_for
 from handrail.runtime.scheduler import Scheduler
 
 log = logging.getLogger(__name__)
@@ -49,6 +49,8 @@ class Engine:
         self.context_length = min(self.info.context_length, self.runner.page_count * PAGE_SIZE)
         if self.context_length < self.info.context_length:
             log.warning("kv_cache_bytes limits the context to %d tokens", self.context_length)
+        if config.reserve_cache:
+            self.runner.reserve(config.max_running * pages_for(self.context_length))
         vocabulary = self.info.vocabulary
         blank = {token for token, piece in enumerate(vocabulary.tokens) if not piece}
         blank.difference_update(vocabulary.special_names, vocabulary.stop_token_ids)

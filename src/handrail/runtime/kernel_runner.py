@@ -52,6 +52,9 @@ class KernelRunner:
         self._scratch = (threads, _BLOCK_ROWS * row_size)
         self._room = _Room(model, 1, self._scratch)
 
+    def reserve(self, pages: int) -> None:
+        torch.from_numpy(self._cache)[:, :, :pages].zero_()
+
     def copy_page(self, source: int, target: int) -> None:
         for layer in self._cache:
             for part in layer:  # whole-array slices would overlap, and be copied twice

@@ -1,5 +1,6 @@
 # Compiled once for each instruction set: see setup.py.
 # cython: language_level=3, cdivision=True, boundscheck=False, wraparound=False, auto_pickle=False
+# mypy: disable-error-code="valid-type, operator, attr-defined, index"
 """A decoder's layers on the CPU, in float32, with no Python between the first and the last.
 
 All products go through one register tile. It sums each output in the same order whatever else is

@@ -21,6 +21,9 @@ class TorchRunner:
             (len(layers), 2, self.page_count, *page), dtype=model.dtype, device=model.device
         )
 
+    def reserve(self, pages: int) -> None:
+        self._cache[:, :, :pages].zero_()
+
     def copy_page(self, source: int, target: int) -> None:
         if source != target:
             self._cache[:, :, target] = self._cache[:, :, source]

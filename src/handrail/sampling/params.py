@@ -168,7 +168,7 @@ def _integer(value: Any, name: str, floor: int) -> int:
 def _real(value: Any, name: str, low: float, high: float) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise RequestError(f"expected a number, not {type(value).__name__}", name)
-    if not (value <= high and -value <= -low):  # false for NaN too
+    if value < low or not value <= high:  # true for NaN too
         raise RequestError(f"expected a number from {low} to {high}", name)
     return float(value)
 
