@@ -13,6 +13,7 @@ from jsonschema_rs import validator_for
 from mutation import mutate_json, mutate_text
 
 import handrail
+from handrail.errors import WorkLimitError
 
 PIECES = ['{"', '":', '",', '"}', "ab", "aa", "<f", "</", " a", "true", "12", "é", "\\u", "\n\n"]
 TEXT = [bytes([byte]) for byte in range(256)] + [piece.encode() for piece in PIECES]
@@ -39,18 +40,19 @@ def compiler() -> handrail.Compiler:
     return handrail.Compiler(vocabulary)
 
 
-def walk(grammar: Any, rng: random.Random) -> bytes | None:
+def walk(grammar: Any, rng: random.Random, budget: int | None = None) -> bytes | None:
     """One random output, if it ends in time. Checks each mask on the way."""
     vocabulary = grammar.vocabulary
-    matcher, bitmask = grammar.matcher(), handrail.allocate_bitmask(1, vocabulary.size)
+    matcher = grammar.matcher(token_budget=budget)
+    bitmask = handrail.allocate_bitmask(1, vocabulary.size)
     ids: list[int] = []
-    for _ in range(STEPS):
+    for _ in range(budget or STEPS):
         matcher.fill_bitmask(bitmask, 0)
         bits = np.unpackbits(bitmask.view(np.uint8), bitorder="little")
         options = np.flatnonzero(bits).tolist()
         require(options, "dead end", vocabulary.decode(ids, specials=True))
         probe = rng.randrange(STOP)
-        agrees = matcher.validate_tokens([probe]) == bits[probe]
+        agrees = budget or matcher.validate_tokens([probe]) == bits[probe]
         require(agrees, "the mask and validate_tokens differ", [*ids, probe])
         closers = sorted(CLOSERS.intersection(options))
         token = rng.choice(closers if closers and rng.random() < 0.4 else options)
@@ -61,6 +63,16 @@ def walk(grammar: Any, rng: random.Random) -> bytes | None:
             return vocabulary.decode(ids)
         ids.append(token)
     return None
+
+
+def walk_within_budget(grammar: Any, rng: random.Random) -> None:
+    """A budget that the matcher takes is one in which every walk ends."""
+    budget = rng.randint(1, STEPS)
+    try:
+        grammar.matcher(token_budget=budget)
+    except (handrail.BudgetError, WorkLimitError):
+        return
+    require(walk(grammar, rng, budget) is not None, "the token budget was overrun", budget)
 
 
 def _exact(number: str) -> float | int:
@@ -99,6 +111,7 @@ def check_grammar(case: dict[str, Any], rng: random.Random) -> str:
             output = walk(grammar, rng)
             if output is not None and case["kind"] == "json_schema":
                 require(is_valid(case["source"], output.decode()), "invalid output", output)
+        walk_within_budget(grammar, rng)
     except handrail.MatcherError:
         return "past mask_work"
     if rng.random() < 0.1:
