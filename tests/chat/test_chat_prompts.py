@@ -127,6 +127,14 @@ def test_every_tool_call_and_result_reaches_the_prompt(name):
     assert '\\"text\\"' not in prompt
 
 
+def test_the_generic_family_tells_of_calls_beside_their_results():
+    messages = loop()
+    messages[2]["tool_calls"].append(call("save.ping", "", "unanswered"))
+    prompt = model("smollm2").prompt(model("smollm2").chat.prepare(messages))
+    assert 'You called the tool save with {"text": "x"}, and it returned: Saved x' in prompt
+    assert prompt.count("<tool_call>") == 1 and '{"name": "save.ping"' in prompt
+
+
 def test_the_system_message_survives_a_tool_result():
     mistral = model("mistral_nemo")
     assert "Be brief." in mistral.prompt(mistral.chat.prepare(loop(), [SAVE]))

@@ -21,8 +21,7 @@ _HERMES = Family(
     tails=("}\n</tool_call>",),
     separator="\n",
 )
-# A model that was never trained to call tools repeats a call for as long as it may.
-GENERIC = replace(_HERMES, names=("generic",), signs=(), parallel=False)
+GENERIC = replace(_HERMES, names=("generic",), signs=(), trained=False)
 
 _GLM = Family(
     names=("glm45", "glm"),

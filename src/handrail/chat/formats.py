@@ -80,7 +80,7 @@ class Family:
     reasoning: Reasoning | None = None  # used if the template holds one of its markers
     channels: Channels | None = None
     calls_end_reasoning: bool = False  # calls may begin while the block is still open
-    parallel: bool = True  # what `parallel_tool_calls` is, if a request does not say
+    trained: bool = True  # False: the model knows the format from its prompt alone
     one_call_per_message: bool = False  # the template renders no more
 
     def __post_init__(self) -> None:

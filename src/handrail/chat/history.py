@@ -63,24 +63,44 @@ def with_calls_as_text(messages: list[Message], family: Family) -> list[Message]
     return written
 
 
-def with_results_as_text(messages: list[Message]) -> list[Message]:
-    """Each run of results becomes a user's message, with any user's text that follows them."""
-    names = {c["id"]: c["function"]["name"] for m in messages for c in m.get("tool_calls", ())}
+def with_calls_in_results(messages: list[Message]) -> list[Message]:
+    """Each result tells of its call, which leaves the assistant's message.
+
+    A model that was not trained on calls copies one that it sees in its own earlier turn.
+    """
+    written: list[Message] = []
+    waiting: dict[str, tuple[Message, Any]] = {}  # by id: a call's message, and the call
+    for message in map(dict, messages):
+        waiting.update((call["id"], (message, call)) for call in message.get("tool_calls", ()))
+        if message["role"] == "tool":
+            lead = "A tool returned"
+            if found := waiting.pop(message.get("tool_call_id", ""), None):
+                function = found[1]["function"]
+                arguments = json.dumps(function["arguments"], ensure_ascii=False)
+                lead = f"You called the tool {function['name']} with {arguments}, and it returned"
+            message["content"] = f"{lead}: {message['content']}"
+        message.pop("tool_calls", None)
+        written.append(message)
+    for message, call in waiting.values():
+        message.setdefault("tool_calls", []).append(call)
+    return [
+        message
+        for message, before in zip(written, messages, strict=True)
+        if message["content"] or "tool_calls" in message or "tool_calls" not in before
+    ]
+
+
+def with_results_as_text(messages: list[Message], form: str) -> list[Message]:
+    """Each run of results, with the user's text round it, becomes one message of the user."""
     written: list[Message] = []
     for asks, group in groupby(messages, lambda message: message["role"] in ("tool", "user")):
         run = list(group)
         if not asks or all(message["role"] == "user" for message in run):
             written += run
             continue
-        texts = [_result(m, names) if m["role"] == "tool" else m["content"] for m in run]
-        written.append({"role": "user", "content": "\n".join(texts)})
+        texts = [form.format(m["content"]) if m["role"] == "tool" else m["content"] for m in run]
+        written.append({"role": "user", "content": "\n\n".join(texts)})
     return written
-
-
-def _result(message: Message, names: Mapping[str, str]) -> str:
-    # Plain words: a small model copies any markup round a result into its answer.
-    name = names.get(message.get("tool_call_id", ""))
-    return f"The tool {f'{name} ' if name else ''}returned: {message['content']}"
 
 
 def without_system_role(messages: list[Message]) -> list[Message]:

@@ -59,7 +59,8 @@ class ReplyFormat:
             choice = ToolChoice("none")
         for tool in choice.tools:
             _check_keys(family, tool)
-        parallel = family.parallel if parallel_tool_calls is None else parallel_tool_calls
+        # A model that was never trained to call tools repeats a call for as long as it may.
+        parallel = family.trained if parallel_tool_calls is None else parallel_tool_calls
         layout = Layout(
             family,
             choice if parallel else replace(choice, once=True),

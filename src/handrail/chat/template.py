@@ -15,6 +15,7 @@ _RESERVED = frozenset(
     {"self", "messages", "conversations", "custom_tools", "builtin_tools", "xml_tools"}
     | {"python_tools", "raise_exception", "strftime_now", "range", "namespace", "dict"}
 )
+_RESULT = "<tool_response>\n{}\n</tool_response>"
 _QUESTION = {"role": "user", "content": "probe_question"}
 _ANSWER = {"role": "assistant", "content": "probe_answer"}
 
@@ -103,8 +104,10 @@ class Template:
             ]
         if self._family.one_call_per_message:
             messages = history.with_one_call_per_message(messages)
-        if not self._renders_results:
-            messages = history.with_results_as_text(messages)
+        if not self._family.trained:
+            messages = history.with_results_as_text(history.with_calls_in_results(messages), "{}")
+        elif not self._renders_results:
+            messages = history.with_results_as_text(messages, _RESULT)
         if self._renders_calls:
             messages = [self._with_native_calls(message) for message in messages]
         else:
