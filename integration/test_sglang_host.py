@@ -23,12 +23,14 @@ def sglang(model, folder, arguments):
     command += ["--device", "cpu", "--dtype", "float32", "--disable-overlap-schedule"]
     command += ["--attention-backend", "torch_native", "--sampling-backend", "pytorch"]
     command += ["--context-length", "2048", "--max-total-tokens", "8192"]
-    command += ["--max-running-requests", "16"]
+    command += ["--max-running-requests", "16", "--disable-custom-all-reduce"]
     environment = {
         "SGLANG_USE_CPU_ENGINE": "1",
         "TORCHDYNAMO_DISABLE": "1",
         "SGLANG_CPU_OMP_THREADS_BIND": "0|1",
         "SGLANG_MAX_THINK_TOKENS": "5",
+        # Where SGLang finds NCCL, as beside a CUDA build of torch, it uses it even on the CPU.
+        "SGLANG_NCCL_SO_PATH": str(folder / "absent"),
         # A file store keeps every listener on loopback.
         "SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE": f"file://{folder}/store",
     }
