@@ -51,3 +51,12 @@ def test_work_is_bounded():
     with pytest.raises(RequestError) as caught:
         scanner.feed("q" * 5000)
     assert caught.value.param == "stop_regex"
+
+
+def test_the_largest_ordinary_stops_stay_within_the_work_limit():
+    strings = ["=" * 1023 + chr(65 + index) for index in range(32)]
+    patterns = [rf"\w+\s{{2}}\p{{L}}{index}\b" for index in range(32)]
+    scanner = StopScanner(strings, patterns, Limits())
+    for piece in ["héllo  w", *["=" * 32] * 40]:
+        assert scanner.feed(piece) == []
+    assert len(scanner.feed("A")) == 1

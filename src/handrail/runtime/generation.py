@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from time import perf_counter
+from time import perf_counter, thread_time
 
 import numpy as np
 
@@ -19,6 +19,8 @@ from handrail.vocabulary import Vocabulary
 
 # For tokens past the model's output layer: chosen only if the grammar allows no other.
 _ABSENT_LOGIT = -1e4
+# Forced tokens that take longer than this many seconds wait for the next pass, as the others do.
+_LONGEST_TURN = 0.05
 
 
 @dataclass(frozen=True)
@@ -125,6 +127,7 @@ class Generation(Job):
 
     def _prepare(self) -> None:
         """Appends every token that needs no model, and leaves the mask ready for the next."""
+        deadline = thread_time() + _LONGEST_TURN
         while not self.finished:
             if self._count >= self._limit:
                 if self._prompt_scores is None:
@@ -138,7 +141,7 @@ class Generation(Job):
                 guide.fill_mask(self._unwanted_stop_ids())
             if self._forced is None and shortcuts:
                 self._forced = guide.only_token()
-            if self._forced is None or self._is_scored:
+            if self._forced is None or self._is_scored or thread_time() > deadline:
                 return
             self._record(self._forced)
 
