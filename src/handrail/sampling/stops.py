@@ -26,7 +26,7 @@ class StopScanner:
             raise RequestError(
                 "a pattern matches the empty text, so it ends any reply", "stop_regex"
             )
-        self._work = limits.mask_work // 10  # for each token
+        self._work = limits.mask_work  # for each token
         self._live: dict[regular.Regex, int] = {}  # state: where its earliest match begins
         self._length = 0
 
