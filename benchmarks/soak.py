@@ -118,7 +118,7 @@ def main() -> int:
     args = parser.parse_args()
 
     flags = [f"--limit-{cache}-cache-bytes={8 * MIB}" for cache in CACHES]
-    flags.append(f"--kv-cache-bytes={(512 if args.model else 4) * MIB}")
+    flags += [f"--kv-cache-bytes={(512 if args.model else 4) * MIB}", "--reserve-cache"]
     with own_server(args.model, *flags) as server, ThreadPoolExecutor(args.clients) as pool:
         deadline = time.monotonic() + args.minutes * 60
         clients = [pool.submit(client, server.port, seed, deadline) for seed in range(args.clients)]

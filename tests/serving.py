@@ -62,7 +62,8 @@ class Server:
         environment.pop("HANDRAIL_API_KEY", None)
         if api_key:
             environment["HANDRAIL_API_KEY"] = api_key
-        command = [sys.executable, "-m", "handrail", "serve", self.model, "--port", "0", *flags]
+        command = [sys.executable, "-m", "handrail", "serve", self.model]
+        command += ["--port=0", "--no-reserve-cache", *flags]
         with self._log.open("w") as log:
             self.process = subprocess.Popen(command, stdout=log, stderr=log, env=environment)
         self.pid = self.process.pid

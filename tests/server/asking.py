@@ -12,6 +12,7 @@ SMALL_LIMITS = {
     "json_values": 20_000,
     "grammar_bytes": 20_000,
     "grammar_nesting": 30,
+    "compile_work": 1_500_000,
     "sequences": 8,
     "logprobs": 19,
     "reply_logprobs": 1_000_000,

@@ -153,6 +153,24 @@ def test_the_logprobs_of_a_whole_reply_are_limited(guarded):
     assert "reply-logprobs" in refusal(post(guarded, max_tokens=most + 1, **fields))["message"]
 
 
+@pytest.mark.parametrize("path", [CHAT, "/v1/check"])
+def test_a_costly_schema_gets_the_whole_work_limit_and_no_more(guarded, path):
+    def schema(gap):
+        """Telling these patterns apart takes 2**gap states."""
+        first, second = f"^[ab]*a[ab]{{{gap}}}$", f"^[ab]*a[ab]{{{gap - 1}}}[ab]$"
+        return {
+            "anyOf": [
+                {"type": "null"},
+                {"type": "string", "pattern": first, "not": {"pattern": second}},
+            ]
+        }
+
+    ask(guarded, path, json_schema=schema(10))  # Too much for the quick lane.
+    error = refusal(post(guarded, path, json_schema=schema(40)))
+    assert error["param"] == "json_schema"
+    assert "compile_work" in error["message"]
+
+
 def test_the_context_is_a_limit(tiny):
     ask(tiny, TEXT, prompt=[5] * 100, max_tokens=8092, regex="a")
     assert refusal(post(tiny, TEXT, prompt=[5] * 100, max_tokens=8093))["param"] == "max_tokens"
