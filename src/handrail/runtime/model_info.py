@@ -29,7 +29,7 @@ def load_model_info(
         config = AutoConfig.from_pretrained(model, trust_remote_code=trust_remote_code)
         tokenizer = AutoTokenizer.from_pretrained(model, trust_remote_code=trust_remote_code)
     except (OSError, ValueError) as error:
-        raise ModelError(f"cannot load {model}: {error}") from error
+        raise ModelError(f"cannot load {model} as a folder or a hub id: {error}") from error
     config = config.get_text_config()
 
     declared = getattr(config, "eos_token_id", None)
