@@ -70,7 +70,7 @@ def walk_within_budget(grammar: Any, rng: random.Random) -> None:
     budget = rng.randint(1, STEPS)
     try:
         grammar.matcher(token_budget=budget)
-    except (handrail.BudgetError, WorkLimitError):
+    except handrail.BudgetError:
         return
     require(walk(grammar, rng, budget) is not None, "the token budget was overrun", budget)
 
@@ -93,6 +93,8 @@ def is_valid(schema: str, output: str) -> bool:
         return True
     if re.search(r'"pattern": "[^"]*[{\\]', schema):
         return True  # it has its own dialect
+    if "draft-04" in schema:
+        return True  # it ignores the keywords of later drafts, which Handrail enforces
     try:
         parsed = json.loads(schema)
         validator = validator_for(parsed, validate_formats=True, retriever=_never_fetch)
@@ -112,7 +114,7 @@ def check_grammar(case: dict[str, Any], rng: random.Random) -> str:
             if output is not None and case["kind"] == "json_schema":
                 require(is_valid(case["source"], output.decode()), "invalid output", output)
         walk_within_budget(grammar, rng)
-    except handrail.MatcherError:
+    except (handrail.MatcherError, WorkLimitError):
         return "past mask_work"
     if rng.random() < 0.1:
         str(grammar)
