@@ -121,7 +121,7 @@ class ArrayLayout:
     def _moves(
         self, progress: Progress, seen: Seen, ceiling: int
     ) -> Iterator[tuple[Progress, Node, Any]]:
-        spend(50)
+        spend(120)
         size_lacking, *lacking, owed = self.lacking(progress)
         if progress.size + max([*lacking, min(owed, 1)]) > self.shape.high:
             return

@@ -2,7 +2,7 @@
 
 from bisect import insort
 from collections.abc import Callable, Hashable
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from handrail.grammar.meter import spend
@@ -128,19 +128,23 @@ class ArrayState(Lazy):
             return seq(walker.syntax.item(node, walker.lowering), walker.state(after))
         node = both(node, negate(enumeration(banned)))
         if walker.syntax.reads:
-            return self._recorded(node, partial(self._read, after))
-        return alt(
+            return self._recorded(node, partial(self._with, after))
+        others = both(node, of_kinds(ALL & ~STRING & ~NUMBER))
+        listed = [
             seq(walker.syntax.item(constant(value), walker.lowering), self._with(after, value))
-            for value in some_values(node, MAX_LISTED_VALUES, walker.search)
-        )
+            for value in some_values(others, MAX_LISTED_VALUES, walker.search)
+        ]
+        scalar = walker.syntax.scalar_item(node, walker.lowering, partial(self._with, after))
+        return alt([scalar, *listed])
 
-    def _recorded(self, node: Node, then: Callable[[bytes], Term]) -> Term:
+    def _recorded(self, node: Node, then: Callable[[Any], Term]) -> Term:
+        """An item of `node`, and `then(value)`."""
+        syntax = self.walker.syntax
+        # One mask tries many tokens that end the item, and most of them end the same text.
+        after = lru_cache(maxsize=16)(lambda text: then(syntax.read(text)))
         if not self.walker.search.height(node):
             return NEVER
-        return recorded(self.walker.syntax.item(node, self.walker.lowering), then)
-
-    def _read(self, after: Progress, text: bytes) -> Term:
-        return self._with(after, self.walker.syntax.read(text))
+        return recorded(syntax.item(node, self.walker.lowering), after)
 
     def _with(self, after: Progress, value: Any) -> Term:
         spend(len(self.seen))
@@ -229,8 +233,7 @@ class UniqueJsonState(ArrayState):
         def after_integer(word: bytes | None) -> Term:
             return following(self.seen, others, self.strings, self.integers.plus(word))
 
-        def after_other(text: bytes) -> Term:
-            value = walker.syntax.read(text)
+        def after_other(value: Any) -> Term:
             spend(len(self.seen))
             # Built on the last node and not merged with it, so only the new item is subtracted.
             fewer = combine(ALL_OF, (others, negate(enumeration([value]))), others.source)

@@ -45,7 +45,8 @@ if not cython.compiled:
     from handrail.grammar.schema.scalars import ARRAY, FALSE, NULL_, OBJECT, TRUE, scalars
 
 
-FEW_TALLIES = cython.declare(cython.Py_ssize_t, 16)  # more are not checked again at each step
+# Past this many debts, a shape skips the optional checks that would be repeated for each.
+MANY = cython.declare(cython.Py_ssize_t, 8)
 
 
 def intersect(a: Shape, b: Shape) -> Any:
@@ -203,8 +204,10 @@ def failures(asked: list, node: Node) -> dict:
     spend(2 * len(asked))
     tests: dict = {}
     bit: Any = 1  # a Python integer, which does not overflow
+    other: Node
     for other in asked:
-        if other is not ANY_VALUE and not within(node, other):
+        # Comparing with each of many constants would cost more than it saves.
+        if other is not ANY_VALUE and ((other.point and len(asked) > MANY) or not within(node, other)):
             test = negate(other)
             tests[test] = tests.get(test, 0) | bit
         bit <<= 1
@@ -311,7 +314,7 @@ def _intersect_arrays(a: ArrayShape, b: ArrayShape) -> Any:
     made.rest = both(a.rest, b.rest)
     made.low, made.high = max(a.low, b.low), min(a.high, b.high)
     made.flags |= b.flags
-    made.tallies = a.tallies if len(a.tallies) > FEW_TALLIES else ()
+    made.tallies = a.tallies if len(a.tallies) > MANY else ()
     made.evaluated = max(a.evaluated, b.evaluated)
     made.evaluated_by += b.evaluated_by
     if not scalars_of(made.rest).kinds:

@@ -59,7 +59,7 @@ class Syntax:
     is_json = False
     """Whether an item is plain JSON, which gives unique strings and integers a fast path."""
     reads = False
-    """Whether `read` works. If not, the items of a unique array come from a finite list."""
+    """Whether `read` works. If not, a unique array's containers come from a finite list."""
 
     def spell_key(self, key: str) -> bytes:
         """KEY, with whatever ends it."""
@@ -90,6 +90,10 @@ class Syntax:
 
     def read(self, text: bytes) -> Any:
         """The value that `item` matched."""
+        raise NotImplementedError
+
+    def scalar_item(self, node: Node, lowering: "Lowering", then: Callable[[Any], Term]) -> Term:
+        """An item that is a string or a number, and `then(value)`. For a syntax with no `read`."""
         raise NotImplementedError
 
 
