@@ -38,8 +38,21 @@ class Schemas:
 
     def document(self):
         root = self.draw(3, self.rng.choice(["object", "object", "array", "scalar"]), False)
+        if self.rng.random() < 0.1:  # enough independent choices to be kept as debts
+            root = {"allOf": [self.condition() for _ in range(6)]}
         shared = self.draw(2, self.rng.choice(["object", "array"]), False)
         return {"$schema": DRAFTS[self.draft], "allOf": [root], "definitions": {"d": shared}}
+
+    def condition(self):
+        rng = self.rng
+
+        def part():
+            key = rng.choice([*KEYS, "z"])
+            values = {"properties": {key: self.draw(0, "scalar", False)}}
+            return rng.choice([values, {"required": [key]}, values | {"required": [key]}])
+
+        names = rng.choice([(), ("if", "then"), ("if", "then", "else")])
+        return {name: part() for name in names} or {"anyOf": [part(), part()]}
 
     def child(self, depth):
         focus = self.rng.choice(["scalar", "scalar", "scalar", "object", "array"])

@@ -12,6 +12,7 @@ if not cython.compiled:
     from handrail.grammar.regular import ANYTHING, NOTHING, complement, union
     from handrail.grammar.schema.nodes import (
         ALL_OF,
+        ANY_OBJECT,
         ANY_OF,
         ANY_VALUE,
         DECLARES,
@@ -32,10 +33,11 @@ if not cython.compiled:
         scalars_of,
     )
     from handrail.grammar.schema.scalars import OBJECT, STRING, Scalars, as_regex
-    from handrail.grammar.schema.shapes import as_test, intersect, merge_demands, subtract
+    from handrail.grammar.schema.shapes import as_test, intersect, subtract, ways_to_fail
 
 # A matcher follows all the shapes of a node at once, until the text tells them apart.
 MAX_SHAPES = cython.declare(cython.Py_ssize_t, 4096)
+MAX_DEBTS = cython.declare(cython.Py_ssize_t, 256)
 SMALL_PRODUCT = cython.declare(cython.Py_ssize_t, 16)
 
 
@@ -81,21 +83,10 @@ def _operate(
     node: Node, shapes: list, kind: cython.int, tracking: cython.bint, depth: cython.int
 ) -> list:
     operands: tuple = node.operands
-    operand: Node
     i: cython.Py_ssize_t
     j: cython.Py_ssize_t
     if node.operator == ALL_OF:
-        # Starting from the node's own keywords prunes early, and keys still come in written order.
-        for i in range(len(operands)):
-            operand = operands[node.lead - 1 - i if i < node.lead else i]
-            if operand.operator == NOT:
-                shapes = _difference(shapes, _shapes(operand.operands[0], kind, False, depth))
-            elif shapes:
-                others = list(_shapes(operand, kind, tracking, depth))
-                if not tracking and len(shapes) * len(others) > SMALL_PRODUCT:
-                    others = merge_demands(others)
-                shapes = _product(others, shapes) if i < node.lead else _product(shapes, others)
-        return shapes
+        return _conjoin(node, shapes, kind, tracking, depth, False)
     if node.operator == NOT:
         return _difference(shapes, _shapes(operands[0], kind, False, depth))
 
@@ -109,7 +100,7 @@ def _operate(
     if node.operator == ANY_OF:
         for branch in branches:
             if tracking:  # a value that fits several branches is evaluated by all of them
-                found += _product(found, list(branch))
+                found = _checked(found + _product(found, list(branch)))
             elif shapes[0] in branch:
                 return shapes
             found += branch
@@ -123,6 +114,54 @@ def _operate(
                 shapes = _difference(shapes, tests[j])
         found += shapes
     return found
+
+
+@cython.cfunc
+def _conjoin(
+    node: Node,
+    own: list,
+    kind: cython.int,
+    tracking: cython.bint,
+    depth: cython.int,
+    with_debts: cython.bint,
+) -> list:
+    """Starts from the node's own keywords, which prunes early. Keys still come in written order."""
+    shapes: list = own
+    i: cython.Py_ssize_t
+    for i in range(len(node.operands)):
+        operand: Node = node.operands[node.lead - 1 - i if i < node.lead else i]
+        if operand.operator == NOT:
+            shapes = _difference(shapes, _shapes(operand.operands[0], kind, False, depth))
+        elif shapes:
+            others = list(_shapes(operand, kind, tracking, depth))
+            if with_debts and len(others) > 1:
+                others = _as_debts(others)
+            limit: cython.Py_ssize_t = max(SMALL_PRODUCT, len(shapes) + len(others))
+            shapes = _product(others, shapes) if i < node.lead else _product(shapes, others)
+            if len(shapes) > limit and kind == OBJECT and not (tracking or with_debts):
+                return _conjoin(node, own, kind, tracking, depth, True)
+    return shapes
+
+
+@cython.cfunc
+def _as_debts(shapes: list) -> list:
+    """The same union of objects as one shape that excludes its complement, if that is small.
+
+    Independent conditions then add to each other, where as unions they would multiply.
+    """
+    made: ObjectShape = ANY_OBJECT.copy()
+    made.properties = {}
+    failing: list = [ANY_OBJECT]
+    shape: ObjectShape
+    for shape in shapes:
+        ways = ways_to_fail(shape)
+        if ways is None or len(failing) * len(ways) > MAX_DEBTS:
+            return shapes
+        failing = _product(failing, ways)
+        made.properties.update(dict.fromkeys(shape.keys(), ANY_VALUE))
+        made.flags |= shape.flags
+    made.excluded = tuple(failing)
+    return [made]
 
 
 @cython.cfunc

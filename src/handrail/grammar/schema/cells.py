@@ -1,11 +1,12 @@
 """Divides values by the tests that they pass, and keys by the patterns that they match."""
 
 from collections.abc import Callable, Hashable, Iterator
+from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from handrail.grammar.languages import count, is_empty, matches
 from handrail.grammar.meter import spend
-from handrail.grammar.regular import ANYTHING, Regex, complement, intersection
+from handrail.grammar.regular import Regex, complement, intersection
 from handrail.grammar.schema.nodes import (
     ANY_VALUE,
     NO_VALUE,
@@ -141,24 +142,35 @@ def key_classes(shape: ObjectShape) -> list[KeyClass]:
 
 def _divide_keys(shape: ObjectShape) -> list[KeyClass]:
     shapes = (shape, *shape.excluded)
-    regions = [(ANYTHING, tuple(each.rest for each in shapes))]
+    overlap = cache(lambda a, b: not is_empty(intersection([a, b])))
+
+    def keys_of(inside: tuple[Regex, ...], outside: tuple[Regex, ...]) -> Regex:
+        spend(30 + 4 * len(outside) * (1 + len(inside)))
+        relevant = [each for each in outside if all(overlap(each, other) for other in inside)]
+        return intersection([*inside, *map(complement, relevant)])
+
+    # A region is the patterns that its keys match, those that they do not, and their values.
+    regions: list[tuple[Any, Any, Any]] = [((), (), tuple(each.rest for each in shapes))]
     for i, each in enumerate(shapes):
         for pattern, value in sorted(each.patterns, key=lambda pair: pair[1] is not NO_VALUE):
             finer = []
-            for keys, nodes in regions:
-                spend(30 + len(nodes))
-                inside = intersection([keys, pattern])
-                if is_empty(inside):
-                    finer.append((keys, nodes))
+            for region in regions:
+                spend(10)
+                inside, outside, nodes = region
+                if not all(overlap(pattern, other) for other in inside) or is_empty(
+                    keys_of((*inside, pattern), outside)
+                ):
+                    finer.append(region)
                     continue
                 if i or value is not NO_VALUE:
-                    finer.append((inside, (*nodes[:i], both(nodes[i], value), *nodes[i + 1 :])))
-                outside = intersection([keys, complement(pattern)])
-                if not is_empty(outside):
-                    finer.append((outside, nodes))
+                    tighter = (*nodes[:i], both(nodes[i], value), *nodes[i + 1 :])
+                    finer.append(((*inside, pattern), outside, tighter))
+                if not inside or not is_empty(keys_of(inside, (*outside, pattern))):
+                    finer.append((inside, (*outside, pattern), nodes))
             regions = finer
     classes = []
-    for keys, nodes in regions:
+    for inside, outside, nodes in regions:
+        keys = keys_of(inside, outside)
         room = size_of(keys)
         if room < UNBOUNDED:
             room -= sum(matches(keys, key) for key in named_keys(shape))

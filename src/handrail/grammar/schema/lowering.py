@@ -5,7 +5,7 @@ Everyday arrays and objects are written out here. Those whose members depend on 
 `array_walker` and `object_walker`.
 """
 
-from bisect import insort
+from bisect import bisect_left, insort
 from functools import partial
 from typing import Any
 
@@ -293,7 +293,7 @@ class Members(Lazy):
 
     @property
     def nullable(self) -> bool:
-        return not self.missing() and can_be_blank(self.close())
+        return not self.missing(1) and can_be_blank(self.close())
 
     @property
     def likeness(self) -> tuple:
@@ -304,21 +304,23 @@ class Members(Lazy):
         return self.keys.syntax.object_empty if self.first else self.keys.syntax.object_close
 
     @cython.cfunc
-    def missing(self) -> list:
-        """The numbers of the required keys that are still to come."""
+    def missing(self, most: cython.longlong) -> list:
+        """The numbers of the next required keys that are still to come."""
         if self.keys.ranked is None:
             self.keys.prepare()
-        spend(1 + len(self.keys.required) // 2)
+        required: list = self.keys.required
         if self.keys.lowering.any_order:
-            return [i for i in self.keys.required if not self.done >> i & 1]
-        return [i for i in self.keys.required if i >= self.done]
+            spend(len(required) // 2)
+            return [i for i in required if not self.done >> i & 1][:most]
+        start: cython.Py_ssize_t = bisect_left(required, self.done)
+        return required[start : start + most]
 
     @cython.ccall
     def expand(self) -> Term:
         if self.body is not None:
             return self.body
         keys: Keys = self.keys
-        missing: list = self.missing()
+        missing: list = self.missing(1)
         any_order: cython.bint = keys.lowering.any_order
         start: cython.Py_ssize_t = 0 if any_order else self.done
         stop: cython.Py_ssize_t = missing[0] + 1 if missing and not any_order else len(keys.nodes)
@@ -363,7 +365,7 @@ class Members(Lazy):
     def way_out(self) -> Term:
         keys: Keys = self.keys
         parts: list = []
-        for number in self.missing():
+        for number in self.missing(UNBOUNDED):
             spend(10)
             mark = keys.syntax.first_key if self.first and not parts else keys.syntax.next_key
             parts += [mark, words([keys.spelled[number]]), keys.member(number)]

@@ -21,6 +21,8 @@ from handrail.grammar.schema.shapes import failures
 if TYPE_CHECKING:
     from handrail.grammar.schema.emptiness import Search
 
+MAX_KEPT_PLANS = 256
+
 
 class Slot:
     """A named key, or a class of keys."""
@@ -63,6 +65,8 @@ class ObjectLayout:
         classes = key_classes(shape)
         self.slots += [Slot(each.keys, each.node, list(each.excluded), search) for each in classes]
         self.start = Progress(0, (1 << len(excluded)) - 1, 0, tuple(each.room for each in classes))
+
+        self._plans: dict[tuple[Progress, int], list[Step] | None] = {}
 
         numbers = {key: i for i, key in enumerate(keys)}
         self.required = sum(1 << numbers[key] for key in shape.required)
@@ -124,12 +128,20 @@ class ObjectLayout:
             spend(3)
             if not 0 < self.search.height(self.slots[number].node) <= ceiling:
                 return None
-        return self._pay(progress, ceiling, set())
+        if len(self._plans) > MAX_KEPT_PLANS:
+            self._plans.clear()
+        return self._pay(progress, ceiling)
 
-    def _pay(self, progress: Progress, ceiling: int, failed: set[Progress]) -> list[Step] | None:
+    def _pay(self, progress: Progress, ceiling: int) -> list[Step] | None:
+        key = progress, ceiling
+        if key not in self._plans:
+            self._plans[key] = self._search(progress, ceiling)
+        return self._plans[key]
+
+    def _search(self, progress: Progress, ceiling: int) -> list[Step] | None:
         gone, owed, size, rooms = progress
         spend(30 + 4 * len(self.payers))
-        if size + (self.required & ~gone).bit_count() > self.shape.high or progress in failed:
+        if size + (self.required & ~gone).bit_count() > self.shape.high:
             return None
         if not owed:
             return self._fill(progress, ceiling)
@@ -151,7 +163,7 @@ class ObjectLayout:
         debt &= -debt
         for number, slot in payers:
             if slot.missed & debt:
-                steps = self._pay(self.without(progress, 1 << number), ceiling, failed)
+                steps = self._pay(self.without(progress, 1 << number), ceiling)
                 if steps is not None:
                     return steps
         for number in [number for number, slot in payers if slot.payable & debt]:
@@ -160,10 +172,9 @@ class ObjectLayout:
                 continue
             for node, paid in self.cells(number, owed):
                 if paid & debt and self.search.height(node) <= ceiling:
-                    steps = self._pay(self.after(progress, number, paid), ceiling, failed)
+                    steps = self._pay(self.after(progress, number, paid), ceiling)
                     if steps is not None:
                         return [Step(number, self.slots[number].key, node, 1), *steps]
-        failed.add(progress)
         return None
 
     def _fill(self, progress: Progress, ceiling: int) -> list[Step] | None:

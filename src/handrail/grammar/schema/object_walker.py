@@ -113,7 +113,7 @@ class ObjectState(Lazy):
         """The slots that may come next, each with the progress once earlier ones are passed."""
         layout, progress = self.walker.layout, self.progress
         ordered = 0 if self.walker.lowering.any_order else layout.declared
-        # A slot that has no part in any debt can be added to a plan, unless that passes a step.
+        # A slot whose absence pays no debt can join a plan, unless that passes over a step.
         steps = layout.plan(progress) or ()
         first_step = min((step.slot for step in steps if step.slot < ordered), default=UNBOUNDED)
         found = []
@@ -124,7 +124,7 @@ class ObjectState(Lazy):
                 continue
             if (
                 number <= first_step
-                and not (slot.payable | slot.missed) & self.progress.owed
+                and not slot.missed & self.progress.owed
                 and layout.shape.high == UNBOUNDED
             ):
                 possible = bool(layout.search.height(slot.node))

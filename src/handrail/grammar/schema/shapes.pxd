@@ -6,5 +6,5 @@ from handrail.grammar.schema.scalars cimport ARRAY, CONTAINERS, FALSE, NULL_, OB
 cdef Shape intersect(Shape a, Shape b)
 cdef int subtract(Shape a, Shape b, list found) except -1
 cdef Shape as_test(Shape shape, bint evaluates)
-cdef list merge_demands(list shapes)
+cdef object ways_to_fail(ObjectShape shape)
 cpdef Node enumeration(object values, object source=*)

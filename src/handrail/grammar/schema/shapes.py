@@ -42,7 +42,15 @@ if not cython.compiled:
         scalars_of,
         within,
     )
-    from handrail.grammar.schema.scalars import ARRAY, FALSE, NULL_, OBJECT, TRUE, scalars
+    from handrail.grammar.schema.scalars import (
+        ARRAY,
+        CONTAINERS,
+        FALSE,
+        NULL_,
+        OBJECT,
+        TRUE,
+        scalars,
+    )
 
 
 # Past this many debts, a shape skips the optional checks that would be repeated for each.
@@ -207,36 +215,34 @@ def failures(asked: list, node: Node) -> dict:
     other: Node
     for other in asked:
         # Comparing with each of many constants would cost more than it saves.
-        if other is not ANY_VALUE and ((other.point and len(asked) > MANY) or not within(node, other)):
+        if other is not ANY_VALUE and (
+            (other.point and len(asked) > MANY) or not within(node, other)
+        ):
             test = negate(other)
             tests[test] = tests.get(test, 0) | bit
         bit <<= 1
     return tests
 
 
-def merge_demands(shapes: list) -> list:
-    """Turns the shapes that each just require one key into one shape, "not all are missing"."""
-    kept = []
-    missing = {}
-    shape: ObjectShape
-    for candidate in shapes:
-        if isinstance(candidate, ObjectShape):
-            shape = candidate
-            if (
-                len(shape.required) == 1
-                and not (shape.properties or shape.patterns or shape.excluded or shape.flags)
-                and (shape.low, shape.high, shape.rest) == (0, UNBOUNDED, ANY_VALUE)
-            ):
-                missing.update(dict.fromkeys(shape.required, NO_VALUE))
-                continue
-        kept.append(candidate)
-    if len(missing) < 2:
-        return shapes
-    none: ObjectShape = ANY_OBJECT.copy()
-    none.properties = missing
-    shape = ANY_OBJECT.copy()
-    shape.properties, shape.excluded = dict.fromkeys(missing, ANY_VALUE), (none,)
-    return [shape, *kept]
+def ways_to_fail(shape: ObjectShape) -> Any:
+    """Shapes without debts whose union is the complement, or None if that takes other kinds."""
+    if shape.patterns or shape.rest is not ANY_VALUE or shape.low or shape.high < UNBOUNDED:
+        return None
+    ways = list(shape.excluded)
+    way: ObjectShape
+    for key in shape.required:
+        way = ANY_OBJECT.copy()
+        way.properties = {key: NO_VALUE}
+        ways.append(way)
+    node: Node
+    for key, node in shape.properties.items():
+        if node.merged and scalars_of(node).kinds & CONTAINERS:
+            return None  # negating it could make new nodes without end in a recursive schema
+        if node is not ANY_VALUE:
+            way = ANY_OBJECT.copy()
+            way.properties, way.required = {key: negate(node)}, {key: None}
+            ways.append(way)
+    return ways
 
 
 @cython.cfunc
