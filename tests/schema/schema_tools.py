@@ -9,7 +9,7 @@ STOP = 256
 BYTES = handrail.Vocabulary([bytes([byte]) for byte in range(256)] + [None], stop_token_ids=[STOP])
 COMPILER = handrail.Compiler(BYTES)
 
-_LIKELY = frozenset(b'"{}[],:abc012-.tfn')
+_LIKELY = frozenset(b'"{}[],:abcd012-.tfn')
 
 
 def accepts_text(grammar, text):

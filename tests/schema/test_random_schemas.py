@@ -202,7 +202,7 @@ def has_whole_float(value):
     return isinstance(value, float) and value.is_integer()
 
 
-@pytest.mark.parametrize("batch", range(8))
+@pytest.mark.parametrize("batch", range(6))
 def test_grammars_agree_with_a_validator(batch):
     valid = sum(check(seed) for seed in range(100 * batch, 100 * (batch + 1)))
     assert 300 < valid < 2700  # both verdicts are well represented

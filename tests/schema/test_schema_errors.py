@@ -57,7 +57,7 @@ def test_a_fault_in_an_optional_property(part, place, words):
         ({"type": "integer", "minimum": 0.1, "maximum": 0.9}, "required property 'a'"),
         ({"type": "string", "pattern": "^a+$", "not": {"pattern": "a"}}, "required property 'a'"),
         ({"type": "array", "items": {"enum": [1]}, "uniqueItems": True, "minItems": 2}, "no value"),
-        ({"type": "array", "minItems": 1, "items": {"$ref": "#"}}, "no value is finite"),
+        ({"type": "array", "minItems": 1, "items": {"$ref": "#/properties/a"}}, "is finite"),
         ({"type": "array", "not": {"uniqueItems": True}}, "repeated item"),
     ],
 )

@@ -288,7 +288,7 @@ def test_notes():
     assert all(
         word in notes for word in ("'colour' is unknown", "'regex' is narrowed", "repeating")
     )
-    assert not COMPILER.json_schema(obj(a={"format": "date"})).notes
+    assert not COMPILER.json_schema(obj(a={"format": "uuid"})).notes
 
 
 def test_property_types():
