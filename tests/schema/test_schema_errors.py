@@ -115,3 +115,19 @@ def test_nesting_is_limited():
     for _ in range(300):
         schema = {"items": schema}
     assert "grammar_nesting" in refusal(schema).reason
+
+
+def without_bytes(missing):
+    tokens = [bytes([byte]) for byte in range(256) if byte not in missing]
+    return handrail.Compiler(handrail.Vocabulary([*tokens, None], stop_token_ids=[len(tokens)]))
+
+
+def test_text_that_the_vocabulary_cannot_spell():
+    compiler = without_bytes(b"\xc3\x04")
+    grammar = compiler.json_schema({"enum": ["café", "tea", "\x04"]})
+    matcher = grammar.matcher()
+    assert matcher.accept_text('"')
+    assert matcher.next_bytes() == b"\\t"
+    assert "no token spells" in grammar.notes[0]
+    assert "vocabulary" in refusal({"type": "object", "required": ["é"]}, compiler).reason
+    assert "JSON needs '}'" in refusal({}, without_bytes(b"}")).reason

@@ -8,6 +8,7 @@ from handrail.errors import GrammarError, WorkLimitError
 from handrail.grammar.context import Context
 from handrail.grammar.meter import metered
 from handrail.grammar.schema.algebra import shapes_of
+from handrail.grammar.schema.alphabet import spellable_values
 from handrail.grammar.schema.diagnosis import why_empty
 from handrail.grammar.schema.emptiness import settle
 from handrail.grammar.schema.faults import placed
@@ -72,13 +73,18 @@ def lower_schema(
     lowering = Lowering(extra_keys, any_order)
     try:
         root, costly, notes = read_document(schema, context.limits.grammar_nesting)
-        if within is not None:
-            root = both(root, within)
-            costly.insert(0, root)
+        unspellable = context.vocabulary.unspellable
+        alphabet = spellable_values(schema, unspellable, notes) if unspellable else None
+        for limit in (within, alphabet):
+            if limit is not None:
+                root = both(root, limit)
+                costly.insert(0, root)
         if settle(costly, lowering.search):
             notes.append("arrays that are valid only by repeating an item are not generated")
         if not lowering.search.height(root):
-            raise why_empty(root, lowering.search)
+            empty = why_empty(root, lowering.search)
+            empty.reason += "" if alphabet is None else " in characters that the vocabulary spells"
+            raise empty
         term = lowering.value(root, syntax)
     except GrammarError as error:
         raise placed(error, schema, where) from None

@@ -81,11 +81,11 @@ class ArrayState(Lazy):
         self._body: Term | None = None
 
     @property
-    def name(self) -> str:
+    def name(self) -> str:  # type: ignore[override]
         return name_of(self.walker.node, "items" if self.progress.size else "array")
 
     @property
-    def nullable(self) -> bool:
+    def nullable(self) -> bool:  # type: ignore[override]
         return can_be_blank(self._close())
 
     @property

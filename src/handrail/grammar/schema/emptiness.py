@@ -118,6 +118,7 @@ class Search:
         if shape.low > shape.high:
             return 0
         needed: list
+        plan: list | None
         if is_plain(shape):
             if isinstance(shape, ObjectShape):
                 members: ObjectShape = cython.cast(ObjectShape, shape)
@@ -132,7 +133,7 @@ class Search:
                 members = cython.cast(ObjectShape, shape)
                 plan = ObjectLayout(close(members) if self.narrow else members, self).witness()
             else:
-                plan = ArrayLayout(shape, self).witness()
+                plan = ArrayLayout(cython.cast(ArrayShape, shape), self).witness()
             if plan is None:
                 return 0
             if self.narrow:
@@ -157,7 +158,7 @@ def settle(nodes: list, search: Search) -> bool:
     needs a repeated item.
     """
     pending = list(nodes)
-    visited = set()
+    visited: set = set()
     flags: cython.int = 0
     node: Node
     child: Node
@@ -184,15 +185,16 @@ def settle(nodes: list, search: Search) -> bool:
 def _children(shape: Shape, search: Search) -> list:
     children = [shape.rest]
     if isinstance(shape, ArrayShape):
-        children += cython.cast(ArrayShape, shape).prefix
+        items: ArrayShape = cython.cast(ArrayShape, shape)
+        children += items.prefix
+        if items.tallies:
+            children += ArrayLayout(items, search).nested_cells()
     else:
-        children += cython.cast(ObjectShape, shape).properties.values()
-        if cython.cast(ObjectShape, shape).patterns:
-            children += [each.node for each in key_classes(shape)]
-    if isinstance(shape, ArrayShape):
-        if cython.cast(ArrayShape, shape).tallies:
-            children += ArrayLayout(shape, search).nested_cells()
-    elif cython.cast(ObjectShape, shape).excluded:
-        children += ObjectLayout(shape, search).nested_cells()
+        members: ObjectShape = cython.cast(ObjectShape, shape)
+        children += members.properties.values()
+        if members.patterns:
+            children += [each.node for each in key_classes(members)]
+        if members.excluded:
+            children += ObjectLayout(members, search).nested_cells()
     spend(1 + len(children) // 2)
     return children

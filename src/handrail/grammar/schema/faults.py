@@ -48,8 +48,8 @@ def placed(error: GrammarError, document: Any, where: str) -> GrammarError:
     path = _path_to(source, document)
     if not isinstance(error, WorkLimitError):
         return GrammarError(error.reason, _pointer(where, [*path, *getattr(error, "path", ())]))
-    for keyword in COSTLY_KEYWORDS if isinstance(source, dict) else ():
-        if keyword in source:
+    for keyword in COSTLY_KEYWORDS:
+        if isinstance(source, dict) and keyword in source:
             reason = f"`{keyword}` is too complex here: {error.reason}"
             return WorkLimitError(reason, _pointer(where, [*path, keyword]))
     return WorkLimitError(error.reason, _pointer(where, path))

@@ -149,10 +149,12 @@ class Lowering:
             return ArrayWalker(self, node, shape, syntax, search).start
         members: ObjectShape = cython.cast(ObjectShape, shape)
         if is_plain(shape):
-            if not members.patterns or all([each.room == UNBOUNDED for each in key_classes(shape)]):
-                return _members(Keys(self, node, shape, syntax), 0, None, True)
+            if not members.patterns or all(
+                [each.room == UNBOUNDED for each in key_classes(members)]
+            ):
+                return _members(Keys(self, node, members, syntax), 0, None, True)
             search = self.search
-        return ObjectWalker(self, node, shape, syntax, search).start
+        return ObjectWalker(self, node, members, syntax, search).start
 
 
 @cython.cfunc
@@ -179,11 +181,11 @@ class Items(Lazy):
         self.lowering, self.node, self.shape, self.syntax = lowering, node, shape, syntax
 
     @property
-    def name(self) -> str:
+    def name(self) -> str:  # type: ignore[override]
         return name_of(self.node, "array")
 
     @property
-    def nullable(self) -> bool:
+    def nullable(self) -> bool:  # type: ignore[override]
         return not self.shape.low and can_be_blank(self.syntax.array_empty)
 
     @cython.ccall
@@ -288,11 +290,11 @@ class Members(Lazy):
     body: Term | None
 
     @property
-    def name(self) -> str:
+    def name(self) -> str:  # type: ignore[override]
         return name_of(self.keys.node, "object" if self.first else "members")
 
     @property
-    def nullable(self) -> bool:
+    def nullable(self) -> bool:  # type: ignore[override]
         return not self.missing(1) and can_be_blank(self.close())
 
     @property

@@ -66,11 +66,11 @@ class ObjectState(Lazy):
         self._body: Term | None = None
 
     @property
-    def name(self) -> str:
+    def name(self) -> str:  # type: ignore[override]
         return name_of(self.walker.node, "object" if self.first else "members")
 
     @property
-    def nullable(self) -> bool:
+    def nullable(self) -> bool:  # type: ignore[override]
         return can_be_blank(self._close()) and self._may_close()
 
     @property

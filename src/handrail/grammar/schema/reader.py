@@ -308,6 +308,8 @@ class Reader:
         elif "prefixItems" in schema:
             shape.prefix = self.children(schema, "prefixItems")
         shape.rest = self.optional(schema, rest_keyword)
+        if rest_keyword == "items" and 0 < self.draft <= 2019:  # there it means every item
+            shape.prefix = tuple([both(item, shape.rest) for item in shape.prefix])
         shape.evaluated = UNBOUNDED if rest_keyword in schema else len(shape.prefix)
         if "minItems" in schema:
             shape.low = read_count(schema, "minItems", 0)
@@ -455,7 +457,7 @@ def _mapping(schema: dict, keyword: str) -> dict:
 @cython.cfunc
 def _keys(holder: dict, step: str) -> dict:
     names = holder[step]
-    keys = {}
+    keys: dict = {}
     for name in names if isinstance(names, list) else (None,):
         if not isinstance(name, str):
             raise SchemaError(f"`{step[:80]}` must be a list of property names", holder, step)
