@@ -228,6 +228,11 @@ def test_a_budget_changes_nothing_while_there_is_room():
     assert not tight.was_steered
 
 
+def test_a_budget_sees_counts_beyond_the_longest_token():
+    matcher = COMPILER.regex("[a-w]{255}|x").matcher(token_budget=20)
+    assert allowed(matcher, VOCABULARY) == set(ids("x"))
+
+
 def test_running_out_of_work_fails_one_matcher_and_changes_nothing():
     compiler = handrail.Compiler(awkward_vocabulary(), handrail.Limits(mask_work=30))
     matcher = compiler.regex(r"([a-z]{1,3}[0-9é]?){1,9}#").matcher()

@@ -1,6 +1,7 @@
 cimport cython
 from handrail.grammar.lexemes cimport DEAD, State, blurred, step
 from handrail.grammar.meter cimport spend
+from handrail.grammar.regular cimport BOUNDED, Regex
 from handrail.grammar.table cimport Table
 from handrail.grammar.terms cimport Distinct, Lexeme
 from handrail.matching.masks cimport Tokenization, Walk, mask_of

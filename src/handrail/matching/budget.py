@@ -16,6 +16,7 @@ from handrail.matching.completion import Completions, finish_lexeme, symbols
 if not cython.compiled:
     from handrail.grammar.lexemes import DEAD, State, blurred, step
     from handrail.grammar.meter import spend
+    from handrail.grammar.regular import BOUNDED, Regex
     from handrail.grammar.table import Table
     from handrail.grammar.terms import Distinct, Lexeme
     from handrail.matching.masks import Tokenization, Walk, mask_of
@@ -131,9 +132,10 @@ class _OptionWalk(Walk):
         self, frontier: cython.int, state: State, thread: Stack, quotient: Quotient
     ) -> cython.int:
         trie: Trie = self.quotients.trie
-        if state.regex.min_length <= trie.longest:
-            near: State = blurred(state, trie.longest)
-            state = near if near.regex.min_length == state.regex.min_length else state
+        near: State = blurred(state, trie.longest)
+        unbounded: Regex = state.regex.first if state.regex.kind == BOUNDED else state.regex
+        if 0 <= unbounded.reach <= trie.longest:  # so no way to finish was cut short by blurring
+            state = near
         groups = self.quotients.known.get(BY_ENDING, frontier, state.id)
         tokens: TokenSet
         if groups is None:

@@ -20,7 +20,7 @@ if not cython.compiled:
     Kinds = Any
 
 ANY_LENGTH = 1 << 30
-MOST_STATES = cython.declare(cython.int, 250)
+MOST_STATES = cython.declare(cython.int, 800)
 WIDE = cython.declare(cython.int, 20)  # letters or non-ASCII kinds that make a slice worth having
 ONE = cython.declare(cython.ulonglong, 1)
 ALL = cython.declare(cython.ulonglong, 0xFFFFFFFFFFFFFFFF)
