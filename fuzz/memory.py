@@ -15,6 +15,7 @@ import sys
 from grammars import SPECIALS, STOP, TEXT, walk
 
 import handrail
+from handrail import Constraint
 from handrail.limits import MIB, Limits
 
 
@@ -59,10 +60,12 @@ def main() -> None:
     for stage in range(12):
         done = args.count * (stage + 1) // 12
         for index in range(args.count * stage // 12, done):
-            grammar = (
-                compiler.regex(pattern(rng)) if index % 2 else compiler.json_schema(schema(rng))
+            constraint = (
+                Constraint.regex(pattern(rng)) if index % 2 else Constraint.json_schema(schema(rng))
             )
-            walk(grammar, rng)
+            if index % 4 < 2:
+                compiler.compile(constraint)  # a grammar is cached on its second use
+            walk(compiler.compile(constraint), rng)
         peaks.append(peak_megabytes())
         print(f"{done:9,} constraints {peaks[-1]:7.0f} MB peak", compiler.cache_info(), flush=True)
     growth = peaks[-1] / peaks[7] - 1
