@@ -75,6 +75,30 @@ def test_an_undeclared_key_closes_its_own_element():
     check(grammar, [f"{M}<k>{M}<j>1{M}</j>{M}</k>"], [f"{M}<k>1{M}</j>"])
 
 
+@pytest.mark.parametrize(
+    ("style", "frame", "string", "number", "joiner"),
+    [
+        ("gemma", "{{k:[{}]}}", '«<|"|>»{}<|"|>', "{}", ","),
+        ("minimax_m3_xml", f"{M}<k>{{}}{M}</k>", *[f"{M}<item>{{}}{M}</item>"] * 2, ""),
+        (
+            "cohere_xml",
+            '<cofl:value name="k" type="list">{}</cofl:value>',
+            '<cofl:value type="raw">{}</cofl:value>',
+            '<cofl:value type="json">{}</cofl:value>',
+            "\n",
+        ),
+    ],
+)
+def test_unique_strings_and_numbers_are_free(style, frame, string, number, joiner):
+    for kind, item, first, second in (("string", string, "né", "n"), ("integer", number, 987, 98)):
+        array = {"type": "array", "items": {"type": kind}, "uniqueItems": True}
+        good, bad = (
+            frame.format(joiner.join(map(item.format, values)))
+            for values in ([first, second], [first, second, first])
+        )
+        check(compiled(schema(record(k=array), style=style)), [good], [bad])
+
+
 def test_gemma_keys_may_hold_spaces():
     spaced = {"type": "object", "propertyNames": {"pattern": "^a b+$"}, "minProperties": 1}
     check(compiled(schema(spaced, style="gemma")), ["{a b:1,a bb:2}"], ["{a b:1,a b:2}", "{}"])
