@@ -3,7 +3,7 @@ from handrail.grammar cimport lexemes
 from handrail.grammar.lexemes cimport DEAD, GREEDY, JSON_STRING, State, blurred, step
 from handrail.grammar.meter cimport spend
 from handrail.grammar.table cimport Table
-from handrail.matching.slices cimport ANY_LENGTH, Slice, slice_of, tokens_outside
+from handrail.matching.slices cimport ANY_LENGTH, Slice, other_kinds, slice_of, tokens_outside
 from handrail.matching.tokensets cimport Ints, TokenSet, compact_set, dense_set, listed_set
 from handrail.vocabulary.trie cimport LENGTHS, Node, Trie, kind_of
 

@@ -16,7 +16,7 @@ if not cython.compiled:
     from handrail.grammar.lexemes import DEAD, GREEDY, JSON_STRING, State, blurred, step
     from handrail.grammar.meter import spend
     from handrail.grammar.table import Table
-    from handrail.matching.slices import ANY_LENGTH, Slice, slice_of, tokens_outside
+    from handrail.matching.slices import ANY_LENGTH, Slice, other_kinds, slice_of, tokens_outside
     from handrail.matching.tokensets import Ints, TokenSet, compact_set, dense_set, listed_set
     from handrail.vocabulary.trie import Trie, kind_of
 
@@ -62,8 +62,9 @@ class _Scan:
     wants_leftover: cython.bint
     greedy: cython.bint
     outside = cython.declare(cython.ulonglong[3])  # the kinds that the slice lacks
+    notable = cython.declare(cython.ulonglong[3])  # those of them that are worth a look
     length: cython.int  # of the slice
-    slice_is_listed: cython.bint  # False where a mask stands for the slice's tokens
+    given: cython.p_uint  # the mask that stands for the slice's tokens; if NULL, they are listed
     skips_longer: cython.bint  # longer tokens of the slice's kinds are of no interest
     visited: cython.longlong
 
@@ -89,12 +90,12 @@ class _Scan:
             known = state.table[labels[i]]
             if known != cython.cast(cython.p_void, DEAD):
                 if pure and not (
-                    node.kinds[0] & self.outside[0]
-                    | node.kinds[1] & self.outside[1]
-                    | node.kinds[2] & self.outside[2]
+                    node.kinds[0] & self.notable[0]
+                    | node.kinds[1] & self.notable[1]
+                    | node.kinds[2] & self.notable[2]
                 ):
                     if node.longest <= self.length:
-                        if self.slice_is_listed:
+                        if self.given == cython.NULL:
                             self.take(node.first_token, node.token_end)
                         continue
                     if self.skips_longer:
@@ -129,9 +130,12 @@ class _Scan:
         if inside.size + end - first > inside.capacity:
             inside.reserve(end - first)
         i: cython.int
+        token: cython.int
         for i in range(first, end):
-            inside.items[inside.size] = self.trie.ids[i]
-            inside.size += 1
+            token = inside.items[inside.size] = self.trie.ids[i]
+            inside.size += (
+                self.given == cython.NULL or not self.given[token >> 5] >> (token & 31) & 1
+            )
         return 0
 
 
@@ -259,12 +263,16 @@ class Quotients:
         found: Slice | None = slice_of(state, self.trie) if tokens > self.trie.width else None
         base: TokenSet | None = None
         if found is not None:
+            # Where no token can leave unnoticed, one with a kind that cannot occur is of no interest.
+            sealed: cython.bint = frontier == ROOT and (last or state.encoding >= JSON_STRING)
+            scan.length, scan.skips_longer = found.length, sealed and found.closed
             for i in range(3):
-                scan.outside[i] = ~found.kinds.bits[i]
-            scan.length, scan.slice_is_listed = found.length, frontier != ROOT
+                scan.outside[i] = scan.notable[i] = ~found.kinds.bits[i]
+            if sealed:
+                scan.notable = other_kinds(state, found).bits
             if frontier == ROOT:
                 base = self.slice_tokens(found)
-                scan.skips_longer = found.closed and (last or state.encoding >= JSON_STRING)
+                scan.given = base.words
         # Whoever enters any other lexeme sees to it that it may match nothing more.
         ends: cython.bint = scan.greedy and state.accepting and not last
         lexemes.borrowers += 1

@@ -2,7 +2,7 @@ cimport cython
 from handrail.grammar.derivatives cimport derive, is_alive
 from handrail.grammar.lexemes cimport BOUNDARY, JSON_STRING, State
 from handrail.grammar.meter cimport spend
-from handrail.grammar.regular cimport Edges, Regex
+from handrail.grammar.regular cimport BOTH, CHARS, COMPUTED, NOT, NOTHING, Edges, Regex
 from handrail.matching.tokensets cimport TokenSet, dense_set
 from handrail.vocabulary.trie cimport LENGTHS, Trie
 
@@ -17,4 +17,5 @@ cdef class Slice:
 
 cdef int ANY_LENGTH
 cdef Slice slice_of(State state, Trie trie)
+cdef Kinds other_kinds(State state, Slice found)
 cdef TokenSet tokens_outside(Kinds kinds, Trie trie)

@@ -13,7 +13,7 @@ if not cython.compiled:
     from handrail.grammar.derivatives import derive, is_alive
     from handrail.grammar.lexemes import BOUNDARY, JSON_STRING, State
     from handrail.grammar.meter import spend
-    from handrail.grammar.regular import Edges, Regex
+    from handrail.grammar.regular import BOTH, CHARS, COMPUTED, NOT, NOTHING, Edges, Regex
     from handrail.matching.tokensets import TokenSet, dense_set
     from handrail.vocabulary.trie import LENGTHS, Trie
 
@@ -21,6 +21,7 @@ if not cython.compiled:
 
 ANY_LENGTH = 1 << 30
 MOST_STATES = cython.declare(cython.int, 800)
+MOST_PARTS = cython.declare(cython.int, 200)
 WIDE = cython.declare(cython.int, 20)  # letters or non-ASCII kinds that make a slice worth having
 ONE = cython.declare(cython.ulonglong, 1)
 ALL = cython.declare(cython.ulonglong, 0xFFFFFFFFFFFFFFFF)
@@ -207,18 +208,58 @@ def _follow(regex: Regex, found: Slice, following: list, trie: Trie) -> cython.b
     return blocked
 
 
+def other_kinds(state: State, found: Slice) -> Kinds:
+    """The kinds outside the slice that the lexeme may hold anywhere."""
+    kinds = cython.declare(Kinds)
+    kinds.bits[0], kinds.bits[1], kinds.bits[2] = 0, 0, 0
+    if state.encoding >= JSON_STRING:  # past either of these, anything may come
+        kinds.bits[0], kinds.bits[1] = ONE << 0x22, ONE << (0x5C - 64)
+    pending: list[Regex] = [state.regex]
+    regex: Regex
+    edges: Edges
+    i: cython.int
+    looked: cython.int = 0
+    while pending:
+        regex, looked = pending.pop(), looked + 1
+        if regex.kind in (NOT, COMPUTED) or looked > MOST_PARTS:
+            kinds.bits[0], kinds.bits[1], kinds.bits[2] = ALL, ALL, ALL
+            break
+        if regex.kind == CHARS:
+            edges = derive(regex)
+            for i in range(edges.size):
+                if edges.targets[i] is not NOTHING:
+                    kinds = _either(kinds, _touched(edges, i))
+        elif regex.items is not None:  # of an intersection, any one operand will do
+            pending += regex.items[:1] if regex.kind == BOTH else regex.items
+        elif regex.first is not None:
+            pending.append(regex.first)
+            if regex.rest is not None:
+                pending.append(regex.rest)
+    return _less(kinds, found.kinds)
+
+
 def tokens_outside(kinds: Kinds, trie: Trie) -> TokenSet:
     """The tokens that hold some other kind."""
     tokens: TokenSet = dense_set(trie.width)
     words: cython.p_uint = tokens.words
     width: cython.int = trie.width
     others: cython.p_uint
-    k: cython.int
+    start: cython.int = 0
+    end: cython.int
+    size: cython.int
     i: cython.int
-    for k in range(192):
-        if trie.weights[k] and not kinds.bits[k >> 6] >> (k & 63) & 1:
-            others = trie.with_kind + k * width
+    while start < 192:
+        end = start
+        while end < 192 and not (kinds.bits[end >> 6] >> (end & 63) & 1 and trie.weights[end]):
+            end += 1
+        while start < end:
+            size = 64
+            while start & (size - 1) or start + size > end:
+                size >>= 1
+            others = trie.with_kind + (256 + start) // size * width
             for i in range(width):
                 words[i] |= others[i]
-    spend(width >> 4)
+            start += size
+        start += 1
+    spend(width >> 6)
     return tokens

@@ -30,7 +30,7 @@ class Trie:
     nodes: cython.pointer[Node]  # `kinds` are those from it down; `longest` is of whole tokens
     labels: cython.p_uchar  # the byte that leads to each node
     ids: cython.p_int
-    with_kind: cython.p_uint  # a mask for each kind: the tokens that hold it
+    with_kind: cython.p_uint  # a segment tree of masks: at 256 + kind, the tokens that hold it
     up_to_length: cython.p_uint  # a mask for each n: the tokens of 1 to n characters
     weights: cython.int[192]  # how often each kind occurs
     size: cython.int  # nodes
@@ -44,7 +44,7 @@ class Trie:
         self.width = (len(tokens) + 31) // 32
         self.longest = max(map(len, words), default=0)
         self.ids = cython.cast(cython.p_int, self.reserve(4 * len(order)))
-        self.with_kind = cython.cast(cython.p_uint, self.reserve(4 * 192 * self.width))
+        self.with_kind = cython.cast(cython.p_uint, self.reserve(4 * 448 * self.width))
         self.up_to_length = cython.cast(cython.p_uint, self.reserve(4 * LENGTHS * self.width))
         self.link(words)
         i: cython.int
@@ -63,6 +63,9 @@ class Trie:
                 node.longest = max(node.longest, self.nodes[j].longest)
                 for k in range(3):
                     node.kinds[k] |= self.nodes[j].kinds[k]
+        for i in range(447, 1, -1):
+            for j in range(self.width):
+                self.with_kind[(i >> 1) * self.width + j] |= self.with_kind[i * self.width + j]
         for i in range(self.width, LENGTHS * self.width):
             self.up_to_length[i] |= self.up_to_length[i - self.width]
 
@@ -129,7 +132,7 @@ class Trie:
             characters += 1
             kind = kind_of(byte)
             node.kinds[2] |= byte == 0xC0
-            self.with_kind[kind * self.width + (token >> 5)] |= bit
+            self.with_kind[(256 + kind) * self.width + (token >> 5)] |= bit
             self.weights[kind] += 1
         node.longest = max(node.longest, characters)
         if characters < LENGTHS:
