@@ -40,7 +40,7 @@ def save_tiny_model(folder, tokenizer=None, **config):
         "num_attention_heads": 2,
         "num_key_value_heads": 1,
         "max_position_embeddings": 8192,
-        "initializer_range": 0.5,  # Logits far apart, so that rounding cannot sway the greedy token.
+        "initializer_range": 0.5,  # Logits far apart, so rounding cannot sway the greedy token.
         "bos_token_id": tokenizer.bos_token_id,
         "eos_token_id": tokenizer.eos_token_id,
     }

@@ -35,7 +35,6 @@ def break_model_process():
 
 def break_front_end():
     from handrail.chat import Parser
-
     from handrail.errors import RequestError, WorkLimitError
     from handrail.server.admission import Admission
 
