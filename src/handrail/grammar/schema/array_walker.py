@@ -7,22 +7,25 @@ from typing import TYPE_CHECKING, Any
 
 from handrail.grammar.meter import spend
 from handrail.grammar.regular import NOTHING, Regex
+from handrail.grammar.schema.algebra import close, shapes_of
 from handrail.grammar.schema.array_plans import ArrayLayout, Progress, Seen
 from handrail.grammar.schema.cells import frozen, shallowest, simplest, size_of
-from handrail.grammar.schema.emptiness import Search
+from handrail.grammar.schema.emptiness import Search, is_plain
 from handrail.grammar.schema.examples import some_values
 from handrail.grammar.schema.naming import can_be_blank, name_of
 from handrail.grammar.schema.nodes import (
     ALL_OF,
+    UNBOUNDED,
     ArrayShape,
     Node,
+    ObjectShape,
     both,
     combine,
     negate,
     of_kinds,
     scalars_of,
 )
-from handrail.grammar.schema.scalars import ALL, NUMBER, STRING
+from handrail.grammar.schema.scalars import ALL, ARRAY, NUMBER, OBJECT, STRING
 from handrail.grammar.schema.shapes import constant, enumeration
 from handrail.grammar.schema.syntax import Syntax
 from handrail.grammar.terms import (
@@ -71,6 +74,59 @@ class ArrayWalker:
     @cached_property
     def lexemes(self) -> "Lexemes":
         return Lexemes(self.layout.shape.rest, self.syntax)
+
+    @cached_property
+    def endless(self) -> list[int]:
+        """Those of ARRAY and OBJECT whose items cannot be used up."""
+        rest, kinds = self.layout.shape.rest, (ARRAY, OBJECT)
+        return [kind for kind in kinds if _is_endless(both(rest, of_kinds(kind)), self.search, 3)]
+
+    def item(self, node: Node) -> Term:
+        return self.syntax.item(node, self.lowering) if self.search.height(node) else NEVER
+
+    def other_item(self, node: Node) -> Term:
+        """The same for JSON, but an array or object is not looked into until it is opened."""
+        options = [self.item(both(node, of_kinds(ALL - sum(self.endless))))]
+        for kind in self.endless:
+            shapes_of(node, kind)  # the next item's node builds on these
+            mark = self.syntax.object_open if kind == OBJECT else self.syntax.array_open
+            options.append(seq(mark, Deferred(self.lowering.containers, node, self.syntax, kind)))
+        return alt(options)
+
+
+def _is_endless(node: Node, search: Search, depth: int) -> bool:
+    """Whether it is cheap to see that no output can use up the values of `node`."""
+    spend(50)
+    values = scalars_of(node)
+    if not isinstance(values.strings, frozenset) and size_of(values.strings) == UNBOUNDED:
+        return True
+    if values.kinds & NUMBER and size_of(values.numbers.regex(canonical=True)) == UNBOUNDED:
+        return True
+    for shape in shapes_of(node, ARRAY) + shapes_of(node, OBJECT) if depth else ():
+        if not is_plain(shape) or not search.shape_height(shape):
+            continue
+        if isinstance(shape, ObjectShape):
+            shape = close(shape) if search.narrow else shape
+            children = [*shape.properties.values(), *([] if shape.patterns else [shape.rest])]
+        else:
+            children = [shape.item_at(0)] if shape.high else []
+        if any(_is_endless(child, search, depth - 1) for child in children[:MAX_LISTED_VALUES]):
+            return True
+    return False
+
+
+class Deferred(Lazy):
+    """A term that is known to match. A mask passes many commas for each item that it enters."""
+
+    name = "item"
+
+    def __init__(self, make: Callable[..., Term], *arguments: Any) -> None:
+        self._make = partial(make, *arguments)
+        self._body: Term | None = None
+
+    def expand(self) -> Term:
+        self._body = self._body or self._make()
+        return self._body
 
 
 class ArrayState(Lazy):
@@ -128,7 +184,7 @@ class ArrayState(Lazy):
             return seq(walker.syntax.item(node, walker.lowering), walker.state(after))
         node = both(node, negate(enumeration(banned)))
         if walker.syntax.reads:
-            return self._recorded(node, partial(self._with, after))
+            return self._recorded(walker.item(node), partial(self._with, after))
         others = both(node, of_kinds(ALL & ~STRING & ~NUMBER))
         listed = [
             seq(walker.syntax.item(constant(value), walker.lowering), self._with(after, value))
@@ -137,14 +193,11 @@ class ArrayState(Lazy):
         scalar = walker.syntax.scalar_item(node, walker.lowering, partial(self._with, after))
         return alt([scalar, *listed])
 
-    def _recorded(self, node: Node, then: Callable[[Any], Term]) -> Term:
-        """An item of `node`, and `then(value)`."""
-        syntax = self.walker.syntax
-        # One mask tries many tokens that end the item, and most of them end the same text.
-        after = lru_cache(maxsize=16)(lambda text: then(syntax.read(text)))
-        if not self.walker.search.height(node):
-            return NEVER
-        return recorded(syntax.item(node, self.walker.lowering), after)
+    def _recorded(self, item: Term, then: Callable[[Any], Term]) -> Term:
+        """An item, and `then(value)`."""
+        read = self.walker.syntax.read
+        # One mask tries many tokens that end the item, and some of them end the same text.
+        return recorded(item, lru_cache(maxsize=16)(lambda text: then(read(text))))
 
     def _with(self, after: Progress, value: Any) -> Term:
         spend(len(self.seen))
@@ -248,7 +301,7 @@ class UniqueJsonState(ArrayState):
         integer = NEVER
         if self.integers.size < lexemes.integer_count:
             integer = distinct(lexemes.integers, RAW, self.integers.taken, after_integer)
-        other = self._recorded(others, after_other)
+        other = self._recorded(walker.other_item(others), after_other)
         return alt([seq(literal('"'), string), integer, other])
 
     def _all_seen(self) -> Seen:

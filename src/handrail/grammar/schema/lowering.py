@@ -120,7 +120,7 @@ class Lowering:
             options.append(syntax.constant(None))
         return alt(options)
 
-    @cython.cfunc
+    @cython.ccall
     def containers(self, node: Node, syntax: Any, kind: cython.int) -> Term:
         """What follows the opening mark of the arrays, or of the objects, of `node`."""
         options = []
