@@ -98,8 +98,8 @@ class Handrail(Engine):
     def compile(self, kind: str, source: Any) -> Any:
         return self.compilers[kind](source)
 
-    def start(self, grammar: Any) -> Cursor:
-        matcher, bitmask = grammar.matcher(), self.bitmask
+    def start(self, grammar: Any, token_budget: int | None = None) -> Cursor:
+        matcher, bitmask = grammar.matcher(None, token_budget), self.bitmask
         return lambda: matcher.fill_bitmask(bitmask, 0), matcher.accept_token, self.allows_stop
 
     def matcher(self, grammar: Any) -> tuple[Any, Callable[[int], Any]]:

@@ -1,6 +1,5 @@
 """Runs one engine in a child process, so that a crash or a hang costs one case."""
 
-import gc
 import importlib
 import multiprocessing
 import os
@@ -51,7 +50,6 @@ def _work(name: str, vocabulary: str, task: Task, cases: Sequence[Any], pipe: Co
     for module in ENGINES[name].modules:
         importlib.import_module(module)
     encoding, process = encoding_of(vocabulary), psutil.Process()
-    gc.freeze()  # the collector's pauses should not grow with the harness's own data
     resident, start = process.memory_info().rss, perf_counter_ns()
     engine = ENGINES[name](encoding)
     first_mask(engine, "json_schema", WARM_UP)

@@ -4,12 +4,14 @@
 
 Finds what labelled instances miss: output that breaks the schema, and dead ends
 (a state in which no token is allowed and the text may not stop). Counts schemas.
+With --tight, each of Handrail's walks has a token budget, at or a little above the least.
 """
 
 import json
 import math
 import random
 from collections import Counter
+from functools import partial
 from typing import Any, NoReturn
 
 import jsonschema_rs
@@ -20,7 +22,7 @@ from harness import Record, first_mask, run
 from vocabularies import encoding_of
 
 WALKS, MAX_TOKENS, TEXT_TOKENS = 4, 400, 128_000
-FAULTS = ("invalid output", "repeated key", "dead end")
+FAULTS = ("invalid output", "repeated key", "dead end", "over budget")
 OUTCOMES = ("sound", "refused", "unjudged", *FAULTS, "timeout", "crash")
 
 encoding = encoding_of()
@@ -62,10 +64,19 @@ def pick(engine: Engine, rng: random.Random) -> int | None:
     return int(rng.choice(pool)) if len(pool) else None
 
 
-def walk(engine: Engine, grammar: Any, validator: Any, rng: random.Random) -> Record:
-    fill, accept, may_stop = engine.start(grammar)
+def tight_budget(grammar: Any, rng: random.Random) -> int:
+    try:
+        grammar.matcher(token_budget=0)
+    except ValueError as refusal:
+        return refusal.sufficient + rng.choice([0, rng.randint(1, 10), rng.randint(10, 40)])
+    raise AssertionError("a budget of nothing was accepted")
+
+
+def walk(engine: Engine, grammar: Any, validator: Any, rng: random.Random, tight: bool) -> Record:
+    options = {"token_budget": tight_budget(grammar, rng)} if tight else {}
+    fill, accept, may_stop = engine.start(grammar, **options)
     tokens: list[int] = []
-    while len(tokens) < MAX_TOKENS:
+    while len(tokens) < options.get("token_budget", MAX_TOKENS):
         fill()
         token = pick(engine, rng)
         if may_stop() and (token is None or rng.random() < 0.6):
@@ -75,7 +86,10 @@ def walk(engine: Engine, grammar: Any, validator: Any, rng: random.Random) -> Re
         accept(token)
         tokens.append(token)
     else:
-        return {"outcome": "unjudged"}
+        return {
+            "outcome": "over budget" if tight else "unjudged",
+            "detail": encoding.decode(tokens),
+        }
     text = encoding.decode_bytes(tokens)
     try:
         value = json.loads(text.decode(), object_pairs_hook=distinct, parse_float=finite)
@@ -89,7 +103,7 @@ def walk(engine: Engine, grammar: Any, validator: Any, rng: random.Random) -> Re
     return {"outcome": outcome, "detail": text.decode(errors="replace")}
 
 
-def explore(engine: Engine, case: Record) -> Record:
+def explore(engine: Engine, case: Record, tight: bool) -> Record:
     try:
         validator = jsonschema_rs.validator_for(
             json.loads(case["schema"]), validate_formats=False, retriever=never_fetch
@@ -104,7 +118,7 @@ def explore(engine: Engine, case: Record) -> Record:
     records = []
     for _ in range(WALKS):
         try:
-            records.append(walk(engine, grammar, validator, rng))
+            records.append(walk(engine, grammar, validator, rng, tight))
         except Exception as error:
             records.append({"outcome": "dead end", "detail": repr(error)})
     worst_first = (*FAULTS, "sound", "unjudged")
@@ -112,11 +126,13 @@ def explore(engine: Engine, case: Record) -> Record:
 
 
 def main() -> None:
-    args = corpus_parser(__doc__).parse_args()
+    parser = corpus_parser(__doc__)
+    parser.add_argument("--tight", action="store_true", help="walk under tight token budgets")
+    args = parser.parse_args()
     cases = load(args.data, args.limit)
     table = {}
     for name in args.engines:
-        records = run(name, explore, cases, args.timeout)[0]
+        records = run(name, partial(explore, tight=args.tight), cases, args.timeout)[0]
         counts = Counter(record["outcome"] for record in records)
         table[name] = {outcome: counts[outcome] for outcome in OUTCOMES}
         for case, record in zip(cases, records, strict=True):

@@ -263,7 +263,7 @@ class Quotients:
         found: Slice | None = slice_of(state, self.trie) if tokens > self.trie.width else None
         base: TokenSet | None = None
         if found is not None:
-            # Where no token can leave unnoticed, one with a kind that cannot occur is of no interest.
+            # Where no token leaves unnoticed, one with a kind that cannot occur is of no interest.
             sealed: cython.bint = frontier == ROOT and (last or state.encoding >= JSON_STRING)
             scan.length, scan.skips_longer = found.length, sealed and found.closed
             for i in range(3):
