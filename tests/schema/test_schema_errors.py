@@ -131,3 +131,10 @@ def test_text_that_the_vocabulary_cannot_spell():
     assert "no token spells" in grammar.notes[0]
     assert "vocabulary" in refusal({"type": "object", "required": ["é"]}, compiler).reason
     assert "JSON needs '}'" in refusal({}, without_bytes(b"}")).reason
+
+
+def test_patterns_that_would_be_too_slow_for_masks():
+    patterns = [{"pattern": f"{letter}{letter}[0-9]"} for letter in "klmnopq"]
+    schema = {"properties": {"a": {"allOf": patterns, "pattern": "^.{21}$"}}}
+    error = refusal(schema, handrail.Compiler(BYTES, handrail.Limits(mask_work=2000)))
+    assert error.where == "/properties/a/allOf"

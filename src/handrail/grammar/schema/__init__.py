@@ -79,7 +79,7 @@ def lower_schema(
             if limit is not None:
                 root = both(root, limit)
                 costly.insert(0, root)
-        if settle(costly, lowering.search):
+        if settle(costly, lowering.search, context.limits.mask_work):
             notes.append("arrays that are valid only by repeating an item are not generated")
         if not lowering.search.height(root):
             empty = why_empty(root, lowering.search)

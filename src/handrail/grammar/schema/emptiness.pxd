@@ -1,5 +1,5 @@
 cimport cython
-from handrail.grammar.meter cimport spend
+from handrail.grammar.meter cimport begin, end, spend
 from handrail.grammar.schema.algebra cimport close, shapes_of
 from handrail.grammar.schema.nodes cimport *
 from handrail.grammar.schema.scalars cimport *

@@ -10,7 +10,7 @@ from handrail.grammar.schema.faults import TooComplexError, blame
 from handrail.grammar.schema.object_plans import ObjectLayout
 
 if not cython.compiled:
-    from handrail.grammar.meter import spend
+    from handrail.grammar.meter import begin, end, spend
     from handrail.grammar.schema.algebra import close, shapes_of
     from handrail.grammar.schema.nodes import (
         MAX_DEPTH,
@@ -151,7 +151,7 @@ class Search:
         return tallest + 1
 
 
-def settle(nodes: list, search: Search) -> bool:
+def settle(nodes: list, search: Search, mask_work: int) -> bool:
     """Works out these nodes, and the intersections below them, before any matcher needs them.
 
     So a schema that is too complex is refused when it is compiled. Returns whether some shape
@@ -166,7 +166,7 @@ def settle(nodes: list, search: Search) -> bool:
     while pending:
         node = pending.pop()
         try:
-            has_strings(scalars_of(node))
+            _try_strings(scalars_of(node), mask_work // 4)
             for shape in shapes_of(node, ARRAY) + shapes_of(node, OBJECT):
                 if shape in visited:
                     continue
@@ -179,6 +179,18 @@ def settle(nodes: list, search: Search) -> bool:
         except GrammarError as error:
             raise blame(error, node.source) from None
     return bool(flags & REPEATS)
+
+
+@cython.cfunc
+def _try_strings(values: Scalars, steps: cython.longlong) -> None:
+    """Finds a string within `steps`. One mask makes many such searches, so more is too slow."""
+    outer: cython.longlong = begin(steps)
+    try:
+        has_strings(values)
+        steps -= begin(0)
+    finally:
+        end(outer)
+    spend(steps)
 
 
 @cython.cfunc
