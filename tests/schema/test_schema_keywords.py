@@ -2,6 +2,7 @@
 
 import json
 import random
+from fractions import Fraction
 from typing import Literal
 
 import pydantic
@@ -299,3 +300,13 @@ def test_property_types():
     assert types_of("b") == {"integer", "number"}
     assert types_of("c") == {"string", "integer"}
     assert types_of("other") == {"object"}
+
+
+def test_multiples_with_a_large_modulus_have_no_dead_ends():
+    refused = [{"multipleOf": divisor} for divisor in (2, 6.5, 5, 7, 11, 37)]
+    schema = {"type": "number", "multipleOf": 4360.5, "maximum": -100, "not": {"anyOf": refused}}
+    grammar, rng = COMPILER.json_schema(schema), random.Random(0)
+    for steps in range(1, 40):
+        value = Fraction(parse(walk(grammar, rng, steps)))
+        assert value < 0 and value % Fraction("4360.5") == 0
+        assert all(value % Fraction(each["multipleOf"]) for each in refused)

@@ -109,12 +109,31 @@ def whole(
 @lru_cache(maxsize=1024)
 def _computed_whole(may_end: bool, state: tuple) -> Regex:
     style: Style
-    style, residue, least, most, low, high, room, _ = state
+    style, residue, least, most, low, high, room, leading = state
     distance = _whole_distance(style, residue, least, most, low, high, room)
     if distance < 0:
         return NOTHING
     ends = may_end and style.admits(residue * 10**style.places)
-    return automaton(_Number, _whole_edges, state, ends, distance)
+    regex: Regex = automaton(_Number, _whole_edges, state, ends, distance)
+    if not regex.life and style.bare and style.step and not leading:
+        # With this many digits to come, neither bound can matter.
+        digits = most if high is None else most - 1
+        regex.life = digits >= least + bool(low) and _has_whole_member(style, residue, digits)
+    return regex
+
+
+@cython.cfunc
+def _has_whole_member(style: Style, residue: int, digits: int) -> cython.bint:
+    """Whether one of the first few multiples with `digits` more digits is admitted.
+
+    That spares a search, whose states are as many as the modulus is large.
+    """
+    spend(20 + digits)
+    scale, span = 10**style.places, 10**digits
+    unit = style.step // math.gcd(style.step, scale)
+    start = residue * span
+    endings = range(-start % unit, span, unit)[:16]
+    return any([style.admits((start + ending) * scale) for ending in endings])
 
 
 @cython.ccall
