@@ -127,7 +127,8 @@ def main() -> int:
         for _ in range(SAMPLES):
             time.sleep(args.minutes * 60 / SAMPLES)
             for name, pid in processes.items():
-                memory[name].append(psutil.Process(pid).memory_info().rss / MIB)
+                info = psutil.Process(pid).memory_info()
+                memory[name].append((info.rss - info.shared) / MIB)  # Mapped files come and go.
             sizes = (f"{name} {sizes[-1]:.0f} MiB" for name, sizes in memory.items())
             print(*sizes, sep=", ", flush=True)
         outcomes = sum((each.result() for each in clients), Counter[str]())
