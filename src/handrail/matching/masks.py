@@ -129,10 +129,8 @@ class Walk:
         return 0
 
     def take(self, tokens: TokenSet) -> cython.int:
-        dense: TokenSet | None = tokens if tokens.words != cython.NULL else tokens.base
-        if dense is not None:
-            self.base = dense if self.base is None else self.quotients.merge(self.base, dense)
-        return self.ids.extend(tokens.ids, tokens.count)
+        self.base = self.quotients.absorb(self.base, tokens, self.ids)
+        return 0
 
     def take_lexeme(
         self, frontier: cython.int, state: State, thread: Stack, quotient: Quotient

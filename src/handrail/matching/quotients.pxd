@@ -3,7 +3,7 @@ from handrail.grammar cimport lexemes
 from handrail.grammar.lexemes cimport DEAD, GREEDY, JSON_STRING, State, blurred, step
 from handrail.grammar.meter cimport spend
 from handrail.grammar.table cimport Table
-from handrail.matching.slices cimport ANY_LENGTH, Slice, other_kinds, slice_of, tokens_outside
+from handrail.matching.slices cimport ANY_LENGTH, Kinds, Slice, other_kinds, slice_of, tokens_outside
 from handrail.matching.tokensets cimport Ints, TokenSet, compact_set, dense_set, listed_set
 from handrail.vocabulary.trie cimport LENGTHS, Node, Trie, kind_of
 
@@ -35,6 +35,9 @@ cdef class Quotients:
     cdef int entries(self, int frontier, Ints nodes) except -1
     cdef int descend(self, int frontier, int byte, Ints tokens) except -2
     cdef Quotient divide(self, int frontier, State state, bint last)
-    cdef TokenSet slice_tokens(self, Slice found)
+    cdef Quotient scan(self, int frontier, State state, bint last)
+    cdef TokenSet slice_tokens(self, Slice found, int frontier, Ints nodes)
+    cdef TokenSet second_tokens(self, int frontier, Ints nodes)
+    cdef TokenSet absorb(self, TokenSet base, TokenSet tokens, Ints ids)
     cdef TokenSet merge(self, TokenSet a, TokenSet b)
     cdef int keep(self, unsigned long long a, unsigned long long b, unsigned long long c, object value, long long size) except -1

@@ -20,6 +20,7 @@ if not cython.compiled:
     from handrail.matching.tokensets import Ints, TokenSet, compact_set, dense_set, listed_set
     from handrail.vocabulary.trie import Trie, kind_of
 
+    Kinds = Any
     Node = Any
 
 ROOT, NOWHERE = 0, -1
@@ -29,6 +30,8 @@ BY_LEXEME = cython.declare(cython.int, 1)
 BY_LAST_LEXEME = cython.declare(cython.int, 2)
 BY_BYTE = cython.declare(cython.int, 3)
 MERGED = cython.declare(cython.int, 4)
+SECOND = cython.declare(cython.int, 6)
+SLICED = cython.declare(cython.ulonglong, 1 << 40)  # plus the frontier
 ONE = cython.declare(cython.ulonglong, 1)
 
 
@@ -63,8 +66,9 @@ class _Scan:
     greedy: cython.bint
     outside = cython.declare(cython.ulonglong[3])  # the kinds that the slice lacks
     notable = cython.declare(cython.ulonglong[3])  # those of them that are worth a look
-    length: cython.int  # of the slice
-    given: cython.p_uint  # the mask that stands for the slice's tokens; if NULL, they are listed
+    length: cython.int  # of the slice, in characters of whole tokens
+    given: cython.p_uint  # tokens that need not be listed, or NULL
+    covered: cython.bint  # those include all of the slice's tokens under the nodes at hand
     skips_longer: cython.bint  # longer tokens of the slice's kinds are of no interest
     visited: cython.longlong
 
@@ -82,7 +86,6 @@ class _Scan:
         known: cython.p_void
         target: State
         all_inside: cython.bint = True
-        kind: cython.int
         i: cython.int
         self.visited += end - first
         for i in range(first, end):
@@ -95,7 +98,7 @@ class _Scan:
                     | node.kinds[2] & self.notable[2]
                 ):
                     if node.longest <= self.length:
-                        if self.given == cython.NULL:
+                        if not self.covered:
                             self.take(node.first_token, node.token_end)
                         continue
                     if self.skips_longer:
@@ -106,12 +109,11 @@ class _Scan:
                     self.take(node.first_token, node.own_end)
                     if node.first_child == node.child_end:
                         continue
-                    kind = kind_of(labels[i]) if pure else -1
                     if self.visit(
                         node.first_child,
                         node.child_end,
                         target,
-                        pure and (kind < 0 or not self.outside[kind >> 6] >> (kind & 63) & 1),
+                        pure and not self.is_outside(kind_of(labels[i])),
                         target.accepting and self.wants_leftover,
                     ):
                         continue
@@ -122,6 +124,12 @@ class _Scan:
             if ends:
                 self.leaving.add(i)
         return all_inside
+
+    @cython.cfunc
+    @cython.inline
+    @cython.exceptval(check=False)
+    def is_outside(self, kind: cython.int) -> cython.bint:
+        return kind >= 0 and self.outside[kind >> 6] >> (kind & 63) & 1
 
     @cython.cfunc
     @cython.inline
@@ -248,66 +256,127 @@ class Quotients:
         last = last and state.encoding < JSON_STRING
         key: cython.int = BY_LAST_LEXEME if last else BY_LEXEME
         quotient: Quotient | None = self.known.get(key, frontier, state.id)
-        if quotient is not None:
-            return quotient
+        if quotient is None:
+            quotient = self.scan(frontier, state, last)
+            self.keep(key, frontier, state.id, quotient, quotient.inside.size)
+        return quotient
+
+    def scan(self, frontier: cython.int, state: State, last: cython.bint) -> Quotient:
+        trie: Trie = self.trie
         scan: _Scan = _Scan.__new__(_Scan)
-        scan.trie, scan.inside, scan.leaving = self.trie, Ints(), Ints()
+        scan.trie, scan.inside, scan.leaving = trie, Ints(), Ints()
         scan.wants_leftover, scan.greedy = not last, state.encoding == GREEDY
         nodes: Ints = Ints()
         self.entries(frontier, nodes)
+        node: cython.pointer[Node]
         tokens: cython.int = 0
         i: cython.int
         for i in range(nodes.size):
-            node: cython.pointer[Node] = self.trie.nodes + nodes.items[i]
+            node = trie.nodes + nodes.items[i]
             tokens += node.token_end - node.first_token
-        found: Slice | None = slice_of(state, self.trie) if tokens > self.trie.width else None
+        found: Slice | None = slice_of(state, trie) if tokens > trie.width else None
         base: TokenSet | None = None
         if found is not None:
-            # Where no token leaves unnoticed, one with a kind that cannot occur is of no interest.
-            sealed: cython.bint = frontier == ROOT and (last or state.encoding >= JSON_STRING)
-            scan.length, scan.skips_longer = found.length, sealed and found.closed
+            base = self.slice_tokens(found, frontier, nodes)
+            scan.given = base.words
             for i in range(3):
-                scan.outside[i] = scan.notable[i] = ~found.kinds.bits[i]
-            if sealed:
-                scan.notable = other_kinds(state, found).bits
-            if frontier == ROOT:
-                base = self.slice_tokens(found)
-                scan.given = base.words
+                scan.outside[i] = ~found.kinds.bits[i]
+        # Where no token leaves unnoticed, one with a kind that cannot occur is of no interest.
+        sealed: cython.bint = found is not None and (last or state.encoding >= JSON_STRING)
+        possible = cython.declare(Kinds)
+        if sealed:
+            possible = other_kinds(state, found)
         # Whoever enters any other lexeme sees to it that it may match nothing more.
         ends: cython.bint = scan.greedy and state.accepting and not last
+        quotient: Quotient
+        index: cython.int
         lexemes.borrowers += 1
         try:
             for i in range(nodes.size):
-                scan.visit(nodes.items[i], nodes.items[i] + 1, state, found is not None, ends)
+                index = nodes.items[i]
+                node = trie.nodes + index
+                if frontier == ROOT and node.token_end - node.first_token > 3 * trie.width:
+                    # Half of all tokens begin with a space. They may have a slice of their own.
+                    target: State = step(state, trie.labels[index])
+                    kind: cython.int = kind_of(trie.labels[index])
+                    sliced: cython.bint = found is not None and not scan.is_outside(kind)
+                    if not (sliced or target.final or (target.accepting and not last)):
+                        quotient = self.divide(index, target, last)
+                        base = self.absorb(base, quotient.inside, scan.inside)
+                        scan.take(node.first_token, node.own_end)
+                        if quotient.leftover != NOWHERE:
+                            self.entries(quotient.leftover, scan.leaving)
+                        continue
+                scan.covered = frontier == ROOT or trie.second_start <= index < trie.second_end
+                if found is not None:
+                    scan.length = found.length + (scan.covered and frontier != ROOT)
+                    scan.skips_longer = sealed and scan.covered and found.closed
+                    scan.notable = scan.outside
+                    if sealed and scan.covered:
+                        scan.notable = possible.bits
+                scan.visit(index, index + 1, state, found is not None, ends)
         finally:
             lexemes.borrowers -= 1
         quotient = Quotient.__new__(Quotient)
-        quotient.inside = compact_set(base, scan.inside, self.trie.width)
+        quotient.inside = compact_set(base, scan.inside, trie.width)
         quotient.leftover = self.number_of(scan.leaving)
-        self.keep(key, frontier, state.id, quotient, quotient.inside.size)
         spend(10 + (scan.visited >> 4))
         return quotient
 
-    def slice_tokens(self, found: Slice) -> TokenSet:
+    def slice_tokens(self, found: Slice, frontier: cython.int, nodes: Ints) -> TokenSet:
+        """At the root, all tokens of the slice. Elsewhere, those of `second_tokens`."""
         bits: cython.p_ulonglong = found.kinds.bits
-        others: TokenSet | None = self.known.get(bits[2] | ONE << 63, bits[0], bits[1])
+        key: cython.ulonglong = bits[2] | ONE << 63 | (0 if frontier == ROOT else ONE << 62)
+        others: TokenSet | None = self.known.get(key, bits[0], bits[1])
         if others is None:
-            others = tokens_outside(found.kinds, self.trie)
-            self.keep(bits[2] | ONE << 63, bits[0], bits[1], others, others.size)
-        width: cython.int = self.trie.width
-        short: cython.p_uint = self.text_tokens.words
-        if found.length != ANY_LENGTH:
-            short = self.trie.up_to_length + found.length * width
-        tokens: TokenSet | None = self.known.get(0, others.id, found.length)
+            others = tokens_outside(found.kinds, self.trie, frontier != ROOT)
+            self.keep(key, bits[0], bits[1], others, others.size)
+        tokens: TokenSet | None = self.known.get(SLICED + frontier, others.id, found.length)
         if tokens is None:
+            width: cython.int = self.trie.width
+            pool: TokenSet = (
+                self.text_tokens if frontier == ROOT else self.second_tokens(frontier, nodes)
+            )
+            short: cython.p_uint = pool.words
+            if found.length != ANY_LENGTH:
+                short = self.trie.up_to_length + (found.length + (frontier != ROOT)) * width
             tokens = dense_set(width)
             words: cython.p_uint = tokens.words
+            wanted: cython.p_uint = pool.words
             unwanted: cython.p_uint = others.words
             i: cython.int
             for i in range(width):
-                words[i] = short[i] & ~unwanted[i]
-            self.keep(0, others.id, found.length, tokens, tokens.size)
+                words[i] = wanted[i] & short[i] & ~unwanted[i]
+            self.keep(SLICED + frontier, others.id, found.length, tokens, tokens.size)
         return tokens
+
+    def second_tokens(self, frontier: cython.int, nodes: Ints) -> TokenSet:
+        """The frontier's tokens of which just one ASCII character has been read."""
+        tokens: TokenSet | None = self.known.get(SECOND, frontier, 0)
+        if tokens is None:
+            trie: Trie = self.trie
+            tokens = dense_set(trie.width)
+            words: cython.p_uint = tokens.words
+            ids: cython.p_int = trie.ids
+            node: cython.pointer[Node]
+            i: cython.int
+            j: cython.int
+            for i in range(nodes.size):
+                if trie.second_start <= nodes.items[i] < trie.second_end:
+                    node = trie.nodes + nodes.items[i]
+                    for j in range(node.first_token, node.token_end):
+                        words[ids[j] >> 5] |= ONE << (ids[j] & 31)
+            self.keep(SECOND, frontier, 0, tokens, tokens.size)
+            spend(trie.width >> 3)
+        return tokens
+
+    def absorb(self, base: TokenSet | None, tokens: TokenSet, ids: Ints) -> TokenSet | None:
+        """Add `tokens` to a set that is held as `base` and `ids`, and return its new base."""
+        ids.extend(tokens.ids, tokens.count)
+        dense: TokenSet | None = tokens if tokens.words != cython.NULL else tokens.base
+        if base is None or dense is None:
+            return dense if base is None else base
+        return self.merge(base, dense)
 
     def merge(self, a: TokenSet, b: TokenSet) -> TokenSet:
         """The union of two bitmasks."""

@@ -18,4 +18,4 @@ cdef class Slice:
 cdef int ANY_LENGTH
 cdef Slice slice_of(State state, Trie trie)
 cdef Kinds other_kinds(State state, Slice found)
-cdef TokenSet tokens_outside(Kinds kinds, Trie trie)
+cdef TokenSet tokens_outside(Kinds kinds, Trie trie, bint later)

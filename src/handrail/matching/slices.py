@@ -162,7 +162,7 @@ def slice_of(state: State, trie: Trie) -> Slice | None:
         seen.update(following)
         if len(seen) == before:
             found.length = ANY_LENGTH
-        if found.length >= LENGTHS - 1 or len(seen) > MOST_STATES:
+        if found.length >= LENGTHS - 2 or len(seen) > MOST_STATES:
             return found
         level = following
 
@@ -238,8 +238,9 @@ def other_kinds(state: State, found: Slice) -> Kinds:
     return _less(kinds, found.kinds)
 
 
-def tokens_outside(kinds: Kinds, trie: Trie) -> TokenSet:
-    """The tokens that hold some other kind."""
+def tokens_outside(kinds: Kinds, trie: Trie, later: cython.bint) -> TokenSet:
+    """The tokens that hold some other kind; if `later`, after their first character."""
+    tree: cython.p_uint = trie.with_later_kind if later else trie.with_kind
     tokens: TokenSet = dense_set(trie.width)
     words: cython.p_uint = tokens.words
     width: cython.int = trie.width
@@ -256,7 +257,7 @@ def tokens_outside(kinds: Kinds, trie: Trie) -> TokenSet:
             size = 64
             while start & (size - 1) or start + size > end:
                 size >>= 1
-            others = trie.with_kind + (256 + start) // size * width
+            others = tree + (256 + start) // size * width
             for i in range(width):
                 words[i] |= others[i]
             start += size

@@ -16,6 +16,9 @@ cdef class Trie:
     cdef unsigned char* labels
     cdef int* ids
     cdef unsigned int* with_kind
+    cdef unsigned int* with_later_kind
+    cdef int second_start
+    cdef int second_end
     cdef unsigned int* up_to_length
     cdef int weights[192]
     cdef readonly int size

@@ -15,7 +15,7 @@ import cython
 if not cython.compiled:
     Node = Any
 
-LENGTHS = 32  # masks of the tokens with at most n characters are kept for n below this
+LENGTHS = 33  # masks of the tokens with at most n characters are kept for n below this
 
 
 def kind_of(byte: cython.int) -> cython.int:
@@ -31,9 +31,12 @@ class Trie:
     labels: cython.p_uchar  # the byte that leads to each node
     ids: cython.p_int
     with_kind: cython.p_uint  # a segment tree of masks: at 256 + kind, the tokens that hold it
+    with_later_kind: cython.p_uint  # the same, for the characters after a token's first
     up_to_length: cython.p_uint  # a mask for each n: the tokens of 1 to n characters
     weights: cython.int[192]  # how often each kind occurs
     size: cython.int  # nodes
+    second_start: cython.int  # the nodes that come after one ASCII character
+    second_end: cython.int
     width: cython.int  # words in a mask
     longest: cython.int  # bytes in a token
 
@@ -45,8 +48,14 @@ class Trie:
         self.longest = max(map(len, words), default=0)
         self.ids = cython.cast(cython.p_int, self.reserve(4 * len(order)))
         self.with_kind = cython.cast(cython.p_uint, self.reserve(4 * 448 * self.width))
+        self.with_later_kind = cython.cast(cython.p_uint, self.reserve(4 * 448 * self.width))
         self.up_to_length = cython.cast(cython.p_uint, self.reserve(4 * LENGTHS * self.width))
         self.link(words)
+        ascii_starts = len({word[0] for word in words if word[0] < 0x80})
+        self.second_start, self.second_end = (
+            self.nodes[0].child_end,
+            self.nodes[ascii_starts].child_end,
+        )
         i: cython.int
         j: cython.int
         k: cython.int
@@ -63,9 +72,12 @@ class Trie:
                 node.longest = max(node.longest, self.nodes[j].longest)
                 for k in range(3):
                     node.kinds[k] |= self.nodes[j].kinds[k]
-        for i in range(447, 1, -1):
-            for j in range(self.width):
-                self.with_kind[(i >> 1) * self.width + j] |= self.with_kind[i * self.width + j]
+        tree: cython.p_uint
+        for k in range(2):
+            tree = self.with_later_kind if k else self.with_kind
+            for i in range(447, 7, -1):
+                for j in range(self.width):
+                    tree[(i >> 1) * self.width + j] |= tree[i * self.width + j]
         for i in range(self.width, LENGTHS * self.width):
             self.up_to_length[i] |= self.up_to_length[i - self.width]
 
@@ -133,6 +145,8 @@ class Trie:
             kind = kind_of(byte)
             node.kinds[2] |= byte == 0xC0
             self.with_kind[(256 + kind) * self.width + (token >> 5)] |= bit
+            if characters > 1 or byte == 0xC0:
+                self.with_later_kind[(256 + kind) * self.width + (token >> 5)] |= bit
             self.weights[kind] += 1
         node.longest = max(node.longest, characters)
         if characters < LENGTHS:
