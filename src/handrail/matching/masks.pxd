@@ -2,7 +2,7 @@ cimport cython
 from handrail.grammar.lexemes cimport BOUNDARY, DEAD, JSON_STRING, State, state_of, step
 from handrail.grammar.regular cimport bounded
 from handrail.grammar.meter cimport spend
-from handrail.grammar.table cimport Table
+from handrail.grammar.table cimport Table, untrack
 from handrail.grammar.terms cimport Distinct, Lexeme, Term, Tokens, Words, first_with, has_fresh_word
 from handrail.matching.quotients cimport NOWHERE, ROOT, Quotient, Quotients
 from handrail.matching.stacks cimport Arena, Stack

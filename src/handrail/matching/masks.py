@@ -19,7 +19,7 @@ if not cython.compiled:
     from handrail.grammar.lexemes import BOUNDARY, DEAD, JSON_STRING, State, state_of, step
     from handrail.grammar.meter import spend
     from handrail.grammar.regular import bounded
-    from handrail.grammar.table import Table
+    from handrail.grammar.table import Table, untrack
     from handrail.grammar.terms import Distinct, Tokens, Words, first_with, has_fresh_word
     from handrail.matching.quotients import NOWHERE, ROOT, Quotient, Quotients
     from handrail.matching.stacks import Arena, Stack
@@ -47,6 +47,7 @@ class Tokenization:
 
     def __init__(self, vocabulary: Vocabulary, trie: Trie, limit: int) -> None:
         self.vocabulary, self.texts, self.trie = vocabulary, list(vocabulary.tokens), trie
+        untrack(self.texts)  # it holds only bytes, and is long
         self.wildcards = frozenset(vocabulary.special_names) - set(vocabulary.stop_token_ids)
         self.quotients, self.limit = Quotients(trie), limit
 
