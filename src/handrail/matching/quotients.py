@@ -284,7 +284,7 @@ class Quotients:
         # Where no token leaves unnoticed, one with a kind that cannot occur is of no interest.
         sealed: cython.bint = found is not None and (last or state.encoding >= JSON_STRING)
         possible = cython.declare(Kinds)
-        if sealed:
+        if sealed and found is not None:
             possible = other_kinds(state, found)
         # Whoever enters any other lexeme sees to it that it may match nothing more.
         ends: cython.bint = scan.greedy and state.accepting and not last
