@@ -32,13 +32,30 @@ _last_thread = cython.declare(cython.long, 0)
 _pause = eval("lambda: None", {})
 
 
+@cython.final
+@cython.cclass
+class _Owner:
+    """Ends with its thread, whose number the system may then give to another."""
+
+    meter: Meter
+
+    def __init__(self) -> None:
+        self.meter = Meter()
+
+    def __dealloc__(self) -> None:
+        global _last_thread
+        _last_thread = 0
+
+
 @cython.cfunc
 def _meter() -> Meter:
     global _last_meter, _last_thread
     thread: cython.long = PyThread_get_thread_ident()
     if thread != _last_thread:
-        meter = _threads.__dict__.setdefault("meter", Meter())
-        _last_meter = meter
+        if not hasattr(_threads, "owner"):
+            _threads.owner = _Owner()
+        owner: _Owner = _threads.owner
+        _last_meter = owner.meter
         _last_thread = thread
     return _last_meter
 
