@@ -21,6 +21,7 @@ class Markers:
         self._ids = {name: token for name, token in vocabulary.special_tokens.items() if name}
         missing = "".join(f"\\U{low:08x}-\\U{high:08x}" for low, high in vocabulary.unspellable)
         self._find_missing = re.compile(f"[{missing}]").search if missing else lambda text: None
+        self.missing_controls = [char for char in map(chr, range(0x20)) if self._find_missing(char)]
         self._lengths = sorted({len(name) for name in self._ids}, reverse=True)
         openings = sorted({re.escape(name[:2]) for name in self._ids})
         self._find_opening = re.compile("|".join(openings) or "(?!)").search

@@ -68,6 +68,8 @@ class Style:
         self.markup = MARKUPS.get(name)
         self.syntax = _syntax(name, markers, whitespace, max_whitespace)
         self.limits_values = name != "json" or bool(excludes)
+        if name != "json":  # raw text has no escape for these
+            excludes = [*excludes, *markers.missing_controls]
         if self.markup:
             self.strings = free_text([*excludes, self.markup.closer.partition("</{key}")[0]])
             self.keys = length_between(free_text([*excludes, *self.markup.reserved]), 1, -1)
