@@ -72,9 +72,7 @@ def _tokens(way: str, trie: Trie, banned: frozenset) -> list:
 
 def completions_of(tokenization: Tokenization, arena: Arena) -> Any:
     if arena.completions is None:
-        trie: Trie = tokenization.trie
-        spare = [trie.ids[i] for i in range(0, trie.nodes[0].token_end, 1 + (trie.width >> 4))]
-        arena.completions = Completions([t for t in spare if tokenization.texts[t].isascii()])
+        arena.completions = Completions(tokenization.vocabulary)
     return arena.completions
 
 
@@ -86,9 +84,11 @@ class _Endings:
     trie: Trie
     by_state: Table
     by_text: dict[str, Ints]
+    visited: cython.longlong
 
     @cython.cfunc
     def visit(self, index: cython.int, state: State) -> cython.int:
+        self.visited += 1
         target: State = step(state, self.trie.labels[index])
         if target is DEAD:
             return 0
@@ -117,7 +117,7 @@ class _OptionWalk(Walk):
         option.tokens, option.way, option.certain, option.cost = tokens, way, certain, -1
         self.options.append(option)
         self.arena.charge(200 + len(way))
-        return 0
+        return spend(len(way) >> 5)
 
     @cython.cfunc
     def offer_in(self, tokens: TokenSet, text: str, thread: Stack) -> cython.int:
@@ -148,6 +148,7 @@ class _OptionWalk(Walk):
             groups = [(compact_set(None, ids, trie.width), t) for t, ids in endings.by_text.items()]
             size = sum([tokens.size + len(text) for tokens, text in groups])
             self.quotients.keep(BY_ENDING, frontier, state.id, groups, size)
+            spend(endings.visited >> 3)
         if isinstance(thread.term, Distinct):
             after = self.arena.after_distinct(cython.cast(Distinct, thread.term), None)
             tail = self.completions.of_term(self.arena, after)
@@ -203,7 +204,7 @@ class Plan:
     left: cython.longlong  # tokens, the stop token among them
     steered: cython.bint  # an earlier mask was narrowed
     ways: list[str]  # completions, of which at least one fits
-    banned: frozenset[int]  # stop tokens that are ordinary text
+    banned: frozenset[int]  # ordinary tokens that stop, or lie past the model's output layer
     mask: TokenSet | None
     narrowed: cython.bint
     next_token: cython.int  # if narrowed: the cheapest way's first token, or -1, and its rest
@@ -291,7 +292,8 @@ def first_plan(
 ) -> Plan:
     plan: Plan = Plan.__new__(Plan)
     plan.left = budget
-    plan.banned = frozenset([token for token in stops if tokenization.texts[token]])
+    beyond = range(tokenization.vocabulary.model_size, len(tokenization.texts))
+    plan.banned = frozenset([token for token in (*stops, *beyond) if tokenization.texts[token]])
     plan.ways = [completions_of(tokenization, arena).of_stack(arena, stack)]
     if len(plan.ways[0]) >= budget:
         sufficient = len(plan.cheapest(tokenization)) + 1

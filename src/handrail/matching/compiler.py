@@ -1,6 +1,7 @@
 """Compiles constraints for one vocabulary, and keeps what they share."""
 
 import hashlib
+import operator
 import pickle
 import threading
 from collections import OrderedDict
@@ -41,6 +42,7 @@ class _Shared:
             trie = _tries[vocabulary] = Trie(vocabulary.tokens)
         self.vocabulary, self.limits = vocabulary, limits
         self.tokenization = Tokenization(vocabulary, trie, limits.mask_cache_bytes)
+        self.lock = threading.Lock()  # guards the compiler's cache, and which arena a grammar has
 
     @cached_property
     def pickled(self) -> bytes:
@@ -82,8 +84,11 @@ class Grammar:
             stops = shared.vocabulary.stop_token_ids
         else:
             stops = shared.vocabulary.checked_stop_ids(stop_token_ids)
+        if token_budget is not None:
+            token_budget = operator.index(token_budget)
         if arena.size > shared.limits.state_cache_bytes:  # its matchers keep it until they end
-            arena = self._arena = arena.replacement()
+            with shared.lock:
+                arena = self._arena = self._arena.replacement()
         return new_matcher(self, shared.tokenization, arena, shared.limits, stops, token_budget)
 
     def __str__(self) -> str:
@@ -114,12 +119,15 @@ class Compiler:
     """Thread-safe. Each method raises `GrammarError`, which says where the fault is."""
 
     def __init__(self, vocabulary: Vocabulary, limits: Limits | None = None) -> None:
+        if not isinstance(vocabulary, Vocabulary):
+            kind = type(vocabulary).__name__
+            raise TypeError(f"expected a Vocabulary, not {kind}: see Vocabulary.from_huggingface")
         self.vocabulary, self.limits = vocabulary, limits or Limits()
         self._shared = _Shared(vocabulary, self.limits)
         self._grammars: OrderedDict[Constraint, Grammar] = OrderedDict()
         self._seen: dict[int, ref[Grammar]] = {}
         self._ledger = Ledger()
-        self._lock = threading.Lock()
+        self._lock = self._shared.lock
         self._hits = self._misses = self._evictions_seen = 0
 
     def json_schema(
@@ -165,6 +173,8 @@ class Compiler:
         So one-off constraints neither push the useful ones out, nor age into work for the garbage
         collector.
         """
+        if not isinstance(constraint, Constraint):
+            raise TypeError(f"expected a Constraint, not {type(constraint).__name__}")
         key = hash(constraint)
         with self._lock:
             grammar = self._grammars.get(constraint)

@@ -15,6 +15,7 @@ from handrail.grammar.lexemes import DEAD, State
 from handrail.grammar.meter import spend
 from handrail.grammar.terms import Term
 from handrail.matching.stacks import Arena, Countdown, Recording, Stack
+from handrail.vocabulary import Vocabulary
 
 LONGEST = 1 << 20
 _PLAIN_BYTES_FIRST = sorted(range(256), key=lambda b: (b != 0x22, not chr(b).isalnum() or b > 127))
@@ -64,8 +65,8 @@ def _too_long() -> WorkLimitError:
 class Completions:
     """The cache of one arena."""
 
-    def __init__(self, spare_tokens: list[int]) -> None:
-        self.spare_tokens = spare_tokens  # to stand for "any token but ..."
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.vocabulary = vocabulary
         self.of_terms: dict[Term, str] = {terms.EMPTY: ""}
         self.of_stacks: dict[Stack, str] = {}
         self.options: dict[Stack, object] = {}
@@ -115,10 +116,10 @@ class Completions:
                 pending += missing
                 continue
             if pending.pop() not in known:
-                spend(20)
                 text = min((known[part] for part in parts), key=len, default="")
                 known[top] = text if top.term is None else self._of_top(arena, top) + text
                 arena.charge(150 + len(known[top]))
+                spend(20 + (len(known[top]) >> 5))
         return known[stack]
 
     def _of_top(self, arena: Arena, stack: Stack) -> str:
@@ -145,7 +146,7 @@ class _Search:
     """Knuth's generalisation of Dijkstra's algorithm, over the terms that one term can reach."""
 
     def __init__(self, completions: Completions, arena: Arena) -> None:
-        self.arena, self.spare_tokens = arena, completions.spare_tokens
+        self.arena, self.vocabulary = arena, completions.vocabulary
         self.known = completions.of_terms
         self.seen: set[Term] = set()
         self.unvisited: list[Term] = []
@@ -169,6 +170,7 @@ class _Search:
             if isinstance(term, terms.Recorded) and len(way.parts) == 1:
                 self.add(term, "", term.body, term.then(text.encode("latin-1")))
                 continue
+            spend(len(text) >> 5)
             self.known[term] = text
             self.arena.charge(300 + len(text))
             for waiter in self.waiting.pop(term, ()):
@@ -214,7 +216,12 @@ class _Search:
             word = _fresh_word(term)
             self.add(term, symbols(word[len(term.text) :]), term.then(word))
         elif isinstance(term, terms.Tokens):
-            ids = (t for t in self.spare_tokens if t not in term.ids) if term.negate else term.ids
-            self.add(term, chr(256 + next(iter(ids))))
+            spend(len(term.ids))
+            if term.negate:
+                token = self.vocabulary.other_token(term.ids)
+            else:
+                token = min(term.ids, key=self.vocabulary.stop_token_ids.__contains__)
+            if token is not None:
+                self.add(term, chr(256 + token))
         elif isinstance(term, (terms.Rule, terms.Recorded, terms.Captured, terms.Limited)):
             self.add(term, "", term.body)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from handrail.errors import GrammarError
 
 WHITESPACE = ("flexible", "compact", "spaced")
+MOST_DIGITS = 4000  # of an integer, which takes quadratic time to write out
 _EBNF_RULE = re.compile(r"^[ \t\ufeff]*+[\w.-]++\s*+::=", re.MULTILINE)
 
 
@@ -104,7 +105,8 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, Decimal) and value.is_finite():
-        number = int(value) if value == value.to_integral_value() else float(value)
+        whole = value == value.to_integral_value() and value.adjusted() < MOST_DIGITS
+        number = int(value) if whole else float(value)
         if Decimal(repr(number)) == value:
             return number
         raise ValueError(f"{value} has more digits than a float; pass the JSON as text")

@@ -65,6 +65,9 @@ def explain(grammar: Grammar, text: str) -> Mismatch | None:
     while position < len(text):
         for name, token in vocabulary.special_tokens.items() if text[position] in openers else ():
             if text.startswith(name, position) and matcher.accept_token(token):
+                if matcher.is_terminated and position + len(name) < len(text):
+                    matcher.rollback()  # more follows, so the name can only be text
+                    continue
                 position += len(name)
                 break
         else:

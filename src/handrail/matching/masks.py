@@ -182,8 +182,10 @@ class Walk:
         end: cython.int
         first: cython.int
         following: cython.int
+        branches: cython.int = 0
         low += is_taken(term.words, low, high, depth)
         while low < high:
+            branches += 1
             byte = _byte(term.words, low, depth)
             end = first_with(term.words, low + 1, high, depth, byte + 1)
             first = self.ids.size
@@ -195,7 +197,7 @@ class Walk:
                     self.go_on(following, after, self.guessing)
                 self.walk_words(following, thread, low, end, depth + 1)
             low = end
-        return 0
+        return spend(branches >> 2) if branches > 7 else 0
 
     def walk_distinct(self, frontier: cython.int, thread: Stack) -> cython.int:
         term: Distinct = cython.cast(Distinct, thread.term)

@@ -26,6 +26,7 @@ SUCCESSOR = cython.declare(cython.int, 2)
 FORCED = cython.declare(cython.int, 3)
 ONE = cython.declare(cython.uint, 1)
 TEXT_CHUNK = 4096  # bytes that `accept_text` reads on one work budget
+_FAILURES = (GrammarError, RecursionError)  # of a rule that is written out when first reached
 
 
 @cython.final
@@ -38,6 +39,7 @@ class Matcher:
     arena: Arena
     mask_work: cython.longlong
     term_bytes: cython.longlong
+    state_bytes: cython.longlong
     stop_token_ids = cython.declare(tuple, visibility="readonly")
     is_terminated = cython.declare(cython.bint, visibility="readonly")
 
@@ -60,7 +62,7 @@ class Matcher:
         self.enter()
         try:
             return operation()
-        except GrammarError as error:
+        except _FAILURES as error:
             raise _failure(error) from error
         finally:
             self.arena.leave()
@@ -75,7 +77,7 @@ class Matcher:
             mask = mask_of(self.tokenization, self.arena, self.stack)
             if self.plan is not None:
                 mask = self.plan.allowed(self.tokenization, self.arena, self.stack)
-        except GrammarError as error:
+        except _FAILURES as error:
             raise _failure(error) from error
         finally:
             self.arena.leave()
@@ -91,7 +93,7 @@ class Matcher:
             self.enter()
             try:
                 target = self.arena.resolved(self.tokenization.after(self.arena, stack, token))
-            except GrammarError as error:
+            except _FAILURES as error:
                 raise _failure(error) from error
             finally:
                 self.arena.leave()
@@ -237,7 +239,9 @@ class Matcher:
 
     def accept_text(self, text: str | bytes) -> bool:
         """Take all the text or none. It is ordinary text, even where it spells a special token."""
-        data: bytes = text.encode(errors="surrogatepass") if isinstance(text, str) else bytes(text)
+        data: bytes = (
+            text.encode(errors="surrogatepass") if isinstance(text, str) else b"".join((text,))
+        )
         if self.is_terminated:
             return not data
         if self.plan is not None:
@@ -260,12 +264,17 @@ class Matcher:
 
     def reset(self) -> None:
         self.truncate(0)
+        if self.arena.size > self.state_bytes:  # or one that is reused would grow without end
+            budget = None if self.plan is None else self.plan.left
+            fresh: Matcher = self.grammar.matcher(self.stop_token_ids, budget)
+            self.stack, self.plan, self.arena = fresh.stack, fresh.plan, fresh.arena
 
     def fork(self) -> "Matcher":
         """An independent copy, with the same history."""
         twin: Matcher = Matcher.__new__(Matcher)
         twin.grammar, twin.tokenization, twin.arena = self.grammar, self.tokenization, self.arena
         twin.mask_work, twin.term_bytes = self.mask_work, self.term_bytes
+        twin.state_bytes = self.state_bytes
         twin.stop_token_ids, twin.is_terminated = self.stop_token_ids, self.is_terminated
         twin.stack, twin.plan = self.stack, self.plan
         twin.inputs, twin.earlier = self.inputs[:], self.earlier[:]
@@ -329,14 +338,14 @@ class Matcher:
         try:
             self.arena.enter(self.mask_work + 2000 * len(inputs))
             return find_captures(self.tokenization, self.grammar.term, inputs)
-        except GrammarError as error:
+        except _FAILURES as error:
             raise _failure(error) from error
         finally:
             self.arena.leave()
 
 
 @cython.cfunc
-def _failure(error: GrammarError) -> MatcherError:
+def _failure(error: Exception) -> MatcherError:
     limit = " (mask_work)" if isinstance(error, WorkLimitError) else ""
     return MatcherError(f"the constraint cannot be followed from here: {error}{limit}")
 
@@ -352,15 +361,18 @@ def new_matcher(
     matcher: Matcher = Matcher.__new__(Matcher)
     matcher.grammar, matcher.tokenization, matcher.arena = grammar, tokenization, arena
     matcher.mask_work, matcher.term_bytes = limits.mask_work, limits.term_cache_bytes
+    matcher.state_bytes = limits.state_cache_bytes
     matcher.stop_token_ids = stop_token_ids
     matcher.inputs, matcher.earlier, matcher.earlier_plans = [], [], []
     matcher.enter()
     try:
         matcher.stack = arena.resolved(arena.push(grammar.term, arena.bottom))
         if token_budget is not None:
-            budget: cython.longlong = max(-1, min(token_budget, 1 << 60))
+            budget: cython.longlong = max(-(1 << 60), min(token_budget, 1 << 60))
             stops = frozenset(stop_token_ids)
             matcher.plan = first_plan(tokenization, arena, matcher.stack, budget, stops)
+    except WorkLimitError as error:
+        raise WorkLimitError(f"{error.reason} (mask_work)", error.where) from None
     finally:
         arena.leave()
     return matcher

@@ -45,7 +45,7 @@ def sample(grammar: Grammar, seed: int | None = None, length: int = DEFAULT_LENG
             output += way_out or _step(matcher, following, rng)
         else:
             break
-    return (output + matcher.completion()).decode()
+    return (output + matcher.completion()).decode(errors="replace")
 
 
 def _is_free_text(following: bytes) -> bool:

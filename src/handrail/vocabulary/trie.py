@@ -170,7 +170,12 @@ class Trie:
     def split(self, text: bytes, banned: frozenset[int]) -> list[int] | None:
         """The fewest tokens that spell `text`, or None if none do."""
         size: cython.int = len(text)
-        best: list[tuple[int, int, int] | None] = [None] * size + [(0, -1, size)]
+        # For each place: the fewest tokens from it on, plus one, or 0; the first; and its end.
+        table: bytearray = bytearray(12 * cython.cast(cython.Py_ssize_t, size + 1))
+        counts: cython.p_int = cython.cast(cython.p_int, cython.cast(cython.p_char, table))
+        firsts: cython.p_int = counts + size + 1
+        ends: cython.p_int = firsts + size + 1
+        counts[size] = 1
         start: cython.int
         end: cython.int
         node: cython.int
@@ -180,15 +185,17 @@ class Trie:
                 node = self.child(node, text[end - 1])
                 if node < 0:
                     break
-                rest, found = best[end], best[start]
-                if rest is None or self.nodes[node].own_end == self.nodes[node].first_token:
+                if not counts[end] or self.nodes[node].own_end == self.nodes[node].first_token:
                     continue
-                token = self.ids[self.nodes[node].own_end - 1]
-                if (found is None or rest[0] < found[0]) and token not in banned:
-                    best[start] = (rest[0] + 1, token, end)
+                token: cython.int = self.ids[self.nodes[node].own_end - 1]
+                shorter: cython.bint = not counts[start] or counts[end] < counts[start]
+                if shorter and not (banned and token in banned):
+                    counts[start], firsts[start], ends[start] = counts[end] + 1, token, end
+        if not counts[0]:
+            return None
         tokens = []
-        entry = best[0]
-        while entry is not None and entry[0]:
-            tokens.append(entry[1])
-            entry = best[entry[2]]
-        return None if entry is None else tokens
+        start = 0
+        while start < size:
+            tokens.append(firsts[start])
+            start = ends[start]
+        return tokens

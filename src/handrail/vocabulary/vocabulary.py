@@ -1,7 +1,7 @@
 """The bytes of every token id."""
 
 import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +12,7 @@ from handrail.vocabulary.spelling import split_longest_first, unspellable_ranges
 
 # Sixteen times the largest vocabulary in use: a larger number is a mistake, not a model.
 MAX_SIZE = 1 << 22
+MAX_TOKEN_BYTES = 4096  # compiled code recurses once for each byte of a token
 
 
 class Vocabulary:
@@ -52,8 +53,12 @@ class Vocabulary:
         self.tokens += [b""] * (self.size - len(self.tokens))
         for token_id in self.special_names:
             self.tokens[token_id] = b""
-        if not any(self.tokens):
+        self._longest_token = max(map(len, self.tokens), default=0)
+        if not self._longest_token:
             raise VocabularyError("the vocabulary has no ordinary token")
+        if self._longest_token > MAX_TOKEN_BYTES:
+            index = self.tokens.index(max(self.tokens, key=len))
+            raise VocabularyError(f"token {index} is longer than {MAX_TOKEN_BYTES} bytes")
         self.stop_token_ids = self.checked_stop_ids(stop_token_ids)
         self._encode = encode
 
@@ -134,6 +139,22 @@ class Vocabulary:
             return self.special_tokens[text]
         return self._ids_by_bytes.get(text.encode(errors="surrogatepass"))
 
+    def is_padding(self, token_id: int) -> bool:
+        """Whether the id is neither text nor a special token."""
+        return not self.tokens[token_id] and token_id not in self.special_names
+
+    def other_token(self, excluded: Container[int]) -> int | None:
+        """A token outside `excluded` that neither stops nor pads: ASCII text, if there is any."""
+        found = None
+        for token_id, text in enumerate(self.tokens):
+            if not (
+                token_id in excluded or token_id in self.stop_token_ids or self.is_padding(token_id)
+            ):
+                if text and text.isascii():
+                    return token_id
+                found = token_id if found is None else found
+        return found
+
     @cached_property
     def unspellable(self) -> tuple[tuple[int, int], ...]:
         """Inclusive ranges of the code points that no sequence of tokens spells on their own."""
@@ -152,10 +173,6 @@ class Vocabulary:
         ids = dict(zip(self.tokens, range(self.model_size), strict=False))
         ids.pop(b"", None)
         return ids
-
-    @cached_property
-    def _longest_token(self) -> int:
-        return max(map(len, self.tokens))
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_ids_by_bytes"}

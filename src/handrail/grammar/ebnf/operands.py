@@ -94,14 +94,9 @@ def one_token(cursor: Cursor, index: int, ids: list[int], negate: bool) -> Node:
     """One of the tokens `ids`, or if `negate` one of the others."""
     vocabulary = cursor.context.vocabulary
     check_token(cursor, index, max(ids, default=0))
-
-    def is_real(token: int) -> bool:  # not an id that only pads the model's output layer
-        return bool(vocabulary.tokens[token]) or token in vocabulary.special_names
-
     if negate:
-        banned = {*ids, *vocabulary.stop_token_ids}
-        possible = any(token not in banned and is_real(token) for token in range(vocabulary.size))
+        possible = vocabulary.other_token(set(ids)) is not None
     else:
-        ids = list(filter(is_real, ids))
+        ids = [token for token in ids if not vocabulary.is_padding(token)]
         possible = bool(ids)
     return Leaf(terms.tokens(ids, negate)) if possible else NEVER

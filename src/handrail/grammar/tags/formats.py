@@ -170,7 +170,9 @@ class Lowering(Reader):
         return tokens([self.token_of(fields)])
 
     def exclude_token(self, fields: Fields, ends: Ends) -> Term:
-        return tokens(self.excluded_tokens(fields, ends), negate=True)
+        excluded = set(self.excluded_tokens(fields, ends))
+        possible = self.context.vocabulary.other_token(excluded) is not None
+        return tokens(excluded, negate=True) if possible else NEVER
 
     def any_tokens(self, fields: Fields, ends: Ends) -> Term:
         return repeated(self.exclude_token(fields, ends), 0, fields.count("max_tokens", default=-1))

@@ -107,7 +107,7 @@ class Reader:
         if type(value) is int:
             if not 0 <= value < vocabulary.size:
                 raise GrammarError(f"a token id is from 0 to {vocabulary.size - 1}", where)
-            if not vocabulary.tokens[value] and value not in vocabulary.special_names:
+            if vocabulary.is_padding(value):
                 raise GrammarError(f"id {value} is padding, not a token", where)
             return value
         if type(value) is not str:
