@@ -59,6 +59,10 @@ _ANY_LABEL = "[A-Za-z0-9]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?"
 _POINTER = "(/([^/~]|~[01])*)*"
 
 
+def _uuid(version: str = _HEX, variant: str = _HEX) -> str:
+    return f"{_HEX}{{8}}-{_HEX}{{4}}-{version}{_HEX}{{3}}-{variant}{_HEX}{{3}}-{_HEX}{{12}}"
+
+
 def _uri(reference: bool, wide: str = "", private: str = "") -> str:
     plain = r"A-Za-z0-9._~!$&'()*+,;=\-"
 
@@ -167,7 +171,7 @@ _FORMATS = {
     ),
     "ipv4": _Format(_IPV4),
     "ipv6": _Format(_IPV6),
-    "uuid": _Format(f"{_HEX}{{8}}(-{_HEX}{{4}}){{3}}-{_HEX}{{12}}"),
+    "uuid": _Format(_uuid()),
     "uri": _Format(lambda: _uri(False)),
     "uri-reference": _Format(lambda: _uri(True)),
     "iri": _Format(lambda: _uri(False, _UCS, _PRIVATE)),
@@ -185,6 +189,9 @@ _FORMATS = {
     ),
     "regex": _Format(_safe_regex, "(?s).*", "a portable subset, with groups three deep"),
     "byte": _Format("(@{4})*(@{2}==|@{3}=)?".replace("@", "[A-Za-z0-9+/]")),
+    # pydantic's
+    **{f"uuid{version}": _Format(_uuid(version, "[89ABab]")) for version in "1345678"},
+    "ipvanyaddress": _Format(f"{_IPV4}|{_IPV6}"),
 }
 
 
