@@ -110,6 +110,54 @@ def test_long_chains_of_references_do_not_overflow_the_stack():
     assert COMPILER.json_schema(nested).matcher().accept_text("[[[")
 
 
+def diamonds(keyword, first, second, levels=40):
+    """Each level applies both schemas of the one below, so there are 2**levels paths."""
+    parts = {"a0": first, "b0": second}
+    for i in range(levels):
+        below = [{"$ref": f"#/$defs/{name}{i}"} for name in "ab"]
+        parts |= {f"a{i + 1}": {keyword: below}, f"b{i + 1}": {keyword: below[::-1]}}
+    return {"$ref": f"#/$defs/a{levels}", "$defs": parts}
+
+
+def read_at_each_level(part):
+    for _ in range(100):
+        part = {"items": part}
+    return {"x": part, "allOf": [{"$ref": "#/x" + "/items" * i} for i in range(100)]}
+
+
+def test_a_case_that_is_reached_twice_counts_once():
+    grammar = COMPILER.json_schema(diamonds("anyOf", {"const": {"a": 1}}, {"const": {"b": 2}}))
+    assert accepts(grammar, {"b": 2}) and not accepts(grammar, {"b": 1})
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        diamonds("allOf", {"properties": {"a": False}}, {"properties": {"b": False}}),
+        diamonds("allOf", {"contains": {"const": 1}}, {"contains": {"const": 2}}),
+        read_at_each_level({"allOf": [True] * 6000}),
+        read_at_each_level({f"x{i}": 0 for i in range(6000)}),
+        {"pattern": "|".join(f"(?<=a{i})" for i in range(800))},
+        {"allOf": [{"anyOf": [{"const": [i]} for i in range(800)]}, *[{"minLength": 1}] * 800]},
+        {
+            "$defs": {f"d{i}": {"$dynamicAnchor": f"d{i}"} for i in range(800)},
+            "properties": {f"p{i}": {"$dynamicRef": f"#d{i}"} for i in range(800)},
+        },
+    ],
+)
+def test_work_that_outgrows_the_schema_is_metered(schema):
+    compiler = handrail.Compiler(BYTES, handrail.Limits(compile_work=500_000))
+    assert isinstance(refusal(schema, compiler), WorkLimitError)
+
+
+@pytest.mark.parametrize("values", [list(range(2000)), [{"a": i} for i in range(2000)]])
+def test_a_choice_too_wide_for_masks(values):
+    schema = {"properties": {"a": {"enum": values}}}
+    error = refusal(schema, handrail.Compiler(BYTES, handrail.Limits(mask_work=100_000)))
+    assert error.where == "/properties/a/enum" and "mask_work" in error.reason
+    assert accepts(COMPILER.json_schema(schema), {"a": values[-1]})
+
+
 def test_nesting_is_limited():
     schema = {}
     for _ in range(300):

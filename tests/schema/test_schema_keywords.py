@@ -283,6 +283,18 @@ def test_a_way_out_is_short():
     assert len(ending) <= len('[{"id":0},{"id":1},{"id":2}]')
 
 
+def test_draft_7_always_needs_the_item_of_contains():
+    schema = {"contains": STRING, "minContains": 0}
+    assert accepts(COMPILER.json_schema(schema), [])
+    assert not accepts(COMPILER.json_schema(DRAFT_7 | schema), [])
+
+
+def test_the_emoji_pattern_of_zod():
+    pattern = r"^(\p{Extended_Pictographic}|\p{Emoji_Component})+$"
+    grammar = COMPILER.json_schema({"type": "string", "pattern": pattern})
+    assert accepts(grammar, "👍🏽") and not accepts(grammar, "a")
+
+
 def test_notes():
     schema = obj(a={"format": "colour"}, b={"format": "regex"}, c={"not": {"uniqueItems": True}})
     notes = " ".join(COMPILER.json_schema(schema).notes)

@@ -196,6 +196,7 @@ def _expand(rest: Rest, context: Context, entered: dict[tuple[Loop, Rest], int])
     if isinstance(part, Choice):
         return union([_expand(_before([x], rest), context, entered) for x in part.parts])
     if isinstance(part, Behind):
+        spend(len(context))
         holds = dict(context)[part.language].nullable != part.negated
         return _expand(rest, context, entered) if holds else NOTHING
     if isinstance(part, Ahead):
@@ -227,6 +228,7 @@ class _Reading(Automaton):
         result = []
         targets: dict[tuple[Regex, Context], Regex] = {}
         for low, high, state in _overlay(edges(self.regex), _context_edges(self.context)):
+            spend(len(self.context))
             if state not in targets:
                 targets[state] = _expand(_before([state[0]], self.then), state[1], {})
             if targets[state] is not NOTHING:
@@ -239,6 +241,7 @@ def _context_edges(context: Context) -> list[tuple[int, int, Context]]:
     """Where each character takes the context."""
     result: list[tuple[int, int, Context]] = [(0, MAX_CODE_POINT, ())]
     for language, state in context:
+        spend(len(result) * (len(context) // 8))
         total, start = [], 0
         for low, high, target in edges(state):
             total += [(start, low - 1, NOTHING)] if low > start else []

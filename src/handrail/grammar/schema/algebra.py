@@ -99,18 +99,23 @@ def _operate(
         return found + _difference(list(branches[2]), _shapes(operands[0], kind, False, depth))
     if node.operator == ANY_OF:
         for branch in branches:
+            spend(len(branch))
             if tracking:  # a value that fits several branches is evaluated by all of them
                 found = _checked(found + _product(found, list(branch)))
             elif shapes[0] in branch:
                 return shapes
             found += branch
-        return found
+        return list(dict.fromkeys(found))
     tests = [_shapes(operand, kind, False, depth) for operand in operands]
     tags = _tags(tests) if kind == OBJECT and len(tests) > SMALL_PRODUCT else None
+    rivals: list = [j for j in range(len(tests)) if tests[j]] if tags is None else []
     for i in range(len(branches)):
         shapes = list(branches[i])
-        for j in range(len(tests) if shapes and tags is None else 0):
-            if j != i and tests[j]:
+        spend(len(shapes))
+        for j in rivals:
+            if not shapes:
+                break
+            if j != i:
                 shapes = _difference(shapes, tests[j])
         found += shapes
     return found
@@ -199,6 +204,7 @@ def _checked(shapes: list) -> list:
 def _product(first: list, second: list) -> list:
     found: list = []
     for a in first:
+        spend(len(second))
         for b in second:
             shape: Shape | None = intersect(a, b)
             if shape is not None:
@@ -210,6 +216,7 @@ def _product(first: list, second: list) -> list:
 
 @cython.cfunc
 def _difference(shapes: list, others: tuple) -> list:
+    spend(len(others) // 2)
     for other in others:
         found: list = []
         for shape in shapes:

@@ -167,7 +167,10 @@ def settle(nodes: list, search: Search, mask_work: int) -> bool:
         node = pending.pop()
         try:
             _try_strings(scalars_of(node), mask_work // 4)
-            for shape in shapes_of(node, ARRAY) + shapes_of(node, OBJECT):
+            shapes: tuple = shapes_of(node, ARRAY) + shapes_of(node, OBJECT)
+            _check_width(scalars_of(node), shapes, mask_work)
+            spend(len(shapes) // 2)
+            for shape in shapes:
                 if shape in visited:
                     continue
                 visited.add(shape)
@@ -191,6 +194,14 @@ def _try_strings(values: Scalars, steps: cython.longlong) -> None:
     finally:
         end(outer)
     spend(steps)
+
+
+@cython.cfunc
+def _check_width(values: Scalars, shapes: tuple, mask_work: cython.longlong) -> None:
+    """One mask opens all of a node's cases and spells all its numbers, at about this cost."""
+    cuts: cython.longlong = values.numbers.cut_count if values.kinds & NUMBER else 0
+    if 30 * cuts + 100 * len(shapes) > mask_work:
+        raise TooComplexError("it has more cases than mask_work allows")
 
 
 @cython.cfunc

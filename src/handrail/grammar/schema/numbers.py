@@ -94,6 +94,10 @@ class NumberSet:
         return not any(self._rules)
 
     @property
+    def cut_count(self) -> int:
+        return len(self._cuts)
+
+    @property
     def only_integers(self) -> bool:
         if {_NEVER, _WHOLE}.issuperset(self._rules):
             return True

@@ -69,6 +69,7 @@ ENUMERATES = cython.declare(cython.int, 256)
 APPLIES = cython.declare(cython.int, 512)
 IDENTIFIES = cython.declare(cython.int, 1024)
 RARE = cython.declare(cython.int, 2048)  # spares everyday arrays and objects many look-ups
+LONG_LIST = cython.declare(cython.int, 1000)  # an `enum` past this may be too wide for masks
 GROUPS = cython.declare(dict, {})
 for _group, _keywords in [
     (STRING, "minLength maxLength pattern"),
@@ -161,6 +162,7 @@ class Reader:
         scope: Scope = self.enter(resource)
         key: Any = id(schema)
         if scope.bound:
+            spend(3 * len(scope.bound))
             key = (key, frozenset([(name, id(holder)) for name, holder in scope.bound]))
         if key not in self.targets:
             self.targets[key] = new_node(schema)
@@ -204,11 +206,13 @@ class Reader:
         values = schema[keyword]
         if not isinstance(values, list):
             raise SchemaError(f"`{keyword}` must be a list of schemas", schema, keyword)
+        spend(len(values))
         return tuple([self.child(value, values, i) for i, value in enumerate(values)])
 
     @cython.cfunc
     def read(self, schema: dict, node: Node | None) -> Node:
         """The node of `schema`. If `node` is given, it is filled in."""
+        spend(1 + len(schema))
         groups: cython.int = 0
         for keyword in schema:
             groups |= cython.cast(cython.int, GROUPS.get(keyword, 0))
@@ -230,7 +234,7 @@ class Reader:
             self.scope = self.enter(schema) if self.references.is_resource(schema) else outer
         self.depth += 1
         try:
-            spend(5 + len(schema))
+            spend(4)
             operands: tuple = ()
             if overruled:
                 operands = (self.follow(schema, "$ref"),)
@@ -277,6 +281,8 @@ class Reader:
                         node.lead += 1
                     else:
                         own = meet(own, listed.own)
+                        if len(values) > LONG_LIST:
+                            self.costly.append(node)
         node.own, node.operands = own, operands
         if not operands:
             node.scalars = own
@@ -290,6 +296,7 @@ class Reader:
             return ALL
         kinds: cython.int = TYPES.get(names, 0) if isinstance(names, str) else 0
         if not kinds:
+            spend(len(names) if isinstance(names, list) else 0)
             for name in names if isinstance(names, list) else (names,):
                 if not isinstance(name, str) or name not in TYPES:
                     reason = f"{str(name)[:80]!r} is not a type; use one of {', '.join(TYPES)}"
@@ -324,6 +331,8 @@ class Reader:
             tally: ArrayShape = ANY_ARRAY.copy()
             tally.rest = self.optional(schema, "contains")
             tally.low = read_count(schema, "minContains", 1)
+            if 0 < self.draft <= 7:  # there `contains` always needs an item
+                tally.low = max(tally.low, 1)
             tally.high = read_count(schema, "maxContains", UNBOUNDED)
             shape.tallies = (tally,) if tally.low or tally.high < UNBOUNDED else ()
             shape.evaluated_by = () if self.draft == 2019 else (tally.rest,)
@@ -464,7 +473,7 @@ def _keys(holder: dict, step: str) -> dict:
         if not name.isascii():
             _check_key(name, names)
         keys[name] = None
-    spend(len(keys))
+    spend(len(names))
     return keys
 
 

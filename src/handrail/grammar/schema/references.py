@@ -127,6 +127,7 @@ class References:
         """The dynamic anchors in scope inside `resource`. The outermost of each name wins."""
         names = {name for name, _ in bound}
         own = self.index.dynamic.get(id(resource), ())
+        spend(2 * (len(bound) + len(own)))
         return bound + tuple((name, resource) for name in own if name not in names)
 
     def rebind(self, reference: str, target: Any, holder: Any, bound: tuple) -> tuple[Any, Any]:

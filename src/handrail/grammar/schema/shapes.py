@@ -119,7 +119,7 @@ def _clash(a: ObjectShape, b: ObjectShape) -> cython.bint:
 @cython.cfunc
 def _fits(a: ObjectShape, b: ObjectShape) -> cython.bint:
     """Whether every member of `a` plainly has the keys and values that `b` asks for."""
-    spend(2)
+    spend(2 + len(b.required) // 4)
     for key in b.required:
         if key not in a.required:
             return False
@@ -133,6 +133,7 @@ def _fits(a: ObjectShape, b: ObjectShape) -> cython.bint:
         spend(1)
         if key not in b.properties and not within(node, b.value_at(key)):
             return False
+    spend(len(b.patterns) * (1 + len(a.patterns) // 2))
     for pattern in b.patterns:
         if pattern not in a.patterns and not within(a.rest, pattern[1]):
             return False
@@ -156,7 +157,8 @@ def _objects_apart(a: ObjectShape, b: ObjectShape) -> cython.bint:
 def _intersect_objects(a: ObjectShape, b: ObjectShape) -> Any:
     if _objects_apart(a, b):
         return None
-    spend(10 + 2 * (len(a.properties) + len(b.properties)))
+    spend(10 + 2 * (len(a.properties) + len(b.properties)) + len(a.evaluated) + len(b.evaluated))
+    spend((1 + len(a.patterns)) * (1 + len(b.patterns)) // 2)
     made: ObjectShape = a.copy()
     if b.properties or b.patterns or b.rest is not ANY_VALUE:
         made.properties = {key: both(node, b.value_at(key)) for key, node in a.properties.items()}
@@ -173,8 +175,9 @@ def _intersect_objects(a: ObjectShape, b: ObjectShape) -> Any:
     if len(made.required) > made.high:
         return None
     excluded = []
-    for other in a.excluded + b.excluded:
-        if other not in excluded and not _clash(made, other):
+    debts: tuple = a.excluded + b.excluded
+    for other in dict.fromkeys(debts) if a.excluded and b.excluded else debts:
+        if not _clash(made, other):
             if _fits(made, other):
                 return None
             excluded.append(other)
@@ -209,7 +212,7 @@ def _subtract_objects(a: ObjectShape, b: ObjectShape, found: list) -> None:
 
 def failures(asked: list, node: Node) -> dict:
     """The negations of the nodes that a value of `node` may be outside, with their bits."""
-    spend(2 * len(asked))
+    spend(len(asked) * (2 + len(asked) // 1024))  # the bits are as wide as `asked` is long
     tests: dict = {}
     bit: Any = 1  # a Python integer, which does not overflow
     other: Node
@@ -314,7 +317,7 @@ def _intersect_arrays(a: ArrayShape, b: ArrayShape) -> Any:
     if _arrays_apart(a, b):
         return None
     size: cython.longlong = max(len(a.prefix), len(b.prefix))
-    spend(10 + size)
+    spend(10 + size + len(a.evaluated_by) + len(b.evaluated_by))
     made: ArrayShape = a.copy()
     made.prefix = tuple([both(a.item_at(i), b.item_at(i)) for i in range(size)])
     made.rest = both(a.rest, b.rest)
