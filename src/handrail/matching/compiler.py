@@ -63,6 +63,8 @@ class Grammar:
             with meter:
                 self.term: Term = lower(constraint, context)
         except WorkLimitError as error:
+            if "mask_work" in error.reason:  # it names its own limit
+                raise
             raise WorkLimitError(f"{error.reason} (compile_work)", error.where) from None
         except RecursionError:
             raise GrammarError("the constraint is nested too deeply") from None
