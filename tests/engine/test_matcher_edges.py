@@ -136,3 +136,8 @@ def test_walking_a_wide_choice_counts_as_work():
     compiler = handrail.Compiler(vocabulary, handrail.Limits(mask_work=200))
     with pytest.raises(handrail.MatcherError, match="mask_work"):
         allowed(compiler.choice([word + "!" for word in words]).matcher(), vocabulary)
+
+
+def test_a_python_type_gives_only_values_that_it_accepts():
+    matcher = COMPILER.json_schema(Decimal).matcher()
+    assert matches(matcher, '"1.5"') and not matches(matcher, '"abc"')

@@ -91,12 +91,14 @@ def _text(source: Any, what: str) -> str:
 def _schema_of_type(annotation: Any) -> dict[str, Any]:
     import pydantic
 
+    from handrail.grammar.schema.annotations import AcceptedValues
+
     if annotation is None or isinstance(annotation, (int, float, list, tuple)):
         raise GrammarError(f"a schema is an object or a boolean, not {type(annotation).__name__}")
     try:
         if not isinstance(annotation, pydantic.TypeAdapter):
             annotation = pydantic.TypeAdapter(annotation)
-        return dict(annotation.json_schema())
+        return dict(annotation.json_schema(schema_generator=AcceptedValues))
     except pydantic.PydanticUserError as error:
         raise GrammarError(f"this type has no JSON Schema: {error.message}") from None
 
