@@ -16,6 +16,7 @@ BINARY = [
     "asciihexdigit ahex",
     "dash",
     "emoji",
+    "emojicomponent ecomp",
     "emojimodifier emod",
     "emojipresentation epres",
     "extendedpictographic extpict",
