@@ -5,16 +5,36 @@ import io
 import json
 import sys
 from pathlib import Path
+from typing import Any
 
 from handrail import Compiler, Constraint, Grammar, Vocabulary
 from handrail.errors import GrammarError, HandrailError
+from handrail.matching.constraint import WHITESPACE
 
 KINDS = ("json_schema", "structural_tag", "choice", "regex", "ebnf", "lark")
 _YAML_SUFFIXES = (".yaml", ".yml")
 _TEXT_KINDS = {".regex": "regex", ".re": "regex", ".ebnf": "ebnf", ".gbnf": "ebnf", ".lark": "lark"}
 
 
-def add_constraint_options(parser: argparse.ArgumentParser, whitespace: str = "flexible") -> None:
+def add_json_options(group: argparse._ArgumentGroup, whitespace: str) -> None:
+    group.add_argument(
+        "--whitespace",
+        choices=WHITESPACE,
+        default=whitespace,
+        help="the layout of JSON: free, with no spaces, or with one after each , and : "
+        "(default: %(default)s)",
+    )
+    group.add_argument("--any-order", action="store_true", help="allow keys in any order")
+    group.add_argument(
+        "--extra-keys", action="store_true", help="allow keys that a schema does not declare"
+    )
+
+
+def json_options(args: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in ("whitespace", "any_order", "extra_keys")}
+
+
+def add_constraint_options(parser: argparse.ArgumentParser, whitespace: str) -> None:
     group = parser.add_argument_group("constraint options")
     group.add_argument(
         "--kind",
@@ -22,20 +42,12 @@ def add_constraint_options(parser: argparse.ArgumentParser, whitespace: str = "f
         metavar="KIND",
         help=f"what the file holds: {', '.join(KINDS)} (default: by its suffix and contents)",
     )
-    group.add_argument(
-        "--extra-keys", action="store_true", help="allow keys that a schema does not declare"
-    )
-    group.add_argument("--any-order", action="store_true", help="allow keys in any order")
-    group.add_argument(
-        "--whitespace",
-        choices=("flexible", "compact", "spaced"),
-        default=whitespace,
-        help="the layout of JSON (default: %(default)s)",
-    )
+    add_json_options(group, whitespace)
 
 
 def add_grammar_arguments(parser: argparse.ArgumentParser, whitespace: str = "flexible") -> None:
     """The arguments of `compile_file`."""
+    parser.usage = "%(prog)s FILE [options]"
     parser.add_argument(
         "file",
         metavar="FILE",
@@ -98,9 +110,7 @@ def read_constraint(path: str | Path, args: argparse.Namespace) -> Constraint:
     kind = kind or _kind_of(value)
     if kind == "choice":
         return Constraint.choice(value)
-    return getattr(Constraint, kind)(
-        source, extra_keys=args.extra_keys, any_order=args.any_order, whitespace=args.whitespace
-    )
+    return getattr(Constraint, kind)(source, **json_options(args))
 
 
 def _pattern_in(source: str) -> str:

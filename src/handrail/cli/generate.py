@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import io
 import json
 import sys
 from contextlib import nullcontext
@@ -23,7 +24,16 @@ _SAMPLING = ("max_tokens", "temperature", "top_p", "top_k", "seed", "stop", "fin
 _CUT_SHORT = "the reply was cut short; raise --max-tokens, or pass --finish-within-limit"
 
 
+class _Json(str):
+    """JSON text that is written as it stands, since a float would not keep every number."""
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s (PROMPT | --input FILE) [options]"
+    parser.epilog = (
+        'With --input, each line of output is an object with "line", any "id", and "output" or '
+        '"error". Exits with 1 if a prompt fails or a constrained reply is cut short.'
+    )
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument("prompt", nargs="?", metavar="PROMPT", help="one prompt")
     source.add_argument(
@@ -33,7 +43,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="JSON Lines, or - for standard input: each line is a string, or an object with "
         '"prompt" or "messages" and perhaps an "id"; each gives one line of output, in order',
     )
-    parser.add_argument("-o", "--output", metavar="FILE", help="where to write (default: stdout)")
+    parser.add_argument(
+        "-o", "--output", default="-", metavar="FILE", help="default: -, for standard output"
+    )
     parser.add_argument(
         "-m", "--model", default=DEFAULT_MODEL, help="a hub id or folder (default: %(default)s)"
     )
@@ -57,9 +69,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     group = parser.add_argument_group("sampling")
     group.add_argument(
-        "--max-tokens", type=int, metavar="N", help="default: what the context holds"
+        "--max-tokens",
+        type=int,
+        metavar="N",
+        help="tokens in a reply (default: what the context holds)",
     )
-    group.add_argument("--temperature", type=float, default=0.0, metavar="T", help="default: 0")
+    group.add_argument(
+        "--temperature", type=float, default=0.0, metavar="T", help="default: 0, for greedy"
+    )
     group.add_argument("--top-p", type=float, default=1.0, metavar="P", help="default: 1")
     group.add_argument("--top-k", type=int, default=0, metavar="K", help="default: 0, for all")
     group.add_argument("--seed", type=int, metavar="N", help="for repeatable sampling")
@@ -77,8 +94,12 @@ def run(args: argparse.Namespace) -> int:
 
     params = SamplingParams(**{name: getattr(args, name) for name in _SAMPLING})
     lines = None if args.input is None else read_text(args.input).split("\n")
-    if lines and args.output and Path(args.output).resolve() == Path(args.input).resolve():
-        raise HandrailError("--output would overwrite --input")
+    if lines and lines[0].strip() == "[":
+        raise HandrailError(f"{args.input} is a JSON array; write one prompt a line instead")
+    to_file = args.output != "-"
+    for flag, path in (("--input", args.input), ("--constraint", args.constraint)):
+        if to_file and path and Path(args.output).resolve() == Path(path).resolve():
+            raise HandrailError(f"--output would overwrite {flag}")
     try:
         constraint = _constraint(args)
         llm = LLM(**asdict(engine_config(args)))
@@ -86,9 +107,7 @@ def run(args: argparse.Namespace) -> int:
             llm.engine.compiler.compile(constraint)
     except GrammarError as error:
         raise HandrailError(f"{args.constraint or 'the constraint'}: {error}") from None
-    with (
-        open(args.output, "w", encoding="utf-8") if args.output else nullcontext(sys.stdout) as out
-    ):
+    with open(args.output, "w", encoding="utf-8") if to_file else nullcontext(sys.stdout) as out:
         if lines is not None:
             return _answer_lines(llm, lines, constraint, params, args, out)
         prompts = [_with_system(args.prompt, args.system)]
@@ -126,6 +145,8 @@ def _answer_lines(
 ) -> int:
     from tqdm import tqdm
 
+    if isinstance(out, io.TextIOWrapper):
+        out.reconfigure(encoding="utf-8")  # as JSON Lines is, whatever the locale
     records: list[dict[str, Any]] = []
     asked: list[dict[str, Any]] = []
     prompts = []
@@ -144,8 +165,7 @@ def _answer_lines(
     def write_finished() -> None:
         nonlocal written
         while written < len(records) and records[written].keys() & {"error", "finish_reason"}:
-            line = json.dumps(records[written], ensure_ascii=False)
-            tqdm.write(line.encode(errors="backslashreplace").decode(), file=out)
+            tqdm.write(_json_line(records[written]), file=out)
             written += 1
         out.flush()
 
@@ -159,9 +179,21 @@ def _answer_lines(
     return 0
 
 
+def _json_line(record: dict[str, Any]) -> str:
+    def spell(value: Any) -> str:
+        if isinstance(value, _Json):  # its line breaks can only be between tokens
+            return value.replace("\r", "").replace("\n", "")
+        return json.dumps(value, ensure_ascii=False)
+
+    members = ", ".join(f'"{key}": {spell(value)}' for key, value in record.items())
+    return "{" + members.encode(errors="backslashreplace").decode() + "}"
+
+
 def _read_prompt(line: str, record: dict[str, Any]) -> Any:
     try:
         item = json.loads(line)
+    except json.JSONDecodeError as error:
+        raise RequestError(f"the line is not JSON: {error.msg} (column {error.colno})") from None
     except (ValueError, RecursionError) as error:
         raise RequestError(f"the line is not JSON: {error}") from None
     if isinstance(item, str):
@@ -184,7 +216,7 @@ def _result(completion: Completion, constraint: Constraint | None) -> dict[str, 
         return {"error": _CUT_SHORT, "text": completion.text}
     is_json = constraint is not None and constraint.kind == "json_schema"
     result = {
-        "output": json.loads(completion.text) if is_json else completion.text,
+        "output": _Json(completion.text) if is_json else completion.text,
         "finish_reason": completion.finish_reason,
     }
     extras = {"reasoning": completion.reasoning, "steered": completion.steered}

@@ -1,4 +1,4 @@
-"""Serve a model over HTTP, with OpenAI's and Anthropic's protocols and a playground."""
+"""`handrail serve`: serves a model over HTTP."""
 
 import argparse
 import ipaddress
@@ -6,6 +6,8 @@ import os
 from dataclasses import fields
 from pathlib import Path
 
+from handrail.chat import reasoning_parsers, tool_call_parsers
+from handrail.cli.constraint_file import add_json_options, json_options
 from handrail.errors import HandrailError
 from handrail.limits import Limits
 from handrail.runtime.config import DEFAULT_MODEL, add_engine_arguments, engine_config
@@ -14,33 +16,35 @@ KEY_VARIABLE = "HANDRAIL_API_KEY"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [MODEL] [options]"
+    parser.epilog = (
+        "Point an OpenAI client at http://HOST:PORT/v1, or an Anthropic client or a browser at "
+        'http://HOST:PORT, and ask for the model "default".'
+    )
     parser.add_argument(
-        "model", nargs="?", default=DEFAULT_MODEL, help="hub id or folder (default: %(default)s)"
+        "model",
+        nargs="?",
+        default=DEFAULT_MODEL,
+        metavar="MODEL",
+        help="a hub id or folder (default: %(default)s)",
     )
     add = parser.add_argument_group("access").add_argument
     add("--host", default="127.0.0.1", help="address to listen on (default: %(default)s)")
     add("--port", type=int, default=8000, help="0 picks a free one (default: %(default)s)")
     add("--api-key", metavar="KEY", help=f"guards all but /health (default: ${KEY_VARIABLE})")
     add("--allow-open-access", action="store_true", help="listen beyond loopback with no key")
-    add("--served-model-name", metavar="NAME", help="the model's name for clients")
-    add("--log-level", choices=["info", "warning", "error"], default="info")
+    add("--served-model-name", metavar="NAME", help="the model's name for clients (default: MODEL)")
+    add("--log-level", choices=["info", "warning", "error"], default="info", help="default: info")
 
-    add = parser.add_argument_group(
-        "constraints (a request may override the first three)"
-    ).add_argument
-    add(
-        "--whitespace",
-        choices=["spaced", "compact", "flexible"],
-        default="spaced",
-        help="layout of JSON; a fixed one lets more tokens be forced (default: %(default)s)",
+    group = parser.add_argument_group("constraints (a request may override the first three)")
+    add_json_options(group, whitespace="spaced")
+    group.add_argument(
+        "--strict-tags", action="store_true", help="refuse a null or missing schema in a tag"
     )
-    add("--any-order", action="store_true", help="let an object's keys come in any order")
-    add("--extra-keys", action="store_true", help="allow keys that a schema does not declare")
-    add("--strict-tags", action="store_true", help="refuse a null or missing schema in a tag")
 
     add = parser.add_argument_group("chat (default: from the model's chat template)").add_argument
-    add("--tool-call-parser", metavar="NAME", help="format of tool calls, such as kimi_k2")
-    add("--reasoning-parser", metavar="NAME", help="format of reasoning, such as qwen3")
+    add("--tool-call-parser", metavar="NAME", help="one of " + ", ".join(tool_call_parsers()))
+    add("--reasoning-parser", metavar="NAME", help="one of " + ", ".join(reasoning_parsers()))
     add("--chat-template", type=Path, metavar="FILE", help="a Jinja template to use instead")
 
     add_engine_arguments(parser)
@@ -81,11 +85,7 @@ def run(args: argparse.Namespace) -> int:
         host=args.host,
         port=args.port,
         api_key=api_key and api_key.strip(),
-        json_options={
-            "whitespace": args.whitespace,
-            "any_order": args.any_order,
-            "extra_keys": args.extra_keys,
-        },
+        json_options=json_options(args),
         strict_tags=args.strict_tags,
         tool_call_parser=args.tool_call_parser,
         reasoning_parser=args.reasoning_parser,
