@@ -9,8 +9,6 @@ import pytest
 from pydantic import Field
 from schema_tools import COMPILER, accepts_text, walk
 
-from handrail.grammar.schema.annotations import AcceptedValues
-
 
 class Cat(pydantic.BaseModel):
     kind: Literal["cat"] = "cat"
@@ -39,7 +37,7 @@ class Dog(pydantic.BaseModel):
 )
 def test_pydantic_accepts_the_output(annotation, usual):
     adapter, rng = pydantic.TypeAdapter(annotation), random.Random(0)
-    grammar = COMPILER.json_schema(adapter.json_schema(schema_generator=AcceptedValues))
+    grammar = COMPILER.json_schema(annotation)
     assert accepts_text(grammar, usual)
     for steps in range(40):
         adapter.validate_json(walk(grammar, rng, steps))

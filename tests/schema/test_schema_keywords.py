@@ -276,6 +276,17 @@ def test_tokens_that_span_several_members(schema):
             assert mask == allowed_slowly(matcher, vocabulary)
 
 
+@pytest.mark.parametrize(("low", "size"), [(2**60, 2), (2**60, 5), (2**53 - 1, 4), (-(2**70), 3)])
+def test_unique_integers_that_no_double_tells_apart(low, size):
+    items = INTEGER | {"minimum": low, "maximum": low + size - 1}
+    grammar, rng = COMPILER.json_schema(unique(items, minItems=size)), random.Random(0)
+    for steps in (0, 30, 200):
+        assert sorted(parse(walk(grammar, rng, steps))) == list(range(low, low + size))
+    grammar = COMPILER.json_schema(unique(INTEGER))
+    assert accepts(grammar, [low, low + 1]) and not accepts(grammar, [low, low])
+    assert not accepts_text(grammar, "[0,-0]")
+
+
 def test_a_way_out_is_short():
     schema = unique(obj("id", id=INTEGER, note=STRING), minItems=3)
     ending = COMPILER.json_schema(schema).matcher().completion()

@@ -236,7 +236,7 @@ class Lexemes:
         else:
             self.strings = values.strings
         whole = values.numbers.only_integers
-        self.integers = values.numbers.regex(canonical=True) if whole else NOTHING
+        self.integers = values.numbers.regex(True, canonical=True) if whole else NOTHING
         self.string_count, self.integer_count = size_of(self.strings), size_of(self.integers)
         self.others = both(node, of_kinds(ALL & ~STRING & ~(NUMBER if whole else 0)))
 

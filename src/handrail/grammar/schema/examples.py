@@ -58,7 +58,7 @@ def _values(node: Node, number: int, search: "Search") -> Iterator[Any]:
     spend(20)
     if values.kinds & NUMBER:
         few = values.numbers.members(number)
-        spellings = () if few else strings_of(values.numbers.regex(canonical=True))
+        spellings = () if few else strings_of(values.numbers.regex(True, canonical=True))
         yield from few or map(Decimal, spellings)
     if isinstance(values.strings, frozenset):
         spend(2 * len(values.strings))

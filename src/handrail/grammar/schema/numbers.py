@@ -121,7 +121,8 @@ class NumberSet:
         """The JSON spellings of the members. It is empty only if the set is.
 
         `plain_integers` spells a set of integers with digits alone. `canonical` gives each
-        value one spelling, and leaves out values that a double cannot tell apart.
+        value one spelling and, unless that is digits alone, leaves out values that a double
+        cannot tell apart.
         """
         key = (plain_integers, canonical)
         regex = self._regexes.get(key)

@@ -212,7 +212,7 @@ def _magnitudes(
     """Unsigned spellings of the values from `low` (at least 0) to `high`."""
     first = _onto_grid(low, open_low, style, 1)
     last = None if high is None else _onto_grid(high, open_high, style, -1)
-    if style.canonical:
+    if style.canonical and not plain:
         last = _SAFE_INTEGER if last is None else min(last, _SAFE_INTEGER)
     if last is not None and first > last:
         integers = NOTHING
