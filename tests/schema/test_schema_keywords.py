@@ -287,6 +287,21 @@ def test_unique_integers_that_no_double_tells_apart(low, size):
     assert not accepts_text(grammar, "[0,-0]")
 
 
+@pytest.mark.parametrize(
+    ("step", "bounds"),
+    [
+        (1_000_003, {}),
+        (86_400, {"minimum": 0, "maximum": 10**10}),
+        (3600, {"exclusiveMinimum": -7200, "exclusiveMaximum": 7200}),
+    ],
+)
+def test_unique_multiples_of_a_large_step(step, bounds):
+    grammar = COMPILER.json_schema(unique(INTEGER | bounds | {"multipleOf": step}, minItems=3))
+    for steps in (0, 30, 100):
+        items = parse(walk(grammar, random.Random(steps), steps))
+        assert len(set(items)) == len(items) >= 3 and not any(item % step for item in items)
+
+
 def test_a_way_out_is_short():
     schema = unique(obj("id", id=INTEGER, note=STRING), minItems=3)
     ending = COMPILER.json_schema(schema).matcher().completion()

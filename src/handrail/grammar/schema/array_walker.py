@@ -9,7 +9,7 @@ from handrail.grammar.meter import spend
 from handrail.grammar.regular import NOTHING, Regex
 from handrail.grammar.schema.algebra import close, shapes_of
 from handrail.grammar.schema.array_plans import ArrayLayout, Progress, Seen
-from handrail.grammar.schema.cells import frozen, shallowest, simplest, size_of
+from handrail.grammar.schema.cells import PLENTY, frozen, shallowest, simplest, size_of
 from handrail.grammar.schema.emptiness import Search, is_plain
 from handrail.grammar.schema.examples import some_values
 from handrail.grammar.schema.naming import can_be_blank, name_of
@@ -25,6 +25,7 @@ from handrail.grammar.schema.nodes import (
     of_kinds,
     scalars_of,
 )
+from handrail.grammar.schema.numbers import NumberSet
 from handrail.grammar.schema.scalars import ALL, ARRAY, NUMBER, OBJECT, STRING
 from handrail.grammar.schema.shapes import constant, enumeration
 from handrail.grammar.schema.syntax import Syntax
@@ -94,13 +95,21 @@ class ArrayWalker:
         return alt(options)
 
 
+def _count_of(numbers: NumberSet) -> int:
+    """Arithmetic comes first, since the automaton of a large step has too many states to count."""
+    size = numbers.count(PLENTY)
+    if size is None:
+        return size_of(numbers.regex(True, canonical=True))
+    return UNBOUNDED if size == PLENTY else size
+
+
 def _is_endless(node: Node, search: Search, depth: int) -> bool:
     """Whether it is cheap to see that no output can use up the values of `node`."""
     spend(50)
     values = scalars_of(node)
     if not isinstance(values.strings, frozenset) and size_of(values.strings) == UNBOUNDED:
         return True
-    if values.kinds & NUMBER and size_of(values.numbers.regex(canonical=True)) == UNBOUNDED:
+    if values.kinds & NUMBER and _count_of(values.numbers) == UNBOUNDED:
         return True
     for shape in shapes_of(node, ARRAY) + shapes_of(node, OBJECT) if depth else ():
         if not is_plain(shape) or not search.shape_height(shape):
@@ -237,7 +246,8 @@ class Lexemes:
             self.strings = values.strings
         whole = values.numbers.only_integers
         self.integers = values.numbers.regex(True, canonical=True) if whole else NOTHING
-        self.string_count, self.integer_count = size_of(self.strings), size_of(self.integers)
+        self.string_count = size_of(self.strings)
+        self.integer_count = _count_of(values.numbers) if whole else 0
         self.others = both(node, of_kinds(ALL & ~STRING & ~(NUMBER if whole else 0)))
 
 

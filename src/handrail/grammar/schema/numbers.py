@@ -35,6 +35,7 @@ Rule = frozenset[Clause]
 MAX_DIGITS = 2000
 _TOO_LARGE = 10**MAX_DIGITS
 _BELOW, _ABOVE = 0, 1
+_SHORT: tuple[Cut, Cut] = ((-(10**30), _BELOW), (10**30, _ABOVE))  # all within have a spelling
 
 _ANY = Clause(None, frozenset())
 _ALWAYS: Rule = frozenset([_ANY])
@@ -116,6 +117,24 @@ class NumberSet:
                 if len(found) > cap:
                     return None
         return sorted(found)
+
+    def count(self, cap: int) -> int | None:
+        """How many members can be spelled, up to `cap`, or None where that is not a division."""
+        total = 0
+        for low, high, rule in self._segments():
+            spend(100)
+            (step, excluded), *others = rule
+            if step is None or excluded or others:
+                return None
+            ends = max(low or _SHORT[0], _SHORT[0]), min(high or _SHORT[1], _SHORT[1])
+            first, last = _factors(step, *ends)
+            assert first is not None and last is not None
+            total += max(last - first + 1, 0)
+            if total >= cap:
+                return cap
+            if ends != (low, high):
+                return None
+        return total
 
     def regex(self, plain_integers: bool = False, canonical: bool = False) -> Regex:
         """The JSON spellings of the members. It is empty only if the set is.
@@ -235,6 +254,18 @@ def _holds(rule: Iterable[Clause], value: Exact) -> bool:
     )
 
 
+def _factors(step: Divisor, low: Cut | None, high: Cut | None) -> tuple[int | None, int | None]:
+    """The least and the greatest integer whose product with `step` lies in a segment."""
+    first = last = None
+    if low:
+        ratio = Fraction(low[0]) / step
+        first = math.floor(ratio) + 1 if low[1] == _ABOVE else math.ceil(ratio)
+    if high:
+        ratio = Fraction(high[0]) / step
+        last = math.floor(ratio) if high[1] == _ABOVE else math.ceil(ratio) - 1
+    return first, last
+
+
 def _members(clause: Clause, low: Cut | None, high: Cut | None) -> Iterator[Exact]:
     """A clause's members in a segment: all of them if they are finitely many, else some."""
     if low and _is_point(low, high):
@@ -245,13 +276,7 @@ def _members(clause: Clause, low: Cut | None, high: Cut | None) -> Iterator[Exac
         given = [*clause.excluded, *(cut[0] for cut in (low, high) if cut)]
         finest = max((decimal_places(x.as_integer_ratio()[1]) for x in given), default=0)
         step = Fraction(1, 10 ** (finest + 1))
-    first = last = None
-    if low:
-        ratio = Fraction(low[0]) / step
-        first = math.floor(ratio) + 1 if low[1] == _ABOVE else math.ceil(ratio)
-    if high:
-        ratio = Fraction(high[0]) / step
-        last = math.floor(ratio) if high[1] == _ABOVE else math.ceil(ratio) - 1
+    first, last = _factors(step, low, high)
     factors: Iterable[int]
     if last is None:
         factors = count(first or 0)
