@@ -152,6 +152,9 @@ class ServerContract:
         text = server.text(response_format=json_format(cases.UNIQUE), **fields)
         cases.assert_valid(text, cases.UNIQUE)
 
+    def test_a_stop_string_cannot_cut_a_pattern_short(self, server):
+        assert server.text(stop=[","], **self.constrained("regex", "yes, no")) == "yes, no"
+
     def test_the_grammar_outranks_min_tokens(self, server):
         assert server.text(min_tokens=30, **self.constrained("regex", "yes")) == "yes"
 

@@ -119,6 +119,14 @@ def test_checks_at_the_door():
     assert not ends_itself(BACKEND.compile("structural_tag", NULL_SCHEMA))
 
 
+def test_stop_strings_are_kept_only_if_asked_and_never_for_json():
+    keeping = Backend(VOCABULARY, Settings(keep_stop_strings=True))
+    for kind, source in ("regex", "a,b"), ("grammar", 'root ::= "a"'), ("json_schema", "{}"):
+        grammar = BACKEND.compile(kind, source)
+        assert BACKEND.drops_stop_strings(grammar)
+        assert keeping.drops_stop_strings(grammar) == (kind == "json_schema")
+
+
 @pytest.mark.parametrize("text", ['root ::= "a"', 'start: "a" // not ::= EBNF'])
 def test_a_grammar_is_ebnf_or_lark(text):
     assert allowed(Guide(BACKEND.compile("grammar", text))) == [A]

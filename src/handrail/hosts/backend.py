@@ -54,14 +54,15 @@ class Backend:
             except VocabularyError as error:
                 raise RequestError(str(error), "stop_token_ids") from None
 
+    def drops_stop_strings(self, grammar: Grammar) -> bool:
+        """Hosts stop at a string without asking the grammar, and call the cut reply complete."""
+        return ends_itself(grammar) or not self.settings.keep_stop_strings
+
     def without_text(self, ids: Iterable[int] | None) -> list[int]:
         """The stop ids that are no part of any text."""
         return [token_id for token_id in ids or () if not self.vocabulary.tokens[token_id]]
 
 
 def ends_itself(grammar: Grammar) -> bool:
-    """Whether a stop string, or a stop id that is text, could only cut this grammar's text short.
-
-    Hosts stop at those without asking the grammar, so the adapters drop them from such requests.
-    """
+    """Whether a stop string, or a stop id that is text, could only cut this grammar's text."""
     return grammar.constraint.kind in ("json_schema", "choice")

@@ -32,6 +32,7 @@ class Settings:
     extra_keys: bool = False
     any_order: bool = False
     strict_tags: bool = False
+    keep_stop_strings: bool = False
     limits: Limits = field(default_factory=Limits)
 
     def with_environment(self) -> "Settings":

@@ -187,9 +187,11 @@ def _bind_request(original: Callable[..., None], manager: GrammarManager, reques
     if not isinstance(ours, HandrailGrammar):
         return
     grammar, params = ours.guide.grammar, request.sampling_params
-    if ends_itself(grammar):
+    backend = _backend_of(manager)
+    if backend.drops_stop_strings(grammar):
         params.stop_strs, params.stop_regex_strs = [], []
-        params.stop_token_ids = set(_backend_of(manager).without_text(params.stop_token_ids))
+    if ends_itself(grammar):
+        params.stop_token_ids = set(backend.without_text(params.stop_token_ids))
     stop_ids = [*grammar.vocabulary.stop_token_ids, *sorted(params.stop_token_ids or ())]
     ours.guide = Guide(grammar, stop_ids, params.min_new_tokens)
     params.min_new_tokens = 0  # SGLang would ban a stop token even where nothing else is allowed

@@ -148,7 +148,8 @@ def _check_request(
     except (GrammarError, RecursionError) as error:  # vLLM writes the schema out recursively
         raise VLLMValidationError(str(error), parameter="structured_outputs") from None
     request._backend = NAME
-    if ends_itself(grammar):
+    if backend.drops_stop_strings(grammar):
         self.stop = []
+    if ends_itself(grammar):
         self.stop_token_ids = backend.without_text(self.stop_token_ids)
         self._all_stop_token_ids = set(backend.without_text(self._all_stop_token_ids))
