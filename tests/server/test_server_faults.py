@@ -19,6 +19,7 @@ from asking import (
     open_request,
     post,
     refusal,
+    tool,
 )
 from serving import wait_for
 
@@ -59,6 +60,21 @@ def test_an_exception_in_the_parser_fails_that_request_alone(guarded):
     assert guarded.metric("sequences") == 0
 
 
+def test_a_mask_past_its_work_limit_fails_that_request_alone(guarded):
+    def pattern(gap):  # Each of these letters in a token leads to a state never seen before.
+        options = (f".*{letter}.{{{gap + at}}}#" for at, letter in enumerate("etaoinshrdlu"))
+        return f"({'|'.join(options)})"
+
+    with bystander(guarded):
+        error = refusal(post(guarded, regex=pattern(20)))
+        stream = post(guarded, regex=f"[0-9]{{3}}\n{pattern(40)}", stream=True)
+    *before, last = chunks(stream.text.splitlines())
+    assert before and all(part["choices"][0]["finish_reason"] is None for part in before)
+    for each in error, last["error"]:
+        assert each["param"] == "regex" and "mask_work" in each["message"]
+    assert guarded.metric("sequences") == 0
+
+
 def test_slow_compiles_hold_up_nobody_and_cannot_pile_up(guarded, gate_file):
     with ThreadPoolExecutor(3) as pool:
         slow = [pool.submit(post, guarded, regex="wait for the gate") for _ in range(3)]
@@ -70,6 +86,23 @@ def test_slow_compiles_hold_up_nobody_and_cannot_pile_up(guarded, gate_file):
         finally:
             gate_file.touch()
     assert sorted(each.result().status_code for each in slow) == [200, 200, 429]
+
+
+def test_a_slow_compile_in_the_parser_holds_up_nobody(guarded, gate_file):
+    def call(name):  # This choice spells a call, so the parser must check it against the tool.
+        text = f'<tool_call>\n{{"name": "{name}", "arguments": {{}}}}\n</tool_call>'
+        fields = {"choice": [text], "tools": [tool(name, {})], "max_tokens": 99, "n": 2}
+        return [choice["finish_reason"] for choice in ask(guarded, **fields)["choices"]]
+
+    compiling = gate_file.with_name("compiling")
+    with ThreadPoolExecutor(1) as pool:
+        slow = pool.submit(call, "gated")
+        wait_for(compiling.exists)
+        assert answer(guarded, regex="quick") == "quick"
+        assert call("other") == ["tool_calls"] * 2
+        assert not slow.done()
+        wait_for(lambda: compiling.unlink(missing_ok=True) or slow.done())
+    assert slow.result() == ["tool_calls"] * 2
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -35,6 +35,11 @@ class Layout:
         return self.response is not None and self.response.kind != "json_schema"
 
     @property
+    def ambiguous_calls(self) -> bool:
+        """The response's own grammar might spell a call."""
+        return self.response is not None and (self.exact_gap or bool(self.family.leading))
+
+    @property
     def thought_ends(self) -> tuple[str, ...]:
         """Markers that the text of the reasoning cannot hold."""
         assert self.reasoning is not None

@@ -178,7 +178,7 @@ class Parser:
     def _calls_or_response(self, gap: str | None) -> Reading[None]:
         """Calls can only come first here: inside the response, a marker is text."""
         layout, scanner = self._layout, self._scanner
-        if not layout.exact_gap and not layout.family.leading:
+        if not layout.ambiguous_calls:
             if (yield from self._calls()):
                 yield from scanner.skip_space()
         elif (yield from self._head(list(layout.family.openings()))):

@@ -86,6 +86,12 @@ class ReplyFormat:
     def has_tools(self) -> bool:
         return bool(self._layout.choice.tools)
 
+    @property
+    def parser_compiles(self) -> bool:
+        """Whether the parser may compile and follow a tool's schema, which can take long."""
+        layout = self._layout
+        return self.has_tools and (layout.family.parameters is not None or layout.ambiguous_calls)
+
     def parser(self) -> Parser:
         return Parser(self._layout)
 

@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 from handrail import Vocabulary
 from handrail.chat import Delta, Parser, Reply
@@ -12,6 +13,7 @@ from handrail.errors import RequestError
 from handrail.runtime.messages import Logprob, Output, Request, TokenChoice
 from handrail.server.admission import Plan
 from handrail.server.failures import as_request_error, renamed
+from handrail.server.lanes import Lane
 from handrail.server.metrics import Metrics
 from handrail.server.supervisor import Sequence, Supervisor
 
@@ -58,8 +60,33 @@ class Choice:
         return self.parser.reply
 
 
+class _Parsed(NamedTuple):
+    choice: Choice
+    output: Output
+    deltas: list[Delta]
+    is_reasoning: bool
+
+
+def _parse(choice: Choice, output: Output) -> _Parsed:
+    """Touches nothing but the choice's parser, so it may run on another thread."""
+    parser = choice.parser
+    was_reasoning = parser.in_reasoning
+    deltas = parser.feed(output.text) if output.text else []
+    is_reasoning = was_reasoning or parser.in_reasoning
+    if output.finish_reason is not None:
+        deltas = deltas + parser.finish()
+    return _Parsed(choice, output, deltas, is_reasoning)
+
+
+def _parse_all(outputs: list[tuple[Choice, Output]]) -> list[_Parsed]:
+    return [_parse(choice, output) for choice, output in outputs]
+
+
 class Generation:
-    """Iterate over it for updates, or await `finish`. Either raises RequestError on a fault."""
+    """Iterate over it for updates, or await `finish`. Either raises RequestError on a fault.
+
+    Outputs are parsed on `parsing_lane` if there is one, and otherwise as they arrive.
+    """
 
     def __init__(
         self,
@@ -70,6 +97,7 @@ class Generation:
         vocabulary: Vocabulary,
         supervisor: Supervisor,
         metrics: Metrics,
+        parsing_lane: Lane | None,
     ) -> None:
         self.id = request_id
         self.created = int(time.time())
@@ -81,6 +109,9 @@ class Generation:
         self._params = params
         self._supervisor = supervisor
         self._metrics = metrics
+        self._parsing_lane = parsing_lane
+        self._parsing: asyncio.Task[None] | None = None
+        self._unparsed: list[tuple[Choice, Output]] = []
         self._sequences: list[Sequence] = []
         self._updates: list[Update] | None = []
         self._error: RequestError | None = None
@@ -131,21 +162,32 @@ class Generation:
         try:
             if output.error is not None:
                 raise renamed(renamed(output.error, _ENGINE_PARAMS), self._params)
-            deltas = self._absorb(choice, output)
+            if self._parsing_lane is None:
+                self._absorb(*_parse(choice, output))
+                return
+            self._unparsed.append((choice, output))
+            if self._parsing is None:
+                self._parsing = asyncio.create_task(self._parse_on(self._parsing_lane))
         except Exception as error:
             self.close(as_request_error(error, self.id))
-            return
-        if self._updates is not None:
-            news = (output.token_ids, output.logprobs, output.choices)
-            self._updates.append(Update(choice.index, deltas, choice.finish_reason, *news))
-        if self._updates or not self._unfinished:
-            self._changed.set()
 
-    def _absorb(self, choice: Choice, output: Output) -> list[Delta]:
-        parser, usage, count = choice.parser, self.usage, len(output.token_ids)
-        was_reasoning = parser.in_reasoning
-        deltas = parser.feed(output.text) if output.text else []
-        if was_reasoning or parser.in_reasoning:
+    async def _parse_on(self, lane: Lane) -> None:
+        """One batch at a time, so that outputs keep their order and a job takes one thread."""
+        try:
+            while self._unparsed and self._unfinished:
+                batch, self._unparsed = self._unparsed, []
+                parsed = await lane.run(_parse_all, batch)
+                for each in parsed if self._unfinished else ():
+                    self._absorb(*each)
+        except Exception as error:
+            self.close(as_request_error(error, self.id))
+        self._parsing = None
+
+    def _absorb(
+        self, choice: Choice, output: Output, deltas: list[Delta], is_reasoning: bool
+    ) -> None:
+        usage, count = self.usage, len(output.token_ids)
+        if is_reasoning:
             usage.reasoning_tokens += count
         if not choice.token_ids and choice.index % self._n == 0 and (count or output.finish_reason):
             usage.cached_tokens += output.cached_tokens
@@ -156,9 +198,12 @@ class Generation:
         choice.prompt_logprobs = choice.prompt_logprobs or output.prompt_logprobs
         choice.steered |= output.steered
         if output.finish_reason is not None:
-            deltas = deltas + parser.finish()
-            choice.finish_reason = parser.finish_reason(output.finish_reason)
+            choice.finish_reason = choice.parser.finish_reason(output.finish_reason)
             choice.stop_reason = output.stop_reason
             self._metrics.finished(choice.finish_reason, len(choice.token_ids), output)
             self._unfinished -= 1
-        return deltas
+        if self._updates is not None:
+            news = (output.token_ids, output.logprobs, output.choices)
+            self._updates.append(Update(choice.index, deltas, choice.finish_reason, *news))
+        if self._updates or not self._unfinished:
+            self._changed.set()

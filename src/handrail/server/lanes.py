@@ -40,6 +40,7 @@ class Lanes:
         self.quick = Lane("quick", 2, limits, "queue_length")
         self.large = Lane("large", 2, limits, "slow_requests")
         self.slow = Lane("slow", 1, limits, "slow_requests")
+        self.parsing = Lane("parsing", 4, limits, "queue_length")
 
     def for_body(self, size: int) -> Lane:
         return self.quick if size <= SMALL_BODY_BYTES else self.large

@@ -46,6 +46,7 @@ class Service:
             self._vocabulary,
             self.supervisor,
             self.metrics,
+            self.lanes.parsing if plan.turn and plan.turn.parser_compiles else None,
         )
 
     async def count_tokens(self, job: Job, request: Request) -> int:

@@ -35,10 +35,20 @@ def break_model_process():
 
 def break_front_end():
     from handrail.chat import Parser
+    from handrail.chat.checking import Check
     from handrail.errors import RequestError, WorkLimitError
     from handrail.server.admission import Admission
 
     feed, check_grammar = Parser.feed, Admission.check_grammar
+    start_check = Check.__init__
+
+    def slow_check(self, tool):
+        if tool.name == "gated":
+            gate = Path(os.environ["HANDRAIL_TEST_GATE"]).with_name("compiling")
+            gate.touch()
+            while gate.exists():
+                time.sleep(0.01)
+        start_check(self, tool)
 
     def faulty_feed(self, text):
         if "§" in text:
@@ -57,6 +67,7 @@ def break_front_end():
         check_grammar(self, plan, quick)
 
     Parser.feed, Admission.check_grammar = faulty_feed, faulty_check
+    Check.__init__ = slow_check
 
 
 if "handrail.server.worker" in sys.orig_argv:
