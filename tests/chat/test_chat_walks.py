@@ -12,6 +12,7 @@ from chat_models import PLAIN_MARKERS, Model, function, summary, tokenizer_for
 from handrail import Constraint, allocate_bitmask
 from handrail.chat import ReplyFormat, find_family, find_reasoning
 from handrail.chat.families import _families
+from handrail.errors import BudgetError
 
 TOOLS = [
     function("get", {"a": {"type": "string", "maxLength": 4}, "b": {"type": "boolean"}}, ["a"]),
@@ -57,27 +58,34 @@ def everything():
     return Model(tokenizer_for(" ".join([*texts, "[THINK][/THINK]"]), PLAIN_MARKERS))
 
 
-def walk(vocabulary, grammar, rng):
+def walk(vocabulary, grammar, rng, budget):
     """Random tokens, with a taste for markers and punctuation, to the end of a reply."""
-    matcher, bitmask = grammar.matcher(), allocate_bitmask(1, vocabulary.size)
+    try:
+        matcher = grammar.matcher(token_budget=budget)
+    except BudgetError as error:
+        budget = error.sufficient + budget
+        matcher = grammar.matcher(token_budget=budget)
+    bitmask = allocate_bitmask(1, vocabulary.size)
     weights = np.array(
         [1.0 if len(t) == 1 and t not in b'<>{}[]",\\\n7' else 25.0 for t in vocabulary.tokens]
     )
     weights[list(vocabulary.stop_token_ids)] = 5.0
     ids = []
-    while not matcher.is_terminated and len(ids) < 160:
+    while not matcher.is_terminated and len(ids) < (budget or 160):
         matcher.fill_bitmask(bitmask)
         allowed = np.flatnonzero(np.unpackbits(bitmask.view(np.uint8), bitorder="little"))
         assert len(allowed), vocabulary.decode(ids, specials=True)
         ids.append(int(rng.choices(allowed, weights[allowed])[0]))
         assert matcher.accept_token(ids[-1])
+    assert matcher.is_terminated or budget is None
     if matcher.is_terminated:
         return vocabulary.decode(ids[:-1], specials=True).decode()
     return (vocabulary.decode(ids, specials=True) + matcher.completion()).decode()
 
 
+@pytest.mark.parametrize("limited", [False, True], ids=["free", "within-a-limit"])
 @pytest.mark.parametrize("name", [family.name for family in _families])
-def test_random_walks_parse_into_valid_calls(everything, name, rounds=24):
+def test_random_walks_parse_into_valid_calls(everything, name, limited, rounds=24):
     rng, family, calls_seen = random.Random(name), find_family(name), 0
     for _ in range(rounds):
         choice = rng.choice(["auto", "auto", "required", "required", "none"])
@@ -93,7 +101,8 @@ def test_random_walks_parse_into_valid_calls(everything, name, rounds=24):
             block=rng.choice(["open", "required", "optional", "closed"]),
             thinking_budget=rng.choice([0, 6, 6, None]),
         )
-        text = walk(everything.vocabulary, form.compile(everything.compiler), rng)
+        budget = rng.choice([1, 20, 60]) if limited else None
+        text = walk(everything.vocabulary, form.compile(everything.compiler), rng, budget)
         _, content, calls, reason = parsed = summary(form, [text])
         assert summary(form, text) == parsed, text
         assert reason == ("tool_calls" if calls else "stop"), text

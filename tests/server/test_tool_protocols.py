@@ -123,6 +123,28 @@ def test_thinking_blocks_come_before_the_schema_s_text(kimi, stream):
 
 
 @both_ways
+def test_reasoning_is_steered_to_a_whole_call_in_each_protocol(kimi, stream):
+    extra = {"finish_within_limit": True, "temperature": 0}
+    options = {"tool_choice": "required", "extra_body": extra}
+    body = {"messages": [USER], "tools": [CHAT_TOOL], "max_tokens": 70, "tool_choice": "required"}
+    [choice] = kimi.http.post("/v1/chat/completions", json=body | extra).json()["choices"]
+    assert choice["steered"] and choice["message"]["reasoning"]
+    arguments = choice["message"]["tool_calls"][0]["function"]["arguments"]
+    jsonschema.validate(json.loads(arguments), ROOM)
+
+    response = respond(
+        kimi, stream, input=ASK, tools=[RESPONSES_TOOL], max_output_tokens=70, **options
+    )
+    assert response.steered and response.status == "incomplete"
+    assert response.output[-1].status == "completed"
+    jsonschema.validate(json.loads(response.output[-1].arguments), ROOM)
+
+    body |= {"tools": [MESSAGES_TOOL], "tool_choice": {"type": "any"}, "stream": stream}
+    text = kimi.http.post("/v1/messages", json=body | extra).text
+    assert '"type":"tool_use"' in text and '"steered":true' in text
+
+
+@both_ways
 def test_a_tool_loop_in_chat_completions(smol, stream):
     options = {
         "tools": [{"type": "function", "function": {**LOOK, "strict": True}}],
@@ -254,6 +276,7 @@ PICTURE = [{"role": "user", "content": [{"type": "image", "source": {}}]}]
         ("responses", {"previous_response_id": "resp_1"}, "previous_response_id"),
         ("responses", {"truncation": "auto"}, "truncation"),
         ("responses", {"include": ["message.output_text.logprobs"]}, "include[0]"),
+        ("responses", {"text": {"verbosity": "low"}}, "text.verbosity"),
         ("responses", {"input": []}, "input"),
         ("responses", {"input": PICTURE}, "input[0].content[0].type"),
         ("responses", {"input": [{"type": "item_reference", "id": "a"}]}, "input[0].type"),
@@ -271,6 +294,7 @@ PICTURE = [{"role": "user", "content": [{"type": "image", "source": {}}]}]
         ("messages", {"max_tokens": None}, "max_tokens"),
         ("messages", {"messages": PICTURE}, "messages[0].content[0].type"),
         ("messages", {"system": 7}, "system"),
+        ("messages", {"thinking": {"display": "omitted"}}, "thinking.display"),
         ("messages", {"container": "a"}, "container"),
         ("messages", {"tools": [{"type": "bash_20250124", "name": "bash"}]}, "tools[0].type"),
         ("messages", {"tools": [{"name": "a", "input_schema": GONE}]}, "tools[0].input_schema"),

@@ -42,6 +42,8 @@ def _usage(generation: Generation) -> Json:
 
 def _ending(generation: Generation) -> Json:
     choice = generation.choices[0]
+    if choice.steered:
+        return {"stop_reason": "max_tokens", "stop_sequence": None, "steered": True}
     if choice.finish_reason == "stop" and isinstance(choice.stop_reason, str):
         return {"stop_reason": "stop_sequence", "stop_sequence": choice.stop_reason}
     return {"stop_reason": _STOP_REASONS.get(choice.finish_reason or ""), "stop_sequence": None}

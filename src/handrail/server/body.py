@@ -40,14 +40,23 @@ B = TypeVar("B", bound=Body)
 
 def parse_body(raw: bytes, model: type[B], limits: Limits) -> B:
     data = _parse_json(raw, limits)
-    for name, value in data.items():
-        if value is not None and name in model.unsupported and value not in model.unsupported[name]:
-            raise RequestError("not supported, and ignoring it would change the output", name)
+    _check_supported(data, model, ())
     try:
         return model.model_validate(data)
     except ValidationError as error:
         details = error.errors(include_url=False, include_input=False, include_context=False)
         raise _refusal(details[:_ERRORS_COMPARED], data) from None
+
+
+def _check_supported(data: dict[str, Any], model: type[Body], path: Path) -> None:
+    for name, value in data.items():
+        if value is not None and name in model.unsupported and value not in model.unsupported[name]:
+            reason = "not supported, and ignoring it would change the output"
+            raise RequestError(reason, _spelled((*path, name)))
+        if isinstance(value, dict) and name in model.model_fields:
+            part = model.model_fields[name].annotation
+            if isinstance(part, type) and issubclass(part, Body):
+                _check_supported(value, part, (*path, name))
 
 
 def _parse_json(raw: bytes, limits: Limits) -> dict[str, Any]:

@@ -104,10 +104,11 @@ class _Output:
 
     def finish(self) -> list[Json]:
         """The last events. The very last holds the whole response."""
-        cut = self._generation.choices[0].finish_reason == "length"
+        choice = self._generation.choices[0]
+        cut = choice.finish_reason == "length"
         status = "incomplete" if cut else "completed"
         events = self.add(Delta("content")) if self._item is None else []
-        events += self._end_item(status)
+        events += self._end_item("completed" if choice.steered else status)
         usage = self._generation.usage
         counts = {
             "input_tokens": usage.prompt_tokens,
@@ -116,8 +117,10 @@ class _Output:
             "output_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
             "total_tokens": usage.prompt_tokens + usage.completion_tokens,
         }
-        details = {"reason": "max_output_tokens"} if cut else None
-        return [*events, self.state(status, status, usage=counts, incomplete_details=details)]
+        ending: Json = {"steered": True} if choice.steered else {}
+        if cut:
+            ending["incomplete_details"] = {"reason": "max_output_tokens"}
+        return [*events, self.state(status, status, usage=counts, **ending)]
 
     def state(self, name: str, status: str, **fields: Any) -> Json:
         response = {
