@@ -135,6 +135,16 @@ def test_the_generic_family_tells_of_calls_beside_their_results():
     assert prompt.count("<tool_call>") == 1 and '{"name": "save.ping"' in prompt
 
 
+def test_the_generic_family_sees_examples_only_when_a_call_would_be_welcome():
+    def has_examples(messages, choice):
+        turn = model("smollm2").chat.prepare(messages, [SAVE], choice)
+        return "Examples" in model("smollm2").prompt(turn)
+
+    assert has_examples(loop()[:2], "auto")
+    assert not has_examples(loop()[:2], "none")
+    assert not has_examples(loop(), "auto")
+
+
 def test_the_system_message_survives_a_tool_result():
     mistral = model("mistral_nemo")
     assert "Be brief." in mistral.prompt(mistral.chat.prepare(loop(), [SAVE]))

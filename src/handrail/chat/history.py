@@ -8,6 +8,15 @@ from typing import Any
 from handrail.chat.formats import Family, fill
 from handrail.chat.messages import Message
 
+_OR_ANSWER = "If you need no tool, or already have its result, answer in plain words."
+# Questions, each with its call or its plain answer. A small model calls nothing without them.
+_EXAMPLES: tuple[tuple[str, str | dict[str, Any]], ...] = (
+    ("What time is it in Lima?", {"name": "get_time", "arguments": {"place": "Lima"}}),
+    ("Who wrote Hamlet?", "Shakespeare wrote Hamlet."),
+    ("What is half of ten?", "Half of ten is five."),
+    ("Book a table for four.", {"name": "book_table", "arguments": {"people": 4}}),
+)
+
 
 def write_calls(
     family: Family, functions: Sequence[Mapping[str, Any]], first_index: int = 0
@@ -35,16 +44,21 @@ def _write_arguments(family: Family, arguments: Mapping[str, Any]) -> str:
 
 
 def with_tool_list(
-    messages: list[Message], tools: Sequence[Mapping[str, Any]], family: Family
+    messages: list[Message], tools: Sequence[Mapping[str, Any]], family: Family, may_call: bool
 ) -> list[Message]:
     """Tell the model its tools, and how to call them, in the system message."""
     listed = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in tools)
-    example = write_calls(family, [{"name": "tool_name", "arguments": {"parameter": "value"}}])
-    text = (
-        f"You can call these tools:\n{listed}\n\n"
-        f"To call a tool, write its name and arguments in exactly this form:\n{example}\n"
-        "If you need no tool, or already have its result, answer in plain words."
-    )
+    text = f"You can call these tools:\n{listed}\n\n"
+    # After a result, examples make a small model repeat the call that it has just made.
+    if may_call and messages[-1]["role"] != "tool":
+        text += f"{_OR_ANSWER} Examples, with other tools:"
+        for question, answer in _EXAMPLES:
+            reply = answer if isinstance(answer, str) else write_calls(family, [answer])
+            text += f"\nuser\n{question}\nassistant\n{reply}"
+    else:
+        form = write_calls(family, [{"name": "tool_name", "arguments": {"parameter": "value"}}])
+        text += f"To call a tool, write its name and arguments in exactly this form:\n{form}\n"
+        text += _OR_ANSWER
     first, *rest = messages
     if first["role"] != "system":
         return [{"role": "system", "content": text}, *messages]

@@ -86,6 +86,7 @@ class Template:
         self,
         messages: list[Message],
         tools: Sequence[Mapping[str, Any]],
+        may_call: bool,
         options: Mapping[str, Any],
     ) -> str:
         if not self.text:
@@ -97,7 +98,7 @@ class Template:
                 {**m, "role": "system"} if m["role"] == "developer" else m for m in messages
             ]
         if tools and not self._lists_tools:
-            messages, tools = history.with_tool_list(messages, tools, self._family), ()
+            messages, tools = history.with_tool_list(messages, tools, self._family, may_call), ()
         if self._needs_description:
             tools = [
                 {**tool, "function": {"description": "", **tool["function"]}} for tool in tools

@@ -77,7 +77,8 @@ class Chat:
             add_generation_prompt and not continuing
         )
         declarations = self._control.guard([tool.declaration() for tool in offered])
-        prompt = self._template.render(self._control.guard(read), declarations, variables)
+        may_call = tool_choice != "none"
+        prompt = self._template.render(self._control.guard(read), declarations, may_call, variables)
         block: Block = "closed"
         if not continuing:
             prompt, block = self._with_block(prompt, thinking, thought)
