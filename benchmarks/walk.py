@@ -4,7 +4,7 @@
 
 Finds what labelled instances miss: output that breaks the schema, and dead ends
 (a state in which no token is allowed and the text may not stop). Counts schemas.
-With --tight, each of Handrail's walks has a token budget, at or a little above the least.
+Formats are checked too. With --tight, each of Handrail's walks has a token budget, at or a little above the least.
 """
 
 import json
@@ -106,7 +106,7 @@ def walk(engine: Engine, grammar: Any, validator: Any, rng: random.Random, tight
 def explore(engine: Engine, case: Record, tight: bool) -> Record:
     try:
         validator = jsonschema_rs.validator_for(
-            json.loads(case["schema"]), validate_formats=False, retriever=never_fetch
+            json.loads(case["schema"]), validate_formats=True, retriever=never_fetch
         )
     except Exception:
         return {"outcome": "unjudged"}
