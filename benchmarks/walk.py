@@ -4,7 +4,8 @@
 
 Finds what labelled instances miss: output that breaks the schema, and dead ends
 (a state in which no token is allowed and the text may not stop). Counts schemas.
-Formats are checked too. With --tight, each of Handrail's walks has a token budget, at or a little above the least.
+Formats are checked too.
+With --tight, each of Handrail's walks has a token budget, at or a little above the least.
 """
 
 import json

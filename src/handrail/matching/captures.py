@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from handrail.grammar.meter import spend
 from handrail.grammar.terms import Term
+from handrail.matching.closure import resolved
 from handrail.matching.masks import Tokenization
 from handrail.matching.stacks import Arena, Stack
 from handrail.matching.stepping import after_text
@@ -44,7 +45,7 @@ def find_captures(
     endings = []
     for position in range(len(pieces) + 1):
         arena.captures, arena.position = [], position
-        arena.resolved(stack)
+        resolved(arena, stack)
         if position < len(pieces):
             stack = advance(stack, position)
         endings.append(arena.captures)

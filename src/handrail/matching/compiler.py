@@ -14,6 +14,7 @@ from handrail.errors import GrammarError, WorkLimitError
 from handrail.grammar import lexemes
 from handrail.grammar.context import Context
 from handrail.grammar.meter import metered
+from handrail.grammar.printing import to_ebnf
 from handrail.grammar.terms import Term
 from handrail.limits import Limits
 from handrail.matching.constraint import Constraint
@@ -41,6 +42,7 @@ class _Shared:
         if trie is None:
             trie = _tries[vocabulary] = Trie(vocabulary.tokens)
         self.vocabulary, self.limits = vocabulary, limits
+        _ = vocabulary.unspellable  # worked out now, so that the first request does not wait for it
         self.tokenization = Tokenization(vocabulary, trie, limits.mask_cache_bytes)
         self.lock = threading.Lock()  # guards the compiler's cache, and which arena a grammar has
 
@@ -95,8 +97,6 @@ class Grammar:
 
     def __str__(self) -> str:
         """The grammar as EBNF."""
-        from handrail.grammar.printing import to_ebnf
-
         return self._arena.alone(lambda: to_ebnf(self.term, self.vocabulary))
 
     def __repr__(self) -> str:

@@ -7,6 +7,7 @@ if not cython.compiled:
     from handrail.grammar.lexemes import DEAD, GREEDY, State, step
     from handrail.grammar.meter import spend
     from handrail.grammar.terms import Distinct, Tokens, Words, first_with
+    from handrail.matching.closure import resolved
     from handrail.matching.masks import Tokenization, can_extend
     from handrail.matching.stacks import Arena, Stack
     from handrail.matching.stepping import after_text, is_taken
@@ -23,7 +24,7 @@ def first_bytes(arena: Arena, stack: Stack, enough: cython.int) -> set:
     state: State
     byte: cython.int
     low: cython.int
-    for thread in arena.resolved(stack).threads:
+    for thread in resolved(arena, stack).threads:
         if isinstance(thread.term, Words):
             words: list[bytes] = cython.cast(Words, thread.term).words
             low = thread.low + is_taken(words, thread.low, thread.high, thread.depth)
@@ -50,13 +51,13 @@ def first_bytes(arena: Arena, stack: Stack, enough: cython.int) -> set:
 
 @cython.cfunc
 def _token_threads(arena: Arena, stack: Stack) -> list:
-    return [thread for thread in arena.resolved(stack).threads if isinstance(thread.term, Tokens)]
+    return [thread for thread in resolved(arena, stack).threads if isinstance(thread.term, Tokens)]
 
 
 def forced_text(arena: Arena, stack: Stack) -> tuple:
     """The bytes that are the only way on, and the stack after them."""
     text = bytearray()
-    while len(text) < MOST_BYTES and not arena.resolved(stack).accepting:
+    while len(text) < MOST_BYTES and not resolved(arena, stack).accepting:
         following = first_bytes(arena, stack, 2)
         if len(following) != 1 or _token_threads(arena, stack):
             break
@@ -74,14 +75,14 @@ def _forced_marker(tokenization: Tokenization, arena: Arena, stack: Stack) -> cy
         if cython.cast(Tokens, thread.term).negate:
             return -1
         ids |= cython.cast(Tokens, thread.term).ids
-    if len(ids) != 1 or arena.resolved(stack).accepting:
+    if len(ids) != 1 or resolved(arena, stack).accepting:
         return -1
     token = ids.pop()
     if first_bytes(arena, stack, 1):
         name: bytes = tokenization.vocabulary.decode([token], specials=True)
         byte: cython.uchar
         for byte in name:
-            if first_bytes(arena, stack, 2) != {byte} or arena.resolved(stack).accepting:
+            if first_bytes(arena, stack, 2) != {byte} or resolved(arena, stack).accepting:
                 return -1
             stack = after_text(arena, stack, bytes((byte,)))
     return token

@@ -3,8 +3,13 @@
 from handrail.errors import GrammarError
 from handrail.grammar import terms
 from handrail.grammar.context import Context
+from handrail.grammar.ebnf import lower_ebnf
+from handrail.grammar.lark import lower_lark
+from handrail.grammar.normalize import normalize
 from handrail.grammar.regex import parse_regex
+from handrail.grammar.schema import lower_schema
 from handrail.grammar.source import load_json
+from handrail.grammar.tags import lower_tag
 from handrail.grammar.terms import Term
 from handrail.matching.constraint import Constraint
 
@@ -15,20 +20,12 @@ def lower(constraint: Constraint, context: Context) -> Term:
         limit = context.limits.grammar_bytes
         raise GrammarError(f"the constraint is longer than grammar_bytes ({limit})")
     if kind == "json_schema":
-        from handrail.grammar.schema import lower_schema
-
         term = lower_schema(load_json(source, context), context, **dict(options))
     elif kind == "structural_tag":
-        from handrail.grammar.tags import lower_tag
-
         term = lower_tag(load_json(source, context), context, **dict(options))
     elif kind == "ebnf":
-        from handrail.grammar.ebnf import lower_ebnf
-
         term = lower_ebnf(source, context)
     elif kind == "lark":
-        from handrail.grammar.lark import lower_lark
-
         term = lower_lark(source, context)
     elif kind == "regex":
         regex = parse_regex(source, max_nesting=context.limits.grammar_nesting)
@@ -53,7 +50,5 @@ def _choice(options: object) -> Term:
 
 def _spellable(term: Term, context: Context) -> Term:
     if context.vocabulary.unspellable:
-        from handrail.grammar.normalize import normalize
-
         return normalize(term, context)
     return term

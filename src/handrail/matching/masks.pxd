@@ -5,6 +5,7 @@ from handrail.grammar.meter cimport spend
 from handrail.grammar.table cimport Table, untrack
 from handrail.grammar.terms cimport Distinct, Lexeme, Term, Tokens, Words, first_with, has_fresh_word
 from handrail.matching.quotients cimport NOWHERE, ROOT, Quotient, Quotients
+from handrail.matching.closure cimport close, resolved
 from handrail.matching.stacks cimport Arena, Stack
 from handrail.matching.stepping cimport after_token, is_taken
 from handrail.matching.tokensets cimport Ints, TokenSet, compact_set, dense_set, listed_set

@@ -21,6 +21,7 @@ if not cython.compiled:
     from handrail.grammar.regular import bounded
     from handrail.grammar.table import Table, untrack
     from handrail.grammar.terms import Distinct, Tokens, Words, first_with, has_fresh_word
+    from handrail.matching.closure import close, resolved
     from handrail.matching.quotients import NOWHERE, ROOT, Quotient, Quotients
     from handrail.matching.stacks import Arena, Stack
     from handrail.matching.stepping import after_token, is_taken
@@ -103,13 +104,13 @@ class Walk:
         return self.places.add(2 * frontier + guessing)
 
     def run(self, frontier: cython.int, stack: Stack) -> cython.int:
-        self.go_on(frontier, self.arena.resolved(stack), False)
+        self.go_on(frontier, resolved(self.arena, stack), False)
         quotient: Quotient
         thread: Stack
         i: cython.int = 0
         while i < len(self.stacks):
             frontier, self.guessing = self.places.items[i] >> 1, self.places.items[i] & 1
-            threads: tuple[Stack, ...] = self.arena.close(self.stacks[i])
+            threads: tuple[Stack, ...] = close(self.arena, self.stacks[i])
             spend(1 + len(threads))
             for thread in threads:
                 if thread.state is not None:

@@ -14,6 +14,7 @@ from handrail.matching.captures import find_captures
 if not cython.compiled:
     from handrail.grammar.lexemes import trim
     from handrail.matching.budget import Plan, completions_of, first_plan
+    from handrail.matching.closure import resolved
     from handrail.matching.forcing import first_bytes, forced_ids, forced_text
     from handrail.matching.masks import Tokenization, mask_of
     from handrail.matching.rows import Rows, rows_of
@@ -92,7 +93,7 @@ class Matcher:
         if target is None:
             self.enter()
             try:
-                target = self.arena.resolved(self.tokenization.after(self.arena, stack, token))
+                target = resolved(self.arena, self.tokenization.after(self.arena, stack, token))
             except _FAILURES as error:
                 raise _failure(error) from error
             finally:
@@ -250,7 +251,7 @@ class Matcher:
         target: Stack = self.stack
         for start in range(0, len(data), TEXT_CHUNK):
             chunk = data[start : start + TEXT_CHUNK]
-            target = self.guarded(lambda: arena.resolved(after_text(arena, target, chunk)))  # noqa: B023
+            target = self.guarded(lambda: resolved(arena, after_text(arena, target, chunk)))  # noqa: B023
         if target is arena.dead:
             return False
         self.record(data, target, None)
@@ -366,7 +367,7 @@ def new_matcher(
     matcher.inputs, matcher.earlier, matcher.earlier_plans = [], [], []
     matcher.enter()
     try:
-        matcher.stack = arena.resolved(arena.push(grammar.term, arena.bottom))
+        matcher.stack = resolved(arena, arena.push(grammar.term, arena.bottom))
         if token_budget is not None:
             budget: cython.longlong = max(-(1 << 60), min(token_budget, 1 << 60))
             stops = frozenset(stop_token_ids)

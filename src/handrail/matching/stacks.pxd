@@ -1,10 +1,9 @@
 cimport cython
-from handrail.grammar.lexemes cimport GREEDY, State
+from handrail.grammar.lexemes cimport State
 from handrail.grammar.meter cimport begin, end, spend
 from handrail.grammar.table cimport Table, untrack
 from handrail.grammar.terms cimport (
-    EMPTY, NEVER, Alt, Captured, Distinct, Lazy, Lexeme, Limited, Recorded, Repeat, Rule, Seq, Term, Tokens, Words,
-    first_with, repeated,
+    EMPTY, NEVER, Distinct, Lazy, Lexeme, Recorded, Repeat, Term, Words, repeated,
 )
 from handrail.matching.tokensets cimport TokenSet
 
@@ -67,12 +66,6 @@ cdef class Arena:
     cdef public object completions
     cdef Turn turn
     cdef unsigned int stamp
-    cdef list found
-    cdef list pending
-    cdef list guarded
-    cdef list calls
-    cdef dict callers
-    cdef Stack closing
     cpdef void charge(self, long long size) noexcept
     cdef int enter(self, long long steps) except -1
     cdef int leave(self) except -1
@@ -84,13 +77,7 @@ cdef class Arena:
     cdef Stack merge(self, list stacks)
     cpdef Term after_word(self, Words term, int index)
     cdef Term after_distinct(self, Distinct term, bytes word)
+    cdef Term after_read_word(self, Distinct term)
     cpdef Term expansion(self, Term term)
     cdef Term remember(self, Term term, long long index, Term result)
     cdef Term countdown(self, long long left)
-    cpdef tuple close(self, Stack stack)
-    cpdef Stack resolved(self, Stack stack)
-    cdef int drain(self) except -1
-    cdef int resume(self, Stack stack) except -1
-    cdef int expand(self, Term term, Stack below, int nesting) except -1
-    cdef int call(self, Rule rule, Stack below) except -1
-    cdef list merge_heads(self, list threads)

@@ -1,39 +1,31 @@
 # cython: language_level=3, boundscheck=False, wraparound=False
 """Parser states: immutable, hash-consed stacks of what is still to be matched.
 
-A stack is a term on top of another stack, or a union of stacks. Its *threads* are the stacks with
-a terminal on top that it can become without reading anything. Equal stacks are one object, so
-their threads, masks and successors are worked out once.
+A stack is a term on top of another stack, or a union of stacks. Equal stacks are one object, so
+their threads (see `closure`), masks and successors are worked out once.
 """
 
 import random
 import time
 from collections.abc import Callable
-from heapq import heappop, heappush
 from typing import Any
 
 import cython
 from cython.cimports.cpython.bytes import PyBytes_GET_SIZE
 
 if not cython.compiled:
-    from handrail.grammar.lexemes import GREEDY, State
+    from handrail.grammar.lexemes import State
     from handrail.grammar.meter import begin, end, spend
     from handrail.grammar.table import Table, untrack
     from handrail.grammar.terms import (
         EMPTY,
         NEVER,
-        Alt,
-        Captured,
         Distinct,
         Lazy,
         Lexeme,
-        Limited,
         Recorded,
         Repeat,
-        Rule,
-        Seq,
         Term,
-        Tokens,
         Words,
         repeated,
     )
@@ -47,7 +39,6 @@ COUNTDOWNS = cython.declare(cython.ulonglong, 2 << 40)
 UNIONS = cython.declare(cython.ulonglong, 3 << 40)
 SALT = cython.declare(cython.ulonglong, random.SystemRandom().getrandbits(64))
 SPREAD = cython.declare(cython.ulonglong, 0xD6E8FEB86659FD93)
-MOST_NESTING = cython.declare(cython.int, 100)  # of `expand` within itself
 STACK_BYTES = cython.declare(cython.int, 330)
 EXPANSION_BYTES = cython.declare(cython.int, 500)
 
@@ -87,7 +78,7 @@ class Stack:
     called: cython.uint
     merged: cython.uint  # of the merge that last took it
 
-    threads: Any  # a tuple of stacks. These and the next three are set by `Arena.close`
+    threads: Any  # a tuple of stacks. These and the next three are set by `closure.close`
     accepting: cython.bint
     stalls: cython.bint  # a thread has a Recording on top, since its text may not be up to date
     expired: list["Stack"] | None  # the spent Countdowns that it can get past
@@ -155,18 +146,10 @@ class Arena:
     position: cython.int  # in the text, for captures
     completions: Any  # their cache, which may not refer to the arena
     turn: Turn
-
-    stamp: cython.uint  # the rest is the working state of `close`
-    found: list[Stack]
-    pending: list[Stack]
-    guarded: list[Stack]
-    calls: list[tuple[int, int, Rule]]
-    callers: dict[Rule, list[Stack]]
-    closing: Stack
+    stamp: cython.uint  # counts closures
 
     def __init__(self) -> None:
         self.known, self.stacks, self.kept = Table(), [], []
-        self.pending, self.guarded, self.calls, self.callers = [], [], [], {}
         self.turn = Turn.__new__(Turn)
         self.bottom = self.add(None, None)
         self.dead = self.add(None, None)
@@ -337,6 +320,13 @@ class Arena:
             self.charge(EXPANSION_BYTES)
         return known
 
+    def after_read_word(self, term: Distinct) -> Term:
+        """What follows if the word that `term` has read ends here."""
+        known: Term | None = self.known.get(_address(term), FOLLOWS, 0)
+        return (
+            self.remember(term, 0, self.after_distinct(term, term.text)) if known is None else known
+        )
+
     def expansion(self, term: Term) -> Term:
         """What a Lazy stands for, what follows a Recording, or a Repeat after one round."""
         known: Term | None = self.known.get(_address(term), FOLLOWS, 0)
@@ -360,195 +350,3 @@ class Arena:
             marker.left = left
             self.known.put(0, COUNTDOWNS, left, marker)
         return marker
-
-    def resolved(self, stack: Stack) -> Stack:
-        """`stack`, closed, for one whose Recordings hold all the text read."""
-        self.close(stack)
-        if not stack.stalls:
-            return stack
-        twin: Stack | None = self.known.get(0, stack.id, 0)
-        if twin is None:
-            twin = self.add(None, None)
-            twin.members = (stack,) if stack.members is None else stack.members
-            twin.marks, twin.resolves = stack.marks, True
-            self.known.put(0, stack.id, 0, twin)
-        self.close(twin)
-        return twin
-
-    def close(self, stack: Stack) -> tuple:
-        if stack.threads is not None and self.captures is None:
-            return stack.threads
-        self.stamp += 1
-        self.closing, self.found = stack, []
-        stack.expired = None
-        if self.pending or self.guarded or self.calls:  # left by one that ran out of work
-            self.pending, self.guarded, self.calls, self.callers = [], [], [], {}
-        self.resume(stack)
-        self.drain()
-        threads: list[Stack] = self.found
-        if self.guarded:
-            # Bytes reach what follows a greedy lexeme only through it. The end and tokens do not.
-            self.found = []
-            while self.guarded:
-                self.pending.append(self.guarded.pop())
-                self.drain()
-            threads += [thread for thread in self.found if isinstance(thread.term, Tokens)]
-        if len(threads) > 1:
-            threads = self.merge_heads(threads)
-        self.charge(8 * len(threads))
-        stack.threads = tuple(threads)
-        untrack(stack.threads)
-        return stack.threads
-
-    def drain(self) -> cython.int:
-        rule: Rule
-        while True:
-            while self.pending:
-                self.resume(self.pending.pop())
-            if not self.calls:
-                return 0
-            rule = heappop(self.calls)[2]
-            self.expand(rule.body, self.merge(self.callers.pop(rule)), 0)
-
-    def resume(self, stack: Stack) -> cython.int:
-        if stack.stamp == self.stamp:
-            return 0
-        stack.stamp = self.stamp
-        spend(1)
-        term: Term | None = stack.term
-        state: State | None = stack.state
-        if term is None:
-            if stack.members is None:
-                self.closing.accepting = True
-            else:
-                self.pending.extend(stack.members)
-        elif isinstance(term, Words):
-            self.found.append(stack)
-            words: Words = cython.cast(Words, term)
-            if stack.depth and PyBytes_GET_SIZE(words.words[stack.low]) == stack.depth:
-                self.expand(self.after_word(words, stack.low), stack.below, 0)
-        elif state is not None:
-            self.found.append(stack)
-            if state.accepting:
-                (self.guarded if state.encoding == GREEDY else self.pending).append(stack.below)
-        elif isinstance(term, Distinct):
-            self.found.append(stack)
-            fresh: Distinct = cython.cast(Distinct, term)
-            if fresh.state.accepting and not (
-                fresh.low < fresh.high and len(fresh.taken[fresh.low]) == len(fresh.text)
-            ):
-                known: Term | None = self.known.get(_address(term), FOLLOWS, 0)
-                if known is None:
-                    known = self.remember(term, 0, self.after_distinct(fresh, fresh.text))
-                self.expand(known, stack.below, 0)
-        elif isinstance(term, Tokens):
-            self.found.append(stack)
-        elif isinstance(term, Countdown):
-            if cython.cast(Countdown, term).left == 0:
-                self.closing.expired = [*(self.closing.expired or ()), stack]
-            self.pending.append(stack.below)
-        elif isinstance(term, Recording):
-            if cython.cast(Recording, term).text is None:
-                if self.captures is not None:
-                    self.captures.append((term, stack.below))
-                self.pending.append(stack.below)
-            elif self.closing.resolves:
-                self.expand(self.expansion(term), stack.below, 0)
-            else:
-                self.found.append(stack)
-                self.closing.stalls = True
-        elif isinstance(term, Rule) and cython.cast(Rule, term).rank == 0:
-            self.expand(cython.cast(Rule, term).body, stack.below, 0)
-        else:
-            self.expand(term, stack.below, 0)
-        return 0
-
-    def expand(self, term: Term, below: Stack, nesting: cython.int) -> cython.int:
-        marker: Recording
-        while nesting < MOST_NESTING:
-            nesting += 1
-            if isinstance(term, Seq):
-                below = self.push(cython.cast(Seq, term).rest, below)
-                term = cython.cast(Seq, term).first
-            elif isinstance(term, Alt):
-                spend(len(cython.cast(Alt, term).options))
-                for option in cython.cast(Alt, term).options:
-                    self.expand(option, below, nesting)
-                return 0
-            elif isinstance(term, (Words, Lexeme)):
-                break
-            elif isinstance(term, Repeat):
-                loop: Repeat = cython.cast(Repeat, term)
-                if loop.low == 0:
-                    self.pending.append(below)
-                endless: cython.bint = loop.low == 0 and loop.high < 0
-                below = self.push(term if endless else self.expansion(term), below)
-                term = loop.body
-            elif isinstance(term, Rule):
-                if cython.cast(Rule, term).rank == 0:
-                    break
-                return self.call(cython.cast(Rule, term), below)
-            elif isinstance(term, Lazy):
-                term = self.expansion(term)
-            elif isinstance(term, Captured):
-                if self.captures is not None:
-                    marker = Recording.__new__(Recording)
-                    marker.source, marker.start = term, self.position
-                    below = self.push(self.remember(term, 1 + self.position, marker), below)
-                term = cython.cast(Captured, term).body
-            elif isinstance(term, Recorded):
-                marker = Recording.__new__(Recording)
-                marker.source, marker.text = term, b""
-                below = self.push(self.remember(term, 0, marker), below)
-                term = cython.cast(Recorded, term).body
-            elif isinstance(term, Limited):
-                below = self.push(self.countdown(cython.cast(Limited, term).max_tokens), below)
-                term = cython.cast(Limited, term).body
-            else:
-                break
-        if term is not NEVER:
-            self.pending.append(self.push(term, below))
-        return 0
-
-    def call(self, rule: Rule, below: Stack) -> cython.int:
-        """Put the rule off until all that outrank it are expanded, so that it knows all callers."""
-        stack: Stack = self.push(rule, below)
-        if stack.called == self.stamp:
-            return 0
-        stack.called = self.stamp
-        spend(3)
-        callers = self.callers.get(rule)
-        if callers is None:
-            self.callers[rule] = [below]
-            heappush(self.calls, (-rule.rank, stack.id, rule))
-        else:
-            callers.append(below)
-        if rule.nullable:
-            self.pending.append(below)
-        return 0
-
-    def merge_heads(self, threads: list) -> list:
-        """Make one thread of those that differ only below their top."""
-        a: Stack
-        b: Stack
-        i: cython.int
-        j: cython.int
-        repeats: cython.bint = len(threads) > 24
-        for i in range(0 if repeats else len(threads)):
-            a = threads[i]
-            for j in range(i):
-                b = threads[j]
-                repeats |= a.term is b.term if a.state is None else a.state is b.state
-        if not repeats:
-            return threads
-        spend(3 * len(threads))
-        groups: dict[object, list[Stack]] = {}
-        for a in threads:
-            key = (a.term, a.low, a.depth) if a.state is None else a.state
-            groups.setdefault(key, []).append(a)
-        return [
-            group[0]
-            if len(group) == 1
-            else self.moved(group[0], self.merge([b.below for b in group]))
-            for group in groups.values()
-        ]

@@ -1,6 +1,7 @@
 from handrail.grammar.lexemes cimport DEAD, GREEDY, State, step
 from handrail.grammar.meter cimport spend
 from handrail.grammar.terms cimport Distinct, Term, Tokens, Words, first_with, has_fresh_word
+from handrail.matching.closure cimport resolved
 from handrail.matching.stacks cimport COUNTS, RECORDS, Arena, Countdown, Recording, Stack
 
 cpdef Stack after_text(Arena arena, Stack stack, bytes text)

@@ -10,6 +10,7 @@ if not cython.compiled:
     from handrail.grammar.lexemes import DEAD, GREEDY, State, step
     from handrail.grammar.meter import spend
     from handrail.grammar.terms import Distinct, Term, Tokens, Words, first_with, has_fresh_word
+    from handrail.matching.closure import resolved
     from handrail.matching.stacks import COUNTS, RECORDS, Arena, Countdown, Recording, Stack
 
 TICK = cython.declare(cython.int, 256)  # a rewrite for a token's end; smaller ones are for bytes
@@ -49,7 +50,7 @@ class _Reading:
     @cython.cfunc
     def run(self, stack: Stack, place: cython.int) -> cython.int:
         thread: Stack
-        threads: tuple[Stack, ...] = self.arena.resolved(stack).threads
+        threads: tuple[Stack, ...] = resolved(self.arena, stack).threads
         spend(1 + len(threads))
         for thread in threads:
             self.end, self.recorded = len(self.text), -1
@@ -153,7 +154,7 @@ def after_token(
     """`text` is empty for a special token. `any_token`: a negated set of tokens may take it."""
     target: Stack = after_text(arena, stack, text) if text else arena.dead
     thread: Stack
-    for thread in arena.resolved(stack).threads:
+    for thread in resolved(arena, stack).threads:
         if isinstance(thread.term, Tokens):
             term: Tokens = cython.cast(Tokens, thread.term)
             if (token in term.ids) != term.negate and (any_token or not term.negate):
@@ -208,7 +209,7 @@ def _extended(arena: Arena, marker: Recording, byte: cython.int) -> Term:
 @cython.cfunc
 def _expire(arena: Arena, stack: Stack) -> Stack:
     """End each `Limited` that has used its tokens and may end here."""
-    closed: Stack = arena.resolved(stack)
+    closed: Stack = resolved(arena, stack)
     if closed.expired is None:
         return stack
     known: dict[Stack, Stack] = dict.fromkeys(closed.expired, arena.dead)
