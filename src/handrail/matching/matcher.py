@@ -259,7 +259,7 @@ class Matcher:
 
     def rollback(self, count: int = 1) -> None:
         """Undo the last `count` tokens, the stop token too."""
-        if not 0 <= count <= len(self.inputs):
+        if not 0 <= operator.index(count) <= len(self.inputs):
             raise MatcherError(f"cannot roll back {count} tokens: {len(self.inputs)} were accepted")
         self.truncate(len(self.inputs) - count)
 
