@@ -115,6 +115,13 @@ def test_a_limit_on_tokens_stretches_to_the_next_legal_end():
     assert allowed(matcher, VOCABULARY) == set(ids("!"))
 
 
+def test_a_spent_limit_leaves_another_reading_complete():
+    bounded = terms.seq(terms.limited(terms.lexeme(letters()), 1), terms.literal("!"))
+    matcher = matcher_for(terms.alt([bounded, terms.literal("ab")]), VOCABULARY)
+    assert matcher.accept_token(*ids("ab"))
+    assert allowed(matcher, VOCABULARY) == {EOS, *ids("!")}
+
+
 def test_a_greedy_lexeme_is_not_left_while_it_can_go_on():
     word = terms.seq(terms.greedy(letters(), b" "), terms.choice(["", " "]))
     matcher = matcher_for(terms.seq(word, terms.choice(["bc", "12"])), VOCABULARY)

@@ -181,3 +181,8 @@ parse_regex(r"(?i)[a-z]+\s[^,]"), parse_ecma(r"\d\w\b")
 assert not any(x.cache_info().misses for x in vars(charsets).values() if hasattr(x, "cache_info"))
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_a_posix_class_is_refused_in_a_schema_pattern():
+    with pytest.raises(RegexError, match="POSIX"):
+        parse_ecma("[[:alpha:]]+")

@@ -215,6 +215,8 @@ def _expire(arena: Arena, stack: Stack) -> Stack:
     known: dict[Stack, Stack] = dict.fromkeys(closed.expired, arena.dead)
     kept = [_without(arena, thread, known, 0) for thread in closed.threads]
     kept += [_without(arena, marker.below, known, 0) for marker in closed.expired]
+    if closed.accepting:
+        kept.append(arena.bottom)
     return arena.merge(kept)
 
 

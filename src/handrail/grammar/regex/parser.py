@@ -441,6 +441,8 @@ class _Parser:
         if char == "[":
             match = _POSIX.match(self.pattern, self.at)
             if match and match[2] in charsets.POSIX:
+                if self.ecma:  # validators disagree on what it means, so no reading is safe
+                    raise RegexError("ECMA-262 has no POSIX classes: list the characters", self.at)
                 self.at = match.end()
                 ranges = self.folded(charsets.POSIX[match[2]])
                 return negated(ranges) if match[1] else ranges
