@@ -4,6 +4,7 @@ from handrail.grammar.regular cimport bounded
 from handrail.grammar.meter cimport spend
 from handrail.grammar.table cimport Table, untrack
 from handrail.grammar.terms cimport Distinct, Lexeme, Term, Tokens, Words, first_with, has_fresh_word
+from handrail.matching.openers cimport ALL_OPENERS, openers_after
 from handrail.matching.quotients cimport NOWHERE, ROOT, Quotient, Quotients
 from handrail.matching.closure cimport close, resolved
 from handrail.matching.stacks cimport Arena, Stack

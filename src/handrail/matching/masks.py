@@ -22,6 +22,7 @@ if not cython.compiled:
     from handrail.grammar.table import Table, untrack
     from handrail.grammar.terms import Distinct, Tokens, Words, first_with, has_fresh_word
     from handrail.matching.closure import close, resolved
+    from handrail.matching.openers import ALL_OPENERS, openers_after
     from handrail.matching.quotients import NOWHERE, ROOT, Quotient, Quotients
     from handrail.matching.stacks import Arena, Stack
     from handrail.matching.stepping import after_token, is_taken
@@ -114,8 +115,8 @@ class Walk:
             spend(1 + len(threads))
             for thread in threads:
                 if thread.state is not None:
-                    last: cython.bint = thread.below is self.arena.bottom
-                    quotient = self.quotients.divide(frontier, thread.state, last)
+                    openers: cython.int = openers_after(self.arena, thread)
+                    quotient = self.quotients.divide(frontier, thread.state, openers)
                     self.take_lexeme(frontier, thread.state, thread, quotient)
                     self.go_on(quotient.leftover, thread.below, self.guessing)
                 elif isinstance(thread.term, Words):
@@ -209,7 +210,7 @@ class Walk:
             low = first_with(term.taken, low, term.high, len(term.text), 0x22)
             if low < term.high and _byte(term.taken, low, len(term.text)) == 0x22:
                 state = state_of(bounded(state.regex, 1, -1), state.encoding)
-        quotient: Quotient = self.quotients.divide(frontier, state, False)
+        quotient: Quotient = self.quotients.divide(frontier, state, ALL_OPENERS)
         self.take_lexeme(frontier, state, thread, quotient)
         if quotient.leftover != NOWHERE:
             after: Stack = self.arena.push(self.arena.after_distinct(term, None), thread.below)

@@ -3,9 +3,10 @@ from handrail.grammar cimport lexemes
 from handrail.grammar.lexemes cimport DEAD, GREEDY, JSON_STRING, State, blurred, step
 from handrail.grammar.meter cimport spend
 from handrail.grammar.table cimport Table
-from handrail.matching.slices cimport ANY_LENGTH, Kinds, Slice, other_kinds, slice_of, tokens_outside
+from handrail.matching.openers cimport NO_OPENERS, kinds_of
+from handrail.matching.slices cimport ANY_LENGTH, Slice, other_kinds, slice_of, tokens_outside
 from handrail.matching.tokensets cimport Ints, TokenSet, compact_set, dense_set, listed_set
-from handrail.vocabulary.trie cimport LENGTHS, Node, Trie, kind_of
+from handrail.vocabulary.trie cimport Kinds, Node, Trie
 
 cdef int ROOT, NOWHERE
 
@@ -34,8 +35,8 @@ cdef class Quotients:
     cdef int number_of(self, Ints nodes) except -2
     cdef int entries(self, int frontier, Ints nodes) except -1
     cdef int descend(self, int frontier, int byte, Ints tokens) except -2
-    cdef Quotient divide(self, int frontier, State state, bint last)
-    cdef Quotient scan(self, int frontier, State state, bint last)
+    cdef Quotient divide(self, int frontier, State state, int openers)
+    cdef Quotient scan(self, int frontier, State state, int openers)
     cdef TokenSet slice_tokens(self, Slice found, int frontier, Ints nodes)
     cdef TokenSet second_tokens(self, int frontier, Ints nodes)
     cdef TokenSet absorb(self, TokenSet base, TokenSet tokens, Ints ids)

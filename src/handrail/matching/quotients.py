@@ -16,9 +16,10 @@ if not cython.compiled:
     from handrail.grammar.lexemes import DEAD, GREEDY, JSON_STRING, State, blurred, step
     from handrail.grammar.meter import spend
     from handrail.grammar.table import Table
+    from handrail.matching.openers import NO_OPENERS, kinds_of
     from handrail.matching.slices import ANY_LENGTH, Slice, other_kinds, slice_of, tokens_outside
     from handrail.matching.tokensets import Ints, TokenSet, compact_set, dense_set, listed_set
-    from handrail.vocabulary.trie import Trie, kind_of
+    from handrail.vocabulary.trie import Trie
 
     Kinds = Any
     Node = Any
@@ -26,8 +27,7 @@ if not cython.compiled:
 ROOT, NOWHERE = 0, -1
 
 # The first word of a key in `Quotients.known`. A slice's key is its kinds, with the top bit set.
-BY_LEXEME = cython.declare(cython.int, 1)
-BY_LAST_LEXEME = cython.declare(cython.int, 2)
+BY_LEXEME = cython.declare(cython.int, 64)  # plus the openers
 BY_BYTE = cython.declare(cython.int, 3)
 MERGED = cython.declare(cython.int, 4)
 SECOND = cython.declare(cython.int, 6)
@@ -54,6 +54,23 @@ class Frontier:
     labels: cython.ulonglong[4]  # a bit for each byte that comes next
 
 
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _meet(a: Kinds, b: Kinds) -> cython.bint:
+    return a.bits[0] & b.bits[0] | a.bits[1] & b.bits[1] | a.bits[2] & b.bits[2] != 0
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _has(kinds: Kinds, byte: cython.int) -> cython.bint:
+    """Whether a byte begins a character of these kinds."""
+    if byte < 0x80:
+        return kinds.bits[byte >> 6] >> (byte & 63) & 1
+    return byte >= 0xC0 and kinds.bits[2] >> (byte & 63) & 1
+
+
 @cython.final
 @cython.cclass
 class _Scan:
@@ -64,8 +81,9 @@ class _Scan:
     leaving: Ints
     wants_leftover: cython.bint
     greedy: cython.bint
-    outside = cython.declare(cython.ulonglong[3])  # the kinds that the slice lacks
-    notable = cython.declare(cython.ulonglong[3])  # those of them that are worth a look
+    following: Kinds  # that can begin what comes after the lexeme
+    outside: Kinds  # that the slice lacks
+    notable: Kinds  # a token that is not the slice's matters only if it has one of these
     length: cython.int  # of the slice, in characters of whole tokens
     given: cython.p_uint  # tokens that need not be listed, or NULL
     covered: cython.bint  # those include all of the slice's tokens under the nodes at hand
@@ -92,16 +110,14 @@ class _Scan:
             node = nodes + i
             known = state.table[labels[i]]
             if known != cython.cast(cython.p_void, DEAD):
-                if pure and not (
-                    node.kinds[0] & self.notable[0]
-                    | node.kinds[1] & self.notable[1]
-                    | node.kinds[2] & self.notable[2]
-                ):
-                    if node.longest <= self.length:
-                        if not self.covered:
+                if pure and (node.longest <= self.length or self.skips_longer):
+                    if not _meet(self.trie.kinds[i], self.outside):
+                        if node.longest > self.length:
+                            all_inside = False
+                        elif not self.covered:
                             self.take(node.first_token, node.token_end)
                         continue
-                    if self.skips_longer:
+                    if not _meet(self.trie.kinds[i], self.notable):
                         all_inside = False
                         continue
                 target = cython.cast(State, known) if known else step(state, labels[i])
@@ -113,7 +129,7 @@ class _Scan:
                         node.first_child,
                         node.child_end,
                         target,
-                        pure and not self.is_outside(kind_of(labels[i])),
+                        pure and not _has(self.outside, labels[i]),
                         target.accepting and self.wants_leftover,
                     ):
                         continue
@@ -121,15 +137,9 @@ class _Scan:
                         all_inside = False
                         continue
             all_inside = False
-            if ends:
+            if ends and (labels[i] >= 0x80 or _has(self.following, labels[i])):
                 self.leaving.add(i)
         return all_inside
-
-    @cython.cfunc
-    @cython.inline
-    @cython.exceptval(check=False)
-    def is_outside(self, kind: cython.int) -> cython.bint:
-        return kind >= 0 and self.outside[kind >> 6] >> (kind & 63) & 1
 
     @cython.cfunc
     @cython.inline
@@ -249,23 +259,24 @@ class Quotients:
         tokens.extend(quotient.inside.ids, quotient.inside.count)
         return quotient.leftover
 
-    def divide(self, frontier: cython.int, state: State, last: cython.bint) -> Quotient:
-        """The leftover omits tokens that are inside anyway. A `last` lexeme needs none."""
+    def divide(self, frontier: cython.int, state: State, openers: cython.int) -> Quotient:
+        """The leftover may omit tokens that are inside anyway, or that leave on no opener."""
         if state.regex.largest_count > self.trie.longest:
             state = blurred(state, self.trie.longest)
-        last = last and state.encoding < JSON_STRING
-        key: cython.int = BY_LAST_LEXEME if last else BY_LEXEME
+        key: cython.int = BY_LEXEME + openers
         quotient: Quotient | None = self.known.get(key, frontier, state.id)
         if quotient is None:
-            quotient = self.scan(frontier, state, last)
+            quotient = self.scan(frontier, state, openers)
             self.keep(key, frontier, state.id, quotient, quotient.inside.size)
         return quotient
 
-    def scan(self, frontier: cython.int, state: State, last: cython.bint) -> Quotient:
+    def scan(self, frontier: cython.int, state: State, openers: cython.int) -> Quotient:
         trie: Trie = self.trie
+        last: cython.bint = openers == NO_OPENERS
         scan: _Scan = _Scan.__new__(_Scan)
         scan.trie, scan.inside, scan.leaving = trie, Ints(), Ints()
         scan.wants_leftover, scan.greedy = not last, state.encoding == GREEDY
+        scan.following = kinds_of(openers)
         nodes: Ints = Ints()
         self.entries(frontier, nodes)
         node: cython.pointer[Node]
@@ -276,16 +287,18 @@ class Quotients:
             tokens += node.token_end - node.first_token
         found: Slice | None = slice_of(state, trie) if tokens > trie.width else None
         base: TokenSet | None = None
+        notable = cython.declare(Kinds)
+        closed: cython.bint = False
         if found is not None:
             base = self.slice_tokens(found, frontier, nodes)
             scan.given = base.words
+            # A token outside the slice matters if it may stay inside, or may leave on an opener.
+            notable = other_kinds(state, found)
+            leaving: Kinds = kinds_of(NO_OPENERS if state.encoding >= JSON_STRING else openers)
+            closed = found.closed and not _meet(leaving, found.kinds)
             for i in range(3):
-                scan.outside[i] = ~found.kinds.bits[i]
-        # Where no token leaves unnoticed, one with a kind that cannot occur is of no interest.
-        sealed: cython.bint = found is not None and (last or state.encoding >= JSON_STRING)
-        possible = cython.declare(Kinds)
-        if sealed and found is not None:
-            possible = other_kinds(state, found)
+                scan.outside.bits[i] = ~found.kinds.bits[i]
+                notable.bits[i] |= leaving.bits[i] & ~(found.kinds.bits[i] if scan.greedy else 0)
         # Whoever enters any other lexeme sees to it that it may match nothing more.
         ends: cython.bint = scan.greedy and state.accepting and not last
         quotient: Quotient
@@ -298,10 +311,11 @@ class Quotients:
                 if frontier == ROOT and node.token_end - node.first_token > 3 * trie.width:
                     # Half of all tokens begin with a space. They may have a slice of their own.
                     target: State = step(state, trie.labels[index])
-                    kind: cython.int = kind_of(trie.labels[index])
-                    sliced: cython.bint = found is not None and not scan.is_outside(kind)
+                    sliced: cython.bint = found is not None and not _has(
+                        scan.outside, trie.labels[index]
+                    )
                     if not (sliced or target.final or (target.accepting and not last)):
-                        quotient = self.divide(index, target, last)
+                        quotient = self.divide(index, target, openers)
                         base = self.absorb(base, quotient.inside, scan.inside)
                         scan.take(node.first_token, node.own_end)
                         if quotient.leftover != NOWHERE:
@@ -310,10 +324,8 @@ class Quotients:
                 scan.covered = frontier == ROOT or trie.second_start <= index < trie.second_end
                 if found is not None:
                     scan.length = found.length + (scan.covered and frontier != ROOT)
-                    scan.skips_longer = sealed and scan.covered and found.closed
-                    scan.notable = scan.outside
-                    if sealed and scan.covered:
-                        scan.notable = possible.bits
+                    scan.skips_longer = closed and scan.covered
+                    scan.notable = notable if scan.covered else scan.outside
                 scan.visit(index, index + 1, state, found is not None, ends)
         finally:
             lexemes.borrowers -= 1

@@ -4,10 +4,7 @@ from handrail.grammar.lexemes cimport BOUNDARY, JSON_STRING, State
 from handrail.grammar.meter cimport spend
 from handrail.grammar.regular cimport BOTH, CHARS, COMPUTED, NOT, NOTHING, Edges, Regex
 from handrail.matching.tokensets cimport TokenSet, dense_set
-from handrail.vocabulary.trie cimport LENGTHS, Trie
-
-cdef struct Kinds:
-    unsigned long long bits[3]
+from handrail.vocabulary.trie cimport LENGTHS, Kinds, Trie, group_of
 
 @cython.final
 cdef class Slice:

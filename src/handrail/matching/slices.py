@@ -15,7 +15,7 @@ if not cython.compiled:
     from handrail.grammar.meter import spend
     from handrail.grammar.regular import BOTH, CHARS, COMPUTED, NOT, NOTHING, Edges, Regex
     from handrail.matching.tokensets import TokenSet, dense_set
-    from handrail.vocabulary.trie import LENGTHS, Trie
+    from handrail.vocabulary.trie import LENGTHS, Trie, group_of
 
     Kinds = Any
 
@@ -256,8 +256,8 @@ def tokens_outside(kinds: Kinds, trie: Trie, later: cython.bint) -> TokenSet:
         while start < end:
             size = 64
             while start & (size - 1) or start + size > end:
-                size >>= 1
-            others = tree + (256 + start) // size * width
+                size >>= 2
+            others = tree + group_of(start, size) * width
             for i in range(width):
                 words[i] |= others[i]
             start += size

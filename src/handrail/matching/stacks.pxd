@@ -38,6 +38,7 @@ cdef class Stack:
     cdef bint resolves
     cdef tuple threads
     cdef list expired
+    cdef int openers
     cdef TokenSet mask
     cdef int first_token
     cdef Stack first_target

@@ -84,6 +84,7 @@ class Stack:
     expired: list["Stack"] | None  # the spent Countdowns that it can get past
     resolves: cython.bint  # its Recordings are up to date
 
+    openers: cython.int  # kept by `openers`; 0 until then
     mask: TokenSet | None
     first_token: cython.int  # the first successor asked for; the others are in `Arena.known`
     first_target: "Stack | None"

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -69,10 +68,12 @@ def is_tiktoken(candidate: Any) -> bool:
 def read_tiktoken(encoding: Any) -> Reading:
     if not is_tiktoken(encoding):
         raise VocabularyError(f"expected a tiktoken.Encoding, not {type(encoding).__name__}")
-    tokens: list[bytes | None] = [None] * encoding.n_vocab
-    for token_id in range(encoding.n_vocab):
-        with suppress(KeyError):  # ranks may have gaps
-            tokens[token_id] = encoding.decode_single_token_bytes(token_id)
+    tokens: list[bytes | None] = []
+    while len(tokens) < encoding.n_vocab:
+        try:
+            tokens += map(encoding.decode_single_token_bytes, range(len(tokens), encoding.n_vocab))
+        except KeyError:  # ranks may have gaps; those before this one were kept
+            tokens.append(None)
     names = sorted(encoding.special_tokens_set)
     specials = {name: encoding.encode_single_token(name) for name in names}
     return Reading(tokens, specials, encoding.encode_ordinary)

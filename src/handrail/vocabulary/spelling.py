@@ -1,10 +1,11 @@
 """Which texts a set of tokens can spell."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 
 from handrail.errors import VocabularyError
 
+_UTF8_BYTES = frozenset([*range(0xC0), *range(0xC2, 0xF5)])
 _CONTINUATION_BYTES = frozenset(bytes([byte]) for byte in range(0x80, 0xC0))
 
 # Code point ranges whose UTF-8 forms have one length, less the surrogates.
@@ -29,8 +30,10 @@ def split_longest_first(data: bytes, ids: Mapping[bytes, int], longest: int) -> 
     return [ids[data[start:end]] for start, end in pairwise(cuts)]
 
 
-def unspellable_ranges(tokens: Iterable[bytes]) -> tuple[tuple[int, int], ...]:
+def unspellable_ranges(tokens: Sequence[bytes]) -> tuple[tuple[int, int], ...]:
     """The code points whose UTF-8 form is no sequence of `tokens`, as sorted inclusive ranges."""
+    if {token[0] for token in tokens if len(token) == 1} >= _UTF8_BYTES:
+        return ()
     short = {token for token in tokens if 0 < len(token) <= 4}
     prefixes = {token[:end] for token in short for end in range(1, len(token))}
     any_tail = short >= _CONTINUATION_BYTES

@@ -7,12 +7,15 @@ cdef struct Node:
     int own_end
     int token_end
     int longest
-    unsigned long long kinds[3]
+
+cdef struct Kinds:
+    unsigned long long bits[3]
 
 @cython.final
 cdef class Trie:
     cdef list storage
     cdef Node* nodes
+    cdef Kinds* kinds
     cdef unsigned char* labels
     cdef int* ids
     cdef unsigned int* with_kind
@@ -26,9 +29,12 @@ cdef class Trie:
     cdef readonly int longest
     cdef object __weakref__
     cdef void* reserve(self, Py_ssize_t size) except NULL
-    cdef int link(self, list words) except -1
-    cdef int describe(self, bytes word, int token, Node* node) except -1
+    cdef int link(self, list tokens) except -1
+    cdef int describe(self, bytes word, int token) except -1
+    cdef int summarise(self, int* lengths) except -1
+    cdef int join_masks(self) except -1
     cdef int child(self, int node, int byte) noexcept
 
 cdef int LENGTHS
 cdef int kind_of(int byte) noexcept
+cdef int group_of(int start, int size) noexcept

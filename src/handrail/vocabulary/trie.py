@@ -1,21 +1,25 @@
 # cython: language_level=3, boundscheck=False, wraparound=False
 """The text tokens of a vocabulary as a flat trie, with what is needed to admit many at once.
 
-Nodes are numbered breadth first, so a node's children are neighbours; tokens are sorted by their
-bytes, so the tokens under a node are too. A character's *kind* is its first byte: there are 128
-ASCII kinds and 64 others. A token that is not a prefix of valid UTF-8 has the kind of 0xC0, which
-no character has.
+A node's children are neighbours. The first two levels come first, and the rest lie depth first, so
+that a word's path touches little memory. Tokens are sorted by their bytes, so those under a node
+are neighbours too. A character's *kind* is its first byte: there are 128 ASCII kinds and 64 others.
+A token that is not a prefix of valid UTF-8 has the kind of 0xC0, which no character has.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import cython
+import numpy as np
+from cython.cimports.libc.string import memcpy, memset
 
 if not cython.compiled:
+    Kinds = Any
     Node = Any
 
 LENGTHS = 33  # masks of the tokens with at most n characters are kept for n below this
+GROUPS = cython.declare(cython.int, 192 + 48 + 12 + 3)  # of 1, 4, 16 and 64 neighbouring kinds
+ID_BITS = cython.declare(cython.int, 22)  # in a sort key; above them, the next byte plus one
 
 
 def kind_of(byte: cython.int) -> cython.int:
@@ -23,14 +27,86 @@ def kind_of(byte: cython.int) -> cython.int:
     return byte if byte < 0x80 else (byte - 0x40 if byte >= 0xC0 else -1)
 
 
+def group_of(start: cython.int, size: cython.int) -> cython.int:
+    """The number of the mask for `size` kinds: a power of four, of which `start` is a multiple."""
+    return 256 - 256 // size + start // size
+
+
+@cython.final
+@cython.cclass
+class _Builder:
+    """Sorts the tokens a byte at a time, which yields the nodes."""
+
+    trie: Trie
+    text: cython.p_const_uchar  # all tokens, joined
+    starts: cython.p_longlong  # of each in `text`
+    keys: cython.p_int
+    counts = cython.declare(cython.int[258])
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def sort(self, ids: cython.p_int, count: cython.int, depth: cython.int) -> cython.void:
+        """Replace `ids` with their sorted keys."""
+        keys: cython.p_int = self.keys
+        i: cython.int
+        j: cython.int
+        for i in range(count):
+            at: cython.longlong = self.starts[ids[i]] + depth
+            byte: cython.int = self.text[at] + 1 if at < self.starts[ids[i] + 1] else 0
+            keys[i] = byte << ID_BITS | ids[i]
+        if count <= 32:
+            for i in range(count):
+                j = i
+                while j and ids[j - 1] > keys[i]:
+                    ids[j] = ids[j - 1]
+                    j -= 1
+                ids[j] = keys[i]
+            return
+        memset(self.counts, 0, cython.sizeof(self.counts))
+        for i in range(count):
+            self.counts[(keys[i] >> ID_BITS) + 1] += 1
+        for i in range(257):
+            self.counts[i + 1] += self.counts[i]
+        for i in range(count):
+            ids[self.counts[keys[i] >> ID_BITS]] = keys[i]
+            self.counts[keys[i] >> ID_BITS] += 1
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def branch(self, index: cython.int, depth: cython.int) -> cython.void:
+        """Give a node its children and, below the first two levels, all that is under them."""
+        nodes: cython.pointer[Node] = self.trie.nodes
+        ids: cython.p_int = self.trie.ids
+        node: cython.pointer[Node] = nodes + index
+        self.sort(ids + node.first_token, node.token_end - node.first_token, depth)
+        size: cython.int = self.trie.size
+        node.own_end, node.first_child = node.first_token, size
+        last: cython.int = 0
+        i: cython.int
+        for i in range(node.first_token, node.token_end):
+            byte: cython.int = ids[i] >> ID_BITS
+            ids[i] &= (1 << ID_BITS) - 1
+            if byte == 0:
+                node.own_end = i + 1
+                continue
+            if byte != last:
+                self.trie.labels[size], nodes[size].first_token = byte - 1, i
+                size, last = size + 1, byte
+            nodes[size - 1].token_end = i + 1
+        node.child_end = self.trie.size = size
+        for i in range(node.first_child, size if depth >= 2 else 0):
+            self.branch(i, depth + 1)
+
+
 @cython.final
 @cython.cclass
 class Trie:
-    storage: list[bytearray]
-    nodes: cython.pointer[Node]  # `kinds` are those from it down; `longest` is of whole tokens
+    storage: list[Any]
+    nodes: cython.pointer[Node]  # `longest` is in characters of whole tokens
+    kinds: cython.pointer[Kinds]  # for each node, those from it down
     labels: cython.p_uchar  # the byte that leads to each node
     ids: cython.p_int
-    with_kind: cython.p_uint  # a segment tree of masks: at 256 + kind, the tokens that hold it
+    with_kind: cython.p_uint  # a mask for each group of kinds: the tokens that hold one of them
     with_later_kind: cython.p_uint  # the same, for the characters after a token's first
     up_to_length: cython.p_uint  # a mask for each n: the tokens of 1 to n characters
     weights: cython.int[192]  # how often each kind occurs
@@ -40,92 +116,33 @@ class Trie:
     width: cython.int  # words in a mask
     longest: cython.int  # bytes in a token
 
-    def __init__(self, tokens: Sequence[bytes]) -> None:
-        order = sorted([i for i, token in enumerate(tokens) if token], key=tokens.__getitem__)
-        words: list[bytes] = [tokens[token] for token in order]
+    def __init__(self, tokens: list) -> None:
+        assert len(tokens) <= 1 << ID_BITS
         self.storage = []
         self.width = (len(tokens) + 31) // 32
-        self.longest = max(map(len, words), default=0)
-        self.ids = cython.cast(cython.p_int, self.reserve(4 * len(order)))
-        self.with_kind = cython.cast(cython.p_uint, self.reserve(4 * 448 * self.width))
-        self.with_later_kind = cython.cast(cython.p_uint, self.reserve(4 * 448 * self.width))
-        self.up_to_length = cython.cast(cython.p_uint, self.reserve(4 * LENGTHS * self.width))
-        self.link(words)
-        ascii_starts = len({word[0] for word in words if word[0] < 0x80})
-        self.second_start, self.second_end = (
-            self.nodes[0].child_end,
-            self.nodes[ascii_starts].child_end,
-        )
-        i: cython.int
-        j: cython.int
-        k: cython.int
-        node: cython.pointer[Node]
-        for i in range(self.size - 1, -1, -1):
-            node = self.nodes + i
-            for j in range(node.first_token, node.own_end):
-                self.ids[j] = order[j]
-                self.describe(words[j], self.ids[j], node)
-            k = kind_of(self.labels[i])
-            if k >= 0:
-                node.kinds[k >> 6] |= cython.cast(cython.ulonglong, 1) << (k & 63)
-            for j in range(node.first_child, node.child_end):
-                node.longest = max(node.longest, self.nodes[j].longest)
-                for k in range(3):
-                    node.kinds[k] |= self.nodes[j].kinds[k]
-        tree: cython.p_uint
-        for k in range(2):
-            tree = self.with_later_kind if k else self.with_kind
-            for i in range(447, 7, -1):
-                for j in range(self.width):
-                    tree[(i >> 1) * self.width + j] |= tree[i * self.width + j]
-        for i in range(self.width, LENGTHS * self.width):
-            self.up_to_length[i] |= self.up_to_length[i - self.width]
+        masks: cython.Py_ssize_t = (2 * GROUPS + LENGTHS) * self.width
+        self.with_kind = cython.cast(cython.p_uint, self.reserve(4 * (masks + len(tokens))))
+        self.with_later_kind = self.with_kind + GROUPS * self.width
+        self.up_to_length = self.with_later_kind + GROUPS * self.width
+        self.ids = cython.cast(cython.p_int, self.with_kind + masks)
+        lengths: cython.int[::1] = np.empty(len(tokens), np.int32)
+        token: cython.int
+        for token in range(len(tokens)):
+            lengths[token] = self.describe(tokens[token], token)
+        self.link(tokens)
+        self.summarise(cython.address(lengths[0]))
+        self.join_masks()
 
     def reserve(self, size: cython.Py_ssize_t) -> cython.p_void:
-        block: bytearray = bytearray(size + 1)
+        """Zeroed memory. NumPy asks for huge pages, which spare a walk most of its TLB misses."""
+        block: cython.uchar[::1] = np.zeros(size + 1, np.uint8)
         self.storage.append(block)
-        return cython.cast(cython.p_char, block)
+        return cython.address(block[0])
 
-    def link(self, words: list) -> cython.int:
-        capacity: cython.int = 1
-        previous: bytes = b""
-        word: bytes
-        shared: cython.int
-        for word in words:
-            shared = 0
-            while shared < len(previous) and previous[shared] == word[shared]:
-                shared += 1
-            capacity += len(word) - shared
-            previous = word
-        self.nodes = cython.cast(cython.pointer[Node], self.reserve(capacity * cython.sizeof(Node)))
-        self.labels = cython.cast(cython.p_uchar, self.reserve(capacity))
-        self.nodes[0].token_end = len(words)
-        self.size = 1
-        depth: cython.int = 0
-        level_end: cython.int = 1
-        i: cython.int
-        j: cython.int
-        node: cython.pointer[Node]
-        for i in range(capacity):
-            if i == level_end:
-                depth, level_end = depth + 1, self.size
-            node = self.nodes + i
-            node.own_end, node.first_child = node.first_token, self.size
-            for j in range(node.first_token, node.token_end):
-                word = words[j]
-                if len(word) == depth:
-                    node.own_end = j + 1
-                    continue
-                if self.size == node.first_child or self.labels[self.size - 1] != word[depth]:
-                    self.labels[self.size] = word[depth]
-                    self.nodes[self.size].first_token = j
-                    self.size += 1
-                self.nodes[self.size - 1].token_end = j + 1
-            node.child_end = self.size
-        return 0
-
-    def describe(self, word: bytes, token: cython.int, node: cython.pointer[Node]) -> cython.int:
+    def describe(self, word: bytes, token: cython.int) -> cython.int:
+        """Add a token to the masks. Twice its characters, plus one if it is not UTF-8."""
         characters: cython.int = 0
+        broken: cython.bint = False
         owed: cython.int = 0
         low: cython.int = 0x80
         high: cython.int = 0xBF
@@ -136,21 +153,95 @@ class Trie:
             if owed and low <= byte <= high:
                 owed, low, high = owed - 1, 0x80, 0xBF
                 continue
-            if owed or 0x80 <= byte < 0xC2 or byte > 0xF4:
-                byte = 0xC0
-            owed = (byte >= 0xC2) + (byte >= 0xE0) + (byte >= 0xF0)
-            low = 0xA0 if byte == 0xE0 else (0x90 if byte == 0xF0 else 0x80)
-            high = 0x9F if byte == 0xED else (0x8F if byte == 0xF4 else 0xBF)
+            if owed or byte >= 0x80:
+                if owed or byte < 0xC2 or byte > 0xF4:
+                    byte, broken = 0xC0, True
+                owed = (byte >= 0xC2) + (byte >= 0xE0) + (byte >= 0xF0)
+                low = 0xA0 if byte == 0xE0 else (0x90 if byte == 0xF0 else 0x80)
+                high = 0x9F if byte == 0xED else (0x8F if byte == 0xF4 else 0xBF)
             characters += 1
             kind = kind_of(byte)
-            node.kinds[2] |= byte == 0xC0
-            self.with_kind[(256 + kind) * self.width + (token >> 5)] |= bit
+            self.with_kind[kind * self.width + (token >> 5)] |= bit
             if characters > 1 or byte == 0xC0:
-                self.with_later_kind[(256 + kind) * self.width + (token >> 5)] |= bit
+                self.with_later_kind[kind * self.width + (token >> 5)] |= bit
             self.weights[kind] += 1
-        node.longest = max(node.longest, characters)
-        if characters < LENGTHS:
+        if 0 < characters < LENGTHS:
             self.up_to_length[characters * self.width + (token >> 5)] |= bit
+        return 2 * characters + broken
+
+    def link(self, tokens: list) -> cython.int:
+        starts: cython.longlong[::1] = np.zeros(len(tokens) + 1, np.longlong)
+        keys: cython.int[::1] = np.empty(len(tokens), np.int32)
+        count: cython.int = 0
+        word: bytes
+        i: cython.int
+        for i in range(len(tokens)):
+            word = tokens[i]
+            starts[i + 1] = starts[i] + len(word)
+            self.longest = max(self.longest, len(word))
+            self.ids[count] = i
+            count += len(word) > 0
+        most: cython.Py_ssize_t = starts[len(tokens)] + 1  # what is never written takes no memory
+        text: bytearray = bytearray(most)
+        for i in range(len(tokens)):
+            word = tokens[i]
+            memcpy(
+                cython.cast(cython.p_char, text) + starts[i],
+                cython.cast(cython.p_char, word),
+                len(word),
+            )
+        self.nodes = cython.cast(cython.pointer[Node], self.reserve(most * cython.sizeof(Node)))
+        self.labels = cython.cast(cython.p_uchar, self.reserve(most))
+        self.nodes[0].token_end, self.size = count, 1
+        builder: _Builder = _Builder()
+        builder.trie, builder.text = self, text
+        builder.starts, builder.keys = cython.address(starts[0]), cython.address(keys[0])
+        builder.branch(0, 0)
+        self.second_start = self.second_end = self.size
+        for i in range(1, self.second_start):
+            builder.branch(i, 1)
+            if self.labels[i] < 0x80:
+                self.second_end = self.size
+        for i in range(self.second_start, self.size):
+            builder.branch(i, 2)
+        return 0
+
+    def summarise(self, lengths: cython.p_int) -> cython.int:
+        """Tell each node what is under it. `lengths` are those of `describe`."""
+        size: cython.Py_ssize_t = self.size * cython.sizeof(Kinds)
+        self.kinds = cython.cast(cython.pointer[Kinds], self.reserve(size))
+        node: cython.pointer[Node]
+        bits: cython.p_ulonglong
+        i: cython.int
+        j: cython.int
+        k: cython.int
+        for i in range(self.size - 1, -1, -1):
+            node, bits = self.nodes + i, self.kinds[i].bits
+            if node.first_token < node.own_end:
+                node.longest = lengths[self.ids[node.first_token]] >> 1
+                bits[2] = lengths[self.ids[node.first_token]] & 1
+            k = kind_of(self.labels[i])
+            if k >= 0:
+                bits[k >> 6] |= cython.cast(cython.ulonglong, 1) << (k & 63)
+            for j in range(node.first_child, node.child_end):
+                node.longest = max(node.longest, self.nodes[j].longest)
+                for k in range(3):
+                    bits[k] |= self.kinds[j].bits[k]
+        return 0
+
+    def join_masks(self) -> cython.int:
+        width: cython.int = self.width
+        i: cython.int
+        j: cython.int
+        for later in range(2):
+            tree: cython.p_uint = self.with_later_kind if later else self.with_kind
+            for i in range(group_of(0, 64)):
+                part: cython.p_uint = tree + i * width
+                whole: cython.p_uint = tree + (192 + (i >> 2)) * width
+                for j in range(width):
+                    whole[j] |= part[j]
+        for i in range(width, LENGTHS * width):
+            self.up_to_length[i] |= self.up_to_length[i - width]
         return 0
 
     def child(self, node: cython.int, byte: cython.int) -> cython.int:

@@ -35,6 +35,8 @@ class Vocabulary:
         encode: Callable[[str], Sequence[int]] | None = None,
     ) -> None:
         self.tokens: list[bytes] = [b"" if token is None else token for token in tokens]
+        if len(self.tokens) > MAX_SIZE:
+            raise VocabularyError(f"a vocabulary has at most {MAX_SIZE} tokens")
         if not set(map(type, self.tokens)) <= {bytes}:
             index = next(i for i, token in enumerate(self.tokens) if type(token) is not bytes)
             kind = type(self.tokens[index]).__name__
