@@ -46,8 +46,25 @@ def resolved(arena: Arena, stack: Stack) -> Stack:
     return twin
 
 
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _is_unfinished(stack: Stack) -> cython.bint:
+    """Whether the top is a lexeme or a word that cannot end here."""
+    if stack.state is not None:
+        return not stack.state.accepting
+    return (
+        isinstance(stack.term, Words)
+        and PyBytes_GET_SIZE(cython.cast(Words, stack.term).words[stack.low]) > stack.depth
+    )
+
+
 def close(arena: Arena, stack: Stack) -> tuple:
     if stack.threads is not None and arena.captures is None:
+        return stack.threads
+    if _is_unfinished(stack):
+        stack.threads = (stack,)
+        untrack(stack.threads)
         return stack.threads
     arena.stamp += 1
     stack.expired = None
@@ -110,15 +127,14 @@ class _Closure:
                 self.closing.accepting = True
             else:
                 self.pending.extend(stack.members)
+        elif _is_unfinished(stack):
+            self.found.append(stack)
         elif isinstance(term, Words):
             self.found.append(stack)
-            words: Words = cython.cast(Words, term)
-            if stack.depth and PyBytes_GET_SIZE(words.words[stack.low]) == stack.depth:
-                self.expand(self.arena.after_word(words, stack.low), stack.below, 0)
+            self.expand(self.arena.after_word(cython.cast(Words, term), stack.low), stack.below, 0)
         elif state is not None:
             self.found.append(stack)
-            if state.accepting:
-                (self.guarded if state.encoding == GREEDY else self.pending).append(stack.below)
+            (self.guarded if state.encoding == GREEDY else self.pending).append(stack.below)
         elif isinstance(term, Distinct):
             self.found.append(stack)
             fresh: Distinct = cython.cast(Distinct, term)

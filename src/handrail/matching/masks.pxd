@@ -10,7 +10,7 @@ from handrail.matching.closure cimport close, resolved
 from handrail.matching.stacks cimport Arena, Stack
 from handrail.matching.stepping cimport after_token, is_taken
 from handrail.matching.tokensets cimport Ints, TokenSet, compact_set, dense_set, listed_set
-from handrail.vocabulary.trie cimport Node, Trie
+from handrail.vocabulary.trie cimport SHORT_TOKEN, Node, Trie
 
 @cython.final
 cdef class Tokenization:
@@ -32,7 +32,6 @@ cdef class Walk:
     cdef Ints ids
     cdef Ints doubtful
     cdef Ints places
-    cdef list stacks
     cdef Table seen
     cdef bint guessing
     cdef int start(self, Tokenization tokenization, Arena arena) except -1
@@ -42,7 +41,7 @@ cdef class Walk:
     cdef int take_lexeme(self, int frontier, State state, Stack thread, Quotient quotient) except -1
     cdef int take_words(self, int first, Stack thread, int low, int high, int depth) except -1
     cdef int take_tokens(self, Stack thread) except -1
-    cdef int walk_words(self, int frontier, Stack thread, int low, int high, int depth) except -1
+    cdef int walk_words(self, int frontier, Stack thread) except -1
     cdef int walk_distinct(self, int frontier, Stack thread) except -1
     cdef int doubt_taken(self, int frontier, Distinct term, State state, int low, int high, int depth) except -1
     cdef int doubt_all(self, int frontier, State unless) except -1

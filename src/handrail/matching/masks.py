@@ -8,7 +8,7 @@ few tokens concerned are set aside as doubtful and then tried one by one.
 """
 
 import cython
-from cython.cimports.cpython.bytes import PyBytes_AS_STRING
+from cython.cimports.cpython.bytes import PyBytes_AS_STRING, PyBytes_GET_SIZE
 
 from handrail.errors import GrammarError
 from handrail.vocabulary import Vocabulary
@@ -20,14 +20,14 @@ if not cython.compiled:
     from handrail.grammar.meter import spend
     from handrail.grammar.regular import bounded
     from handrail.grammar.table import Table, untrack
-    from handrail.grammar.terms import Distinct, Tokens, Words, first_with, has_fresh_word
+    from handrail.grammar.terms import Distinct, Term, Tokens, Words, first_with, has_fresh_word
     from handrail.matching.closure import close, resolved
     from handrail.matching.openers import ALL_OPENERS, openers_after
     from handrail.matching.quotients import NOWHERE, ROOT, Quotient, Quotients
     from handrail.matching.stacks import Arena, Stack
     from handrail.matching.stepping import after_token, is_taken
     from handrail.matching.tokensets import Ints, TokenSet, compact_set, dense_set, listed_set
-    from handrail.vocabulary.trie import Trie
+    from handrail.vocabulary.trie import SHORT_TOKEN, Trie
 
     Node = Any
 
@@ -61,8 +61,12 @@ class Tokenization:
 
     def after(self, arena: Arena, stack: Stack, token: cython.int) -> Stack:
         assert 0 <= token < len(self.texts)
-        text: bytes = self.texts[token]
-        return after_token(arena, stack, token, text, len(text) > 0 or token in self.wildcards)
+        text: cython.p_const_uchar = self.trie.spellings[token].text
+        size: cython.int = self.trie.spellings[token].size
+        if size > SHORT_TOKEN:
+            whole: bytes = self.texts[token]
+            text, size = whole, len(whole)
+        return after_token(arena, stack, token, text, size, size > 0 or token in self.wildcards)
 
 
 @cython.cfunc
@@ -72,6 +76,8 @@ def _byte(words: list, index: cython.int, depth: cython.int) -> cython.int:
     return cython.cast(cython.uchar, PyBytes_AS_STRING(words[index])[depth])
 
 
+@cython.no_gc
+@cython.freelist(2)
 @cython.cclass
 class Walk:
     """Collects tokens through its `take` methods, which a subclass may replace."""
@@ -82,26 +88,25 @@ class Walk:
     base: TokenSet | None
     ids: Ints
     doubtful: Ints | None
-    places: Ints  # for each of `stacks`, its frontier times two, plus one if it is a guess
-    stacks: list[Stack]
+    places: Ints  # pairs: a stack's id, and its frontier times two, plus one if it is a guess
     seen: Table | None
     guessing: cython.bint  # the stack at hand was reached past a word that is not known
 
     def start(self, tokenization: Tokenization, arena: Arena) -> cython.int:
         self.tokenization, self.quotients, self.arena = tokenization, tokenization.current(), arena
-        self.ids, self.places, self.stacks = Ints.__new__(Ints), Ints.__new__(Ints), []
+        self.ids, self.places = Ints.__new__(Ints), Ints.__new__(Ints)
         return 0
 
     def go_on(self, frontier: cython.int, stack: Stack, guessing: cython.bint) -> cython.int:
         if frontier == NOWHERE or stack is self.arena.bottom:
             return 0
-        if len(self.stacks) > STEPS_BEFORE_MEMORY:
+        if self.places.size > 2 * STEPS_BEFORE_MEMORY:
             if self.seen is None:
                 self.seen = Table.__new__(Table)
             if self.seen.get(frontier, stack.id, guessing) is not None:
                 return 0
             self.seen.put(frontier, stack.id, guessing, stack)
-        self.stacks.append(stack)
+        self.places.add(stack.id)
         return self.places.add(2 * frontier + guessing)
 
     def run(self, frontier: cython.int, stack: Stack) -> cython.int:
@@ -109,9 +114,10 @@ class Walk:
         quotient: Quotient
         thread: Stack
         i: cython.int = 0
-        while i < len(self.stacks):
-            frontier, self.guessing = self.places.items[i] >> 1, self.places.items[i] & 1
-            threads: tuple[Stack, ...] = close(self.arena, self.stacks[i])
+        while i < self.places.size:
+            stack = self.arena.stacks[self.places.items[i]]
+            frontier, self.guessing = self.places.items[i + 1] >> 1, self.places.items[i + 1] & 1
+            threads: tuple[Stack, ...] = close(self.arena, stack)
             spend(1 + len(threads))
             for thread in threads:
                 if thread.state is not None:
@@ -120,7 +126,7 @@ class Walk:
                     self.take_lexeme(frontier, thread.state, thread, quotient)
                     self.go_on(quotient.leftover, thread.below, self.guessing)
                 elif isinstance(thread.term, Words):
-                    self.walk_words(frontier, thread, thread.low, thread.high, thread.depth)
+                    self.walk_words(frontier, thread)
                 elif isinstance(thread.term, Tokens):
                     if frontier == ROOT:
                         self.take_tokens(thread)
@@ -128,7 +134,7 @@ class Walk:
                     self.walk_distinct(frontier, thread)
                 else:
                     self.doubt_all(frontier, None)
-            i += 1
+            i += 2
         return 0
 
     def take(self, tokens: TokenSet) -> cython.int:
@@ -171,35 +177,45 @@ class Walk:
             self.quotients.size += tokens.size + 60 * len(term.ids)
         return self.take(tokens)
 
-    def walk_words(
-        self,
-        frontier: cython.int,
-        thread: Stack,
-        low: cython.int,
-        high: cython.int,
-        depth: cython.int,
-    ) -> cython.int:
+    def walk_words(self, frontier: cython.int, thread: Stack) -> cython.int:
+        """Breadth first, so that the cache misses of different words overlap."""
         term: Words = cython.cast(Words, thread.term)
-        byte: cython.int
-        end: cython.int
-        first: cython.int
-        following: cython.int
-        branches: cython.int = 0
-        low += is_taken(term.words, low, high, depth)
-        while low < high:
-            branches += 1
-            byte = _byte(term.words, low, depth)
-            end = first_with(term.words, low + 1, high, depth, byte + 1)
-            first = self.ids.size
-            following = self.quotients.descend(frontier, byte, self.ids)
-            self.take_words(first, thread, low, end, depth + 1)
-            if following != NOWHERE:
-                if is_taken(term.words, low, end, depth + 1):
-                    after: Stack = self.arena.push(self.arena.after_word(term, low), thread.below)
-                    self.go_on(following, after, self.guessing)
-                self.walk_words(following, thread, low, end, depth + 1)
-            low = end
-        return spend(branches >> 2) if branches > 7 else 0
+        words: list[bytes] = term.words
+        quotients: Quotients = self.quotients
+        queue: Ints = Ints.__new__(Ints)  # of frontier, low, high and depth
+        head: cython.int = 0
+        low: cython.int = thread.low + is_taken(words, thread.low, thread.high, thread.depth)
+        high: cython.int = thread.high
+        depth: cython.int = thread.depth
+        steps: cython.int = 0
+        while True:
+            while low < high:
+                steps += 1
+                byte: cython.int = _byte(words, low, depth)
+                end: cython.int = high
+                if _byte(words, high - 1, depth) != byte:
+                    end = first_with(words, low + 1, high - 1, depth, byte + 1)
+                first: cython.int = self.ids.size
+                following: cython.int = quotients.descend(frontier, byte, self.ids)
+                self.take_words(first, thread, low, end, depth + 1)
+                if following != NOWHERE:
+                    if PyBytes_GET_SIZE(words[low]) == depth + 1:
+                        after: Term = self.arena.after_word(term, low)
+                        self.go_on(following, self.arena.push(after, thread.below), self.guessing)
+                        low += 1
+                    if head == queue.size:
+                        head = queue.size = 0
+                    if queue.size + 4 > queue.capacity:
+                        queue.reserve(4)
+                    item: cython.p_int = queue.items + queue.size
+                    item[0], item[1], item[2], item[3] = following, low, end, depth + 1
+                    queue.size += 4
+                low = end
+            if head == queue.size:
+                return spend(steps >> 2)
+            item = queue.items + head
+            frontier, low, high, depth = item[0], item[1], item[2], item[3]
+            head += 4
 
     def walk_distinct(self, frontier: cython.int, thread: Stack) -> cython.int:
         term: Distinct = cython.cast(Distinct, thread.term)

@@ -6,7 +6,7 @@ from handrail.grammar.table cimport Table
 from handrail.matching.openers cimport NO_OPENERS, kinds_of
 from handrail.matching.slices cimport ANY_LENGTH, Slice, other_kinds, slice_of, tokens_outside
 from handrail.matching.tokensets cimport Ints, TokenSet, compact_set, dense_set, listed_set
-from handrail.vocabulary.trie cimport Kinds, Node, Trie
+from handrail.vocabulary.trie cimport HAS_CHILDREN, SEVERAL_TOKENS, Kinds, Node, Trie
 
 cdef int ROOT, NOWHERE
 

@@ -19,7 +19,7 @@ if not cython.compiled:
     from handrail.matching.openers import NO_OPENERS, kinds_of
     from handrail.matching.slices import ANY_LENGTH, Slice, other_kinds, slice_of, tokens_outside
     from handrail.matching.tokensets import Ints, TokenSet, compact_set, dense_set, listed_set
-    from handrail.vocabulary.trie import Trie
+    from handrail.vocabulary.trie import HAS_CHILDREN, SEVERAL_TOKENS, Trie
 
     Kinds = Any
     Node = Any
@@ -230,9 +230,16 @@ class Quotients:
             child = trie.child(frontier, byte)
             if child < 0:
                 return NOWHERE
-            node = trie.nodes + child
-            tokens.extend(trie.ids + node.first_token, node.own_end - node.first_token)
-            return child if node.first_child < node.child_end else NOWHERE
+            token: cython.int = trie.steps[child].token
+            if token == SEVERAL_TOKENS:
+                node = trie.nodes + child
+                tokens.extend(trie.ids + node.first_token, node.own_end - node.first_token)
+            else:
+                if tokens.size == tokens.capacity:
+                    tokens.reserve(1)
+                tokens.items[tokens.size] = token
+                tokens.size += token >= 0
+            return child if trie.steps[child].letters & HAS_CHILDREN else NOWHERE
         merged: Frontier = self.frontiers[frontier - trie.size]
         if not merged.labels[byte >> 6] >> (byte & 63) & 1:
             return NOWHERE

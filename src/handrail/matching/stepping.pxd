@@ -5,5 +5,5 @@ from handrail.matching.closure cimport resolved
 from handrail.matching.stacks cimport COUNTS, RECORDS, Arena, Countdown, Recording, Stack
 
 cpdef Stack after_text(Arena arena, Stack stack, bytes text)
-cpdef Stack after_token(Arena arena, Stack stack, int token, bytes text, bint any_token)
+cdef Stack after_token(Arena arena, Stack stack, int token, const unsigned char* text, int size, bint any_token)
 cdef bint is_taken(list taken, int low, int high, int depth) noexcept

@@ -2,7 +2,7 @@
 """Moves a stack over bytes and tokens. The result is `arena.dead` if they are not allowed."""
 
 import cython
-from cython.cimports.cpython.bytes import PyBytes_GET_SIZE
+from cython.cimports.cpython.bytes import PyBytes_AS_STRING, PyBytes_GET_SIZE
 
 from handrail.errors import WorkLimitError
 
@@ -23,6 +23,17 @@ def is_taken(taken: list, low: cython.int, high: cython.int, depth: cython.int) 
     return low < high and PyBytes_GET_SIZE(taken[low]) == depth
 
 
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _byte_at(words: list, index: cython.int, depth: cython.int) -> cython.int:
+    """-1 past the word's end."""
+    if PyBytes_GET_SIZE(words[index]) <= depth:
+        return -1
+    return cython.cast(cython.uchar, PyBytes_AS_STRING(words[index])[depth])
+
+
+@cython.no_gc
 @cython.final
 @cython.freelist(4)
 @cython.cclass
@@ -30,16 +41,22 @@ class _Reading:
     """Each thread runs as far as its terminal goes. Those that finish at a place go on as one."""
 
     arena: Arena
-    text: bytes
     data: cython.p_const_uchar
+    size: cython.int
     end: cython.int  # where the running thread must stop
-    arrivals: list[list[Stack] | None]  # by place
+    result: Stack | None  # the first to arrive at the end
+    arrivals: list[list[Stack] | None]  # the others, by place; None until there is one
     recorded: cython.int  # the byte that the running thread's Recordings lack, or -1
 
     @cython.cfunc
     def arrive(self, place: cython.int, stack: Stack) -> cython.int:
         if self.recorded >= 0:
             stack = _rewritten(self.arena, stack, self.recorded, 0)
+        if place == self.size and self.result is None:
+            self.result = stack
+            return 0
+        if self.arrivals is None:
+            self.arrivals = [None] * (self.size + 1)
         stacks = self.arrivals[place]
         if stacks is None:
             self.arrivals[place] = [stack]
@@ -53,7 +70,7 @@ class _Reading:
         threads: tuple[Stack, ...] = resolved(self.arena, stack).threads
         spend(1 + len(threads))
         for thread in threads:
-            self.end, self.recorded = len(self.text), -1
+            self.end, self.recorded = self.size, -1
             if thread.marks & RECORDS:
                 self.end, self.recorded = place + 1, self.data[place]
             if thread.state is not None:
@@ -84,17 +101,21 @@ class _Reading:
     @cython.cfunc
     def run_words(self, thread: Stack, start: cython.int) -> cython.int:
         term: Words = cython.cast(Words, thread.term)
+        words: list[bytes] = term.words
         low: cython.int = thread.low
         high: cython.int = thread.high
         depth: cython.int = thread.depth
         place: cython.int
         for place in range(start, self.end):
-            if place > start and is_taken(term.words, low, high, depth):
+            if place > start and _byte_at(words, low, depth) < 0:
                 self.arrive(place, self.arena.push(self.arena.after_word(term, low), thread.below))
-            low = first_with(term.words, low, high, depth, self.data[place])
-            high = first_with(term.words, low, high, depth, self.data[place] + 1)
-            if low == high:
-                return 0
+            byte: cython.int = self.data[place]
+            if _byte_at(words, low, depth) != byte:
+                low = first_with(words, low + 1, high, depth, byte)
+                if low == high or _byte_at(words, low, depth) != byte:
+                    return 0
+            if _byte_at(words, high - 1, depth) != byte:
+                high = first_with(words, low + 1, high - 1, depth, byte + 1)
             depth += 1
         return self.arrive(self.end, self.arena.in_words(term, low, high, depth, thread.below))
 
@@ -119,40 +140,47 @@ class _Reading:
         if place < self.end or state.final:
             if not state.accepting or is_taken(term.taken, low, high, depth):
                 return 0
-            after: Term = self.arena.after_distinct(term, term.text + self.text[start:place])
+            after: Term = self.arena.after_distinct(term, term.text + self.data[start:place])
             return self.arrive(place, self.arena.push(after, thread.below))
         if not has_fresh_word(state, term.taken, low, high, depth):
             return 0
         further: Distinct = Distinct.__new__(Distinct)
         further.state, further.taken, further.then = state, term.taken, term.then
-        further.text, further.low, further.high = term.text + self.text[start:place], low, high
+        further.text, further.low, further.high = term.text + self.data[start:place], low, high
         self.arena.charge(100 + depth)
         return self.arrive(place, self.arena.push(further, thread.below))
 
 
-def after_text(arena: Arena, stack: Stack, text: bytes) -> Stack:
-    size: cython.int = len(text)
-    if size == 0:
-        return stack
+@cython.cfunc
+def _after_bytes(arena: Arena, stack: Stack, data: cython.p_const_uchar, size: cython.int) -> Stack:
     reading: _Reading = _Reading.__new__(_Reading)
-    reading.arena, reading.text, reading.data = arena, text, text
-    reading.arrivals = [None] * (size + 1)
+    reading.arena, reading.data, reading.size = arena, data, size
     reading.run(stack, 0)
     place: cython.int
-    for place in range(size):
+    for place in range(0 if reading.arrivals is None else size):
         while reading.arrivals[place] is not None:  # again, if a greedy lexeme was left just here
             stacks = reading.arrivals[place]
             reading.arrivals[place] = None
             reading.run(arena.merge(stacks), place)
-    stacks = reading.arrivals[size]
-    return arena.dead if stacks is None else arena.merge(stacks)
+    if reading.arrivals is None or reading.arrivals[size] is None:
+        return arena.dead if reading.result is None else reading.result
+    return arena.merge([reading.result, *reading.arrivals[size]])
+
+
+def after_text(arena: Arena, stack: Stack, text: bytes) -> Stack:
+    return _after_bytes(arena, stack, text, len(text)) if text else stack
 
 
 def after_token(
-    arena: Arena, stack: Stack, token: cython.int, text: bytes, any_token: cython.bint
+    arena: Arena,
+    stack: Stack,
+    token: cython.int,
+    text: cython.p_const_uchar,
+    size: cython.int,
+    any_token: cython.bint,
 ) -> Stack:
-    """`text` is empty for a special token. `any_token`: a negated set of tokens may take it."""
-    target: Stack = after_text(arena, stack, text) if text else arena.dead
+    """A special token has no text. `any_token`: a negated set of tokens may take it."""
+    target: Stack = _after_bytes(arena, stack, text, size) if size else arena.dead
     thread: Stack
     for thread in resolved(arena, stack).threads:
         if isinstance(thread.term, Tokens):

@@ -5,6 +5,7 @@ cdef class Ints:
     cdef int* items
     cdef int size
     cdef int capacity
+    cdef int few[24]
     cdef int reserve(self, int more) except -1
     cdef int add(self, int item) except -1
     cdef int extend(self, const int* items, int count) except -1
@@ -17,6 +18,7 @@ cdef class TokenSet:
     cdef int count
     cdef int size
     cdef unsigned long long id
+    cdef int few[6]
     cdef void write(self, unsigned int* row, int width) noexcept
     cdef void add_to(self, unsigned int* row, int width) noexcept
     cdef void patch(self, unsigned int* row) noexcept

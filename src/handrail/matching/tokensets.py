@@ -16,6 +16,7 @@ def _checked(memory: cython.p_void) -> cython.p_void:
 
 
 @cython.final
+@cython.freelist(8)
 @cython.cclass
 class Ints:
     """A growing array."""
@@ -23,15 +24,23 @@ class Ints:
     items: cython.p_int
     size: cython.int
     capacity: cython.int
+    few: cython.int[24]  # the items, while they fit
+
+    def __cinit__(self) -> None:
+        self.items, self.capacity = self.few, 24
 
     def __dealloc__(self) -> None:
-        PyMem_Free(self.items)
+        if self.capacity > 24:
+            PyMem_Free(self.items)
 
     def reserve(self, more: cython.int) -> cython.int:
         if self.size + more > self.capacity:
             capacity: cython.int = max(2 * (self.size + more), 120)
-            memory: cython.p_void = PyMem_Realloc(self.items, cython.sizeof(cython.int) * capacity)
-            self.items, self.capacity = cython.cast(cython.p_int, _checked(memory)), capacity
+            old: cython.p_int = self.items if self.capacity > 24 else cython.NULL
+            memory: cython.p_void = _checked(PyMem_Realloc(old, 4 * cython.cast(cython.size_t, capacity)))
+            if old == cython.NULL:
+                memcpy(memory, self.few, 4 * self.size)
+            self.items, self.capacity = cython.cast(cython.p_int, memory), capacity
         return 0
 
     def add(self, item: cython.int) -> cython.int:
@@ -58,10 +67,12 @@ class TokenSet:
     count: cython.int
     size: cython.int  # bytes
     id: cython.ulonglong
+    few: cython.int[6]  # the ids, if they fit
 
     def __dealloc__(self) -> None:
         PyMem_Free(self.words)
-        PyMem_Free(self.ids)
+        if self.count > 6:
+            PyMem_Free(self.ids)
 
     def write(self, row: cython.p_uint, width: cython.int) -> cython.void:
         if self.words != cython.NULL:
@@ -117,10 +128,11 @@ def listed_set(base: TokenSet | None, ids: Ints) -> TokenSet:
         return base
     tokens: TokenSet = TokenSet.__new__(TokenSet)
     tokens.base, tokens.size = base, 80 + 4 * ids.size
-    if ids.size:
+    tokens.ids = tokens.few
+    if ids.size > 6:
         tokens.ids = cython.cast(cython.p_int, _checked(PyMem_Malloc(4 * ids.size)))
-        memcpy(tokens.ids, ids.items, 4 * ids.size)
-        tokens.count = ids.size
+    memcpy(tokens.ids, ids.items, 4 * ids.size)
+    tokens.count = ids.size
     return tokens
 
 

@@ -11,11 +11,22 @@ cdef struct Node:
 cdef struct Kinds:
     unsigned long long bits[3]
 
+cdef struct Step:
+    unsigned int letters  # a bit for each child from a to z
+    int first_letter
+    int token
+
+cdef struct Spelling:
+    unsigned char size  # at most SHORT_TOKEN + 1
+    unsigned char text[15]
+
 @cython.final
 cdef class Trie:
     cdef list storage
     cdef Node* nodes
     cdef Kinds* kinds
+    cdef Step* steps
+    cdef Spelling* spellings
     cdef unsigned char* labels
     cdef int* ids
     cdef unsigned int* with_kind
@@ -35,6 +46,6 @@ cdef class Trie:
     cdef int join_masks(self) except -1
     cdef int child(self, int node, int byte) noexcept
 
-cdef int LENGTHS
+cdef int LENGTHS, SHORT_TOKEN, HAS_CHILDREN, NO_TOKEN, SEVERAL_TOKENS
 cdef int kind_of(int byte) noexcept
 cdef int group_of(int start, int size) noexcept

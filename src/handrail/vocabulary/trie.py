@@ -16,10 +16,15 @@ from cython.cimports.libc.string import memcpy, memset
 if not cython.compiled:
     Kinds = Any
     Node = Any
+    Spelling = Any
+    Step = Any
 
 LENGTHS = 33  # masks of the tokens with at most n characters are kept for n below this
 GROUPS = cython.declare(cython.int, 192 + 48 + 12 + 3)  # of 1, 4, 16 and 64 neighbouring kinds
 ID_BITS = cython.declare(cython.int, 22)  # in a sort key; above them, the next byte plus one
+SHORT_TOKEN = 15  # bytes that a `Spelling` holds
+HAS_CHILDREN = 1 << 26  # in `Step.letters`
+NO_TOKEN, SEVERAL_TOKENS = -1, -2  # in `Step.token`
 
 
 def kind_of(byte: cython.int) -> cython.int:
@@ -30,6 +35,16 @@ def kind_of(byte: cython.int) -> cython.int:
 def group_of(start: cython.int, size: cython.int) -> cython.int:
     """The number of the mask for `size` kinds: a power of four, of which `start` is a multiple."""
     return 256 - 256 // size + start // size
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _ones(bits: cython.uint) -> cython.int:
+    bits -= (bits >> 1) & 0x5555_5555
+    bits = (bits & 0x3333_3333) + ((bits >> 2) & 0x3333_3333)
+    bits = ((bits + (bits >> 4)) & 0x0F0F_0F0F) * 0x0101_0101
+    return bits >> 24
 
 
 @cython.final
@@ -104,6 +119,8 @@ class Trie:
     storage: list[Any]
     nodes: cython.pointer[Node]  # `longest` is in characters of whole tokens
     kinds: cython.pointer[Kinds]  # for each node, those from it down
+    steps: cython.pointer[Step]  # for each node, all that following a lower-case word needs
+    spellings: cython.pointer[Spelling]  # for each token; one cache miss away, where bytes are two
     labels: cython.p_uchar  # the byte that leads to each node
     ids: cython.p_int
     with_kind: cython.p_uint  # a mask for each group of kinds: the tokens that hold one of them
@@ -127,6 +144,8 @@ class Trie:
         self.ids = cython.cast(cython.p_int, self.with_kind + masks)
         lengths: cython.int[::1] = np.empty(len(tokens), np.int32)
         token: cython.int
+        size: cython.Py_ssize_t = len(tokens) * cython.sizeof(Spelling)
+        self.spellings = cython.cast(cython.pointer[Spelling], self.reserve(size))
         for token in range(len(tokens)):
             lengths[token] = self.describe(tokens[token], token)
         self.link(tokens)
@@ -149,6 +168,12 @@ class Trie:
         bit: cython.uint = cython.cast(cython.uint, 1) << (token & 31)
         byte: cython.uchar
         kind: cython.int
+        self.spellings[token].size = min(len(word), SHORT_TOKEN + 1)
+        memcpy(
+            self.spellings[token].text,
+            cython.cast(cython.p_char, word),
+            min(len(word), SHORT_TOKEN),
+        )
         for byte in word:
             if owed and low <= byte <= high:
                 owed, low, high = owed - 1, 0x80, 0xBF
@@ -208,22 +233,31 @@ class Trie:
 
     def summarise(self, lengths: cython.p_int) -> cython.int:
         """Tell each node what is under it. `lengths` are those of `describe`."""
-        size: cython.Py_ssize_t = self.size * cython.sizeof(Kinds)
+        size: cython.Py_ssize_t = self.size * (cython.sizeof(Kinds) + cython.sizeof(Step))
         self.kinds = cython.cast(cython.pointer[Kinds], self.reserve(size))
+        self.steps = cython.cast(cython.pointer[Step], self.kinds + self.size)
+        step: cython.pointer[Step]
         node: cython.pointer[Node]
         bits: cython.p_ulonglong
         i: cython.int
         j: cython.int
         k: cython.int
         for i in range(self.size - 1, -1, -1):
-            node, bits = self.nodes + i, self.kinds[i].bits
+            node, step, bits = self.nodes + i, self.steps + i, self.kinds[i].bits
+            step.token, step.first_letter = NO_TOKEN, node.first_child
             if node.first_token < node.own_end:
+                alone: cython.bint = node.own_end == node.first_token + 1
+                step.token = self.ids[node.first_token] if alone else SEVERAL_TOKENS
                 node.longest = lengths[self.ids[node.first_token]] >> 1
                 bits[2] = lengths[self.ids[node.first_token]] & 1
             k = kind_of(self.labels[i])
             if k >= 0:
                 bits[k >> 6] |= cython.cast(cython.ulonglong, 1) << (k & 63)
             for j in range(node.first_child, node.child_end):
+                step.letters |= HAS_CHILDREN
+                step.first_letter += self.labels[j] < 0x61
+                if 0x61 <= self.labels[j] <= 0x7A:
+                    step.letters |= 1 << (self.labels[j] - 0x61)
                 node.longest = max(node.longest, self.nodes[j].longest)
                 for k in range(3):
                     bits[k] |= self.kinds[j].bits[k]
@@ -246,6 +280,11 @@ class Trie:
 
     def child(self, node: cython.int, byte: cython.int) -> cython.int:
         """-1 if there is none."""
+        if 0x61 <= byte <= 0x7A:
+            bits: cython.uint = self.steps[node].letters
+            if not bits >> (byte - 0x61) & 1:
+                return -1
+            return self.steps[node].first_letter + _ones(bits & ((1 << (byte - 0x61)) - 1))
         low: cython.int = self.nodes[node].first_child
         end: cython.int = self.nodes[node].child_end
         high: cython.int = end
