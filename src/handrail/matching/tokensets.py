@@ -37,7 +37,9 @@ class Ints:
         if self.size + more > self.capacity:
             capacity: cython.int = max(2 * (self.size + more), 120)
             old: cython.p_int = self.items if self.capacity > 24 else cython.NULL
-            memory: cython.p_void = _checked(PyMem_Realloc(old, 4 * cython.cast(cython.size_t, capacity)))
+            memory: cython.p_void = _checked(
+                PyMem_Realloc(old, 4 * cython.cast(cython.size_t, capacity))
+            )
             if old == cython.NULL:
                 memcpy(memory, self.few, 4 * self.size)
             self.items, self.capacity = cython.cast(cython.p_int, memory), capacity

@@ -3,29 +3,34 @@
 
 import re
 from itertools import islice
-from typing import NoReturn
+from typing import NoReturn, TypeAlias
 
 import cython
 
 from handrail.errors import GrammarError
 from handrail.grammar import terms
 from handrail.grammar.context import Context
-from handrail.grammar.meter import spend
 from handrail.grammar.normalize import lower
-from handrail.grammar.normalize.nodes import Named, Node, loop
 from handrail.grammar.terms import Term
 
+if not cython.compiled:
+    from handrail.grammar.meter import spend
+    from handrail.grammar.normalize.nodes import Named, Node, loop
+
+Index: TypeAlias = int
+
 MAX_COUNT = 1 << 31
-MAX_QUANTIFIERS = 4
+MAX_QUANTIFIERS = cython.declare(cython.int, 4)
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _NUMBER = re.compile(r"[0-9]{1,20}|0x[0-9a-fA-F]{1,16}")
 ESCAPE = r"\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.?)"
 _ESCAPES = re.compile(r"\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|" + ESCAPE)
 _CONTROLS = dict(zip("abefnrtv0", "\a\b\x1b\f\n\r\t\v\0", strict=True))
-_QUANTIFIERS = {"*": (0, -1), "+": (1, -1), "?": (0, 1)}
 
 
+@cython.final
+@cython.cclass
 class Cursor:
     """Walks the tokens of a grammar. A place is a token's index until an error needs its line."""
 
@@ -33,6 +38,7 @@ class Cursor:
         self.source = text.removeprefix("\ufeff").replace("\r\n", "\n")
         self.scanner, self.context = scanner, context
         self.index = self.depth = 0
+        self.deepest = min(context.limits.grammar_nesting, 1000)
         spend(len(text) // 4)
         surrogate = None if text.isascii() else _SURROGATE.search(self.source)
         if surrogate:
@@ -86,8 +92,8 @@ class Cursor:
     def enter(self) -> None:
         """Go one bracket deeper, at the token just taken."""
         self.depth += 1
-        limit = self.context.limits.grammar_nesting
-        if self.depth > min(limit, 1000):
+        if self.depth > self.deepest:
+            limit = self.context.limits.grammar_nesting
             self.fail(f"this is nested deeper than grammar_nesting ({limit})", self.index - 1)
 
     def leave(self, closer: str) -> None:
@@ -142,10 +148,9 @@ class Cursor:
         """`node` under the `?`, `*`, `+` and `{m,n}` that follow it."""
         for _ in range(MAX_QUANTIFIERS):
             token = self.peek()
-            if token in _QUANTIFIERS:
+            if token in ("*", "+", "?"):
                 self.index += 1
-                low, high = _QUANTIFIERS[token]
-                node = loop(node, low, high)
+                node = loop(node, token == "+", 1 if token == "?" else -1)
             elif token == "{":
                 start = self.index
                 self.index += 1
@@ -171,6 +176,8 @@ class Cursor:
         return type(error)(reason, self.place(index))
 
 
+@cython.final
+@cython.cclass
 class Rules:
     """The rules of one grammar, by name, with where each is first mentioned and defined."""
 
@@ -187,7 +194,7 @@ class Rules:
             self.mentions[name] = index
         return node
 
-    def define(self, name: str, index: int, body: Node) -> None:
+    def define(self, name: str, index: Index, body: Node) -> None:
         if name in self.definitions:
             self.cursor.fail(f"{name!r} is defined twice", index)
         self.definitions[name] = index

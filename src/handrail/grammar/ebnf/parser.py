@@ -8,21 +8,17 @@ import cython
 
 from handrail.errors import GrammarError
 from handrail.grammar.context import Context
-from handrail.grammar.ebnf.cursor import ESCAPE, Cursor, Rules
+from handrail.grammar.ebnf.cursor import ESCAPE
 from handrail.grammar.ebnf.macros import MACROS, Call
 from handrail.grammar.ebnf.operands import token_reference
 from handrail.grammar.ebnf.options import Options
-from handrail.grammar.meter import spend
-from handrail.grammar.normalize.nodes import (
-    Node,
-    Ranges,
-    Text,
-    characters,
-    choice,
-    complement,
-    sequence,
-)
+from handrail.grammar.normalize.nodes import Ranges, complement
 from handrail.grammar.terms import Term
+
+if not cython.compiled:
+    from handrail.grammar.ebnf.cursor import Cursor, Rules
+    from handrail.grammar.meter import spend
+    from handrail.grammar.normalize.nodes import Node, Text, characters, choice, sequence
 
 # A closing quote or bracket is optional, so that a missing one is an error and never a rescan.
 _SCANNER = re.compile(
@@ -36,8 +32,6 @@ _SCANNER = re.compile(
 )
 _CLASS_MEMBER = re.compile(ESCAPE + "|.")
 _NAME_STARTS = frozenset(string.ascii_letters + string.digits + "_-")
-_ENDS = frozenset(("|", ")", ""))
-_QUANTIFIERS = frozenset("*+?{")
 
 
 def lower_ebnf(text: str, context: Context) -> Term:
@@ -45,7 +39,8 @@ def lower_ebnf(text: str, context: Context) -> Term:
     return Parser(Cursor(text, _SCANNER, context)).grammar()
 
 
-def _is_name(token: str) -> bool:
+@cython.cfunc
+def _is_name(token: str) -> cython.bint:
     return token[:1] in _NAME_STARTS
 
 
@@ -71,6 +66,7 @@ class Parser:
             raise self.cursor.located(error, self.cursor.index) from None
         return self.rules.lowered("root", self.rules.entry("root", 0))
 
+    @cython.cfunc
     def _rule(self) -> None:
         cursor = self.cursor
         index = cursor.index
@@ -99,8 +95,11 @@ class Parser:
         return options
 
     @cython.cfunc
-    def _at_definition(self) -> cython.bint:
-        following = self.cursor.peek(1)
+    def _at_end(self) -> cython.bint:
+        """Of a sequence. A lookahead assertion ends one, and so does the next rule."""
+        token, following = self.cursor.peek(), self.cursor.peek(1)
+        if token in ("|", ")", "") or (token == "(" and following == "="):
+            return True
         return following == "::=" or (self.cursor.peek(2) == "::=" and following.startswith("["))
 
     @cython.cfunc
@@ -115,15 +114,15 @@ class Parser:
         cursor = self.cursor
         items: list[Node] = []
         while True:
-            token = cursor.peek()
-            if token in _ENDS or self._at_definition() or (token == "(" and cursor.peek(1) == "="):
+            if self._at_end():
                 return sequence(items) if len(items) != 1 else items[0]
+            token = cursor.peek()
             node = self.operands.get(token)
             if node is None:
                 node = self._operand(token)
             else:
                 cursor.index += 1
-            items.append(cursor.quantified(node) if cursor.peek() in _QUANTIFIERS else node)
+            items.append(cursor.quantified(node))
 
     @cython.cfunc
     def _operand(self, token: str) -> Node:
@@ -158,6 +157,7 @@ class Parser:
             self.shadowed = {tokens[i - 1] for i, token in enumerate(tokens) if token == "::="}
         return name not in self.shadowed
 
+    @cython.cfunc
     def _ranges(self, token: str) -> Ranges:
         cursor = self.cursor
         negated = token.startswith("[^")

@@ -1,36 +1,43 @@
+# cython: language_level=3, infer_types=True
 """What Lark's lexer adds to a grammar: ignored text after each terminal, and greedy terminals."""
 
 from functools import lru_cache
 
+import cython
+
 from handrail.grammar import regular, terms
 from handrail.grammar.context import Context
-from handrail.grammar.languages import edges, matches
-from handrail.grammar.meter import spend
+from handrail.grammar.languages import edges
 from handrail.grammar.normalize import resolved
-from handrail.grammar.normalize.nodes import (
-    EMPTY,
-    PROSE,
-    Choice,
-    Leaf,
-    Named,
-    Node,
-    Pattern,
-    Ranges,
-    Sequence,
-    Text,
-    choice,
-    complement,
-    loop,
-    rebuilt,
-    regex_of,
-    sequence,
-    settle,
-    width_of,
-)
-from handrail.grammar.normalize.patterns import final_loop, pattern
-from handrail.grammar.regular import Regex
+from handrail.grammar.normalize.nodes import Ranges, complement
+
+if not cython.compiled:
+    from handrail.grammar.languages import matches
+    from handrail.grammar.meter import spend
+    from handrail.grammar.normalize.nodes import (
+        EMPTY,
+        PROSE,
+        Choice,
+        Leaf,
+        Named,
+        Node,
+        Pattern,
+        Sequence,
+        Text,
+        choice,
+        loop,
+        rebuilt,
+        regex_of,
+        sequence,
+        settle,
+        width_of,
+    )
+    from handrail.grammar.normalize.patterns import final_loop, pattern
+    from handrail.grammar.regular import Regex
 
 
+@cython.final
+@cython.cclass
 class Lexer:
     """Stands a rule in for each use of a terminal, and fills them in once all is parsed."""
 
@@ -45,14 +52,14 @@ class Lexer:
         self._comments: list[tuple[Regex, Ranges]] = []  # each with the characters that end it
         self._separator = ""
 
-    def terminal(self, operand: Node, tight: bool = False) -> Node:
+    def terminal(self, operand: Node, tight: cython.bint = False) -> Node:
         stand_in = Named("")
         self.operands[stand_in] = operand
         if tight:
             self.tight.add(stand_in)
         return stand_in
 
-    def grouped(self, options: list[Node]) -> list[Node]:
+    def grouped(self, options: list) -> list[Node]:
         """`options`, with those that are one string made into a single terminal."""
         words: list[Node] = []
         others: list[Node] = []
@@ -83,7 +90,7 @@ class Lexer:
 
     def fill(self, stand_in: Node, operand: Node) -> None:
         self.operands[stand_in] = operand
-        body = operand
+        body: Node = operand
         if self._separator and isinstance(operand, Pattern) and stand_in not in self.lazy:
             regex = regex_of(operand)
             if _may_be_greedy(regex, self._separator):

@@ -9,15 +9,17 @@ import cython
 from handrail.errors import GrammarError
 from handrail.grammar import regular
 from handrail.grammar.context import Context
-from handrail.grammar.ebnf.cursor import Cursor, Rules
 from handrail.grammar.ebnf.operands import token_reference
 from handrail.grammar.ebnf.options import Options
 from handrail.grammar.lark import directives, parameters, terminals
-from handrail.grammar.lark.lexer import Lexer
 from handrail.grammar.lark.parametric import Call, Guard, Instances
 from handrail.grammar.lark.rivals import Rivals
-from handrail.grammar.normalize.nodes import EMPTY, Node, Text, choice, loop, sequence
 from handrail.grammar.terms import Term
+
+if not cython.compiled:
+    from handrail.grammar.ebnf.cursor import Cursor, Rules
+    from handrail.grammar.lark.lexer import Lexer
+    from handrail.grammar.normalize.nodes import EMPTY, Node, Text, choice, loop, sequence
 
 # A line break is a token, which takes the blank lines after it, unless the next line starts
 # with `|`. A closing quote or slash is optional, so that a missing one never causes a rescan.
@@ -33,8 +35,8 @@ _SCANNER = re.compile(
     re.VERBOSE | re.ASCII,
 )
 _NAME_STARTS = frozenset(string.ascii_letters + "_")
-_ENDS = frozenset(("", "|", ")", "]", "}", "&", ":", "->", "%if"))
-_SUFFIXES = frozenset("*+?{~")
+_ENDS = cython.declare(frozenset, frozenset(("", "|", ")", "]", "}", "&", ":", "->", "%if")))
+_SUFFIXES = cython.declare(frozenset, frozenset("*+?{~"))
 _LEXER_FEATURES = frozenset(("%ignore", "lazy", "stop", "suffix", "::"))
 
 
@@ -51,12 +53,18 @@ def lower_lark(text: str, context: Context) -> Term:
     return parser.lowered(root)
 
 
-def _is_name(token: str) -> bool:
+@cython.cfunc
+def _is_name(token: str) -> cython.bint:
     return token[:1] in _NAME_STARTS
 
 
-def _is_terminal(name: str) -> bool:
-    return name.lstrip("_")[:1].isupper()
+@cython.cfunc
+def _is_terminal(name: str) -> cython.bint:
+    char: cython.Py_UCS4
+    for char in name:
+        if char != "_":
+            return cython.cast(cython.Py_UCS4, char).isupper()
+    return False
 
 
 @cython.final
@@ -111,6 +119,7 @@ class Parser:
                 self.instances.finish(rules)
         return lexer.whole(start, not closer)
 
+    @cython.cfunc
     def _statement(self) -> None:
         cursor = self.cursor
         token, index = cursor.peek(), cursor.index
@@ -128,6 +137,7 @@ class Parser:
                 cursor.index += 1
             self._definition()
 
+    @cython.cfunc
     def _definition(self) -> None:
         cursor = self.cursor
         index = cursor.index
@@ -162,6 +172,7 @@ class Parser:
             self.instances = Instances(self.cursor.context)
         return self.instances
 
+    @cython.cfunc
     def _terminal(self) -> Node:
         self.lexical = self.in_terminal = True
         body = self._alternatives()
@@ -298,6 +309,7 @@ class Parser:
             self.stand_ins[node] = self.lexer.terminal(node)
         return self.stand_ins[node]
 
+    @cython.cfunc
     def _operand(self, token: str) -> Node:
         """Anything after which ignored text may come."""
         cursor = self.cursor
@@ -336,6 +348,7 @@ class Parser:
         cursor.leave("}")
         return node
 
+    @cython.cfunc
     def _call(self) -> Node:
         cursor = self.cursor
         index, name = cursor.index, cursor.take()

@@ -9,27 +9,25 @@ from collections.abc import Callable
 
 import cython
 
-from handrail.grammar.meter import spend
-from handrail.grammar.normalize.nodes import (
-    NEVER,
-    Choice,
-    Derived,
-    Loop,
-    Named,
-    Node,
-    Sequence,
-    Wrapped,
-    rebuilt,
-    settle,
-)
-from handrail.grammar.normalize.recursion import (
-    hoist_wide_steps,
-    leading,
-    remove_left_recursion,
-    solve_tail_recursion,
-)
+from handrail.grammar.normalize.recursion import remove_left_recursion, solve_tail_recursion
 
-MAX_INLINED_SIZE = 100
+if not cython.compiled:
+    from handrail.grammar.meter import spend
+    from handrail.grammar.normalize.nodes import (
+        NEVER,
+        Choice,
+        Derived,
+        Loop,
+        Named,
+        Node,
+        Sequence,
+        Wrapped,
+        rebuilt,
+        settle,
+    )
+    from handrail.grammar.normalize.recursion import hoist_wide_steps, leading
+
+MAX_INLINED_SIZE = cython.declare(cython.int, 100)
 
 Restriction = Callable[[Node], Node]
 
@@ -99,7 +97,6 @@ def _leading_callees(rule: Node) -> list[Node]:
     return [node for node in found if not node.settled]
 
 
-@cython.ccall
 def simplified(node: Node) -> Node:
     """`node`, measured again now that more rules are settled, with trivial rules inlined."""
     body: Node
@@ -181,7 +178,7 @@ def _least_fixpoint(members: list[Node], callers: dict[Node, list[Node]], empty:
 
 
 @cython.cfunc
-def _holds(node: Node, proven: set[Node], empty: bool) -> bool:
+def _holds(node: Node, proven: set[Node], empty: cython.bint) -> cython.bint:
     if node.settled:
         return node.nullable if empty else node is not NEVER
     if isinstance(node, Named):

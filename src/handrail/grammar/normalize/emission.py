@@ -11,29 +11,31 @@ from functools import partial
 import cython
 
 from handrail.grammar import regular, terms
-from handrail.grammar.meter import spend
 from handrail.grammar.normalize.analysis import components
-from handrail.grammar.normalize.nodes import (
-    MAX_FUSED_SIZE,
-    NEVER,
-    OPTIONAL_SIZE,
-    Choice,
-    Leaf,
-    Loop,
-    Named,
-    Node,
-    Sequence,
-    Text,
-    Wrapped,
-    body_of,
-    choice,
-    deferred,
-    is_delimiter,
-    regex_of,
-    sequence,
-)
-from handrail.grammar.normalize.recursion import leading, solid, wide_options
-from handrail.grammar.terms import Lexeme, Rule, Term, Words
+from handrail.grammar.normalize.nodes import deferred
+
+if not cython.compiled:
+    from handrail.grammar.meter import spend
+    from handrail.grammar.normalize.nodes import (
+        MAX_FUSED_SIZE,
+        NEVER,
+        OPTIONAL_SIZE,
+        Choice,
+        Leaf,
+        Loop,
+        Named,
+        Node,
+        Sequence,
+        Text,
+        Wrapped,
+        body_of,
+        choice,
+        is_delimiter,
+        regex_of,
+        sequence,
+    )
+    from handrail.grammar.normalize.recursion import leading, solid, wide_options
+    from handrail.grammar.terms import Lexeme, Rule, Term, Words
 
 TRIE_OPTIONS = 12
 """From this many alternatives that begin with a text, they are looked up in a trie."""
@@ -48,8 +50,7 @@ def emit(root: Node) -> Term:
     while done < len(rules):
         rule = rules[done]
         done += 1
-        assert isinstance(rule.term, Rule)
-        rule.term.body = _term(body_of(rule), rules)
+        cython.cast(Rule, rule.term, typecheck=True).body = _term(body_of(rule), rules)
     for members in components(rules, _unranked_callees):
         for rule in members:
             _rank(rule)
@@ -71,8 +72,7 @@ def _rank(rule: Node) -> None:
     for node in found:
         if node is not rule:
             rule.rank = max(rule.rank, node.rank + 1)
-    assert isinstance(rule.term, Rule)
-    rule.term.rank = rule.rank
+    cython.cast(Rule, rule.term, typecheck=True).rank = rule.rank
 
 
 @cython.cfunc
@@ -107,8 +107,8 @@ def _rule(node: Node, rules: list[Node]) -> Term:
         body = _term(node.items[0], rules)
         if isinstance(body, (Words, Lexeme)):
             return body
-    rule = Rule(node.text or "part")
-    rule.nullable = node.nullable
+    rule: Rule = Rule.__new__(Rule)
+    rule.name, rule.body, rule.nullable = node.text or "part", terms.NEVER, node.nullable
     node.rank = -1
     rules.append(node)
     return rule
@@ -120,7 +120,8 @@ def _sequence(items: list[Node], rules: list[Node]) -> Term:
     last: Node
     parts: list[Term] = []
     items = list(items)
-    start = 0
+    start: cython.Py_ssize_t = 0
+    end: cython.Py_ssize_t
     while start < len(items):
         last = items[start]
         end = start + 1

@@ -1,15 +1,22 @@
+from handrail.grammar cimport regular
+from handrail.grammar.meter cimport spend
+from handrail.grammar.regular cimport Regex
+from handrail.grammar.terms cimport Term
+
 cdef class Node:
     cdef public list items
     cdef public str text
-    cdef public object payload, regex, term
+    cdef public object payload
+    cdef public Regex regex
+    cdef public Term term
     cdef public Node solid
-    cdef public long low, high, size
+    cdef public long long low, high, size
     cdef public int depth, loops, width, first, rank, order, lowest
     cdef public bint nullable, settled, regular, fusable, open, blank
 
-    cpdef adopt(self, Node other)
-    cpdef bint is_gap(self)
-    cdef gather(self, list items)
+    cdef int adopt(self, Node other) except -1
+    cdef bint is_gap(self) noexcept
+    cdef int gather(self, list items) except -1
 
 cdef class Text(Node):
     pass
@@ -40,3 +47,17 @@ cdef class Wrapped(Node):
 
 cdef class Derived(Node):
     pass
+
+cdef int NARROW, WORDS, PROSE, MAX_FUSED_SIZE, OPTIONAL_SIZE
+cdef Node EMPTY, NEVER
+
+cpdef int width_of(list ranges) except -1
+cdef bint is_delimiter(Node node) except -1
+cpdef Node characters(list ranges)
+cpdef Node sequence(list parts)
+cpdef Node choice(list parts)
+cpdef Node loop(Node body, long long low, long long high)
+cpdef int settle(Node rule) except -1
+cpdef Node body_of(Node rule)
+cpdef Node rebuilt(Node node, list items)
+cpdef Regex regex_of(Node node)

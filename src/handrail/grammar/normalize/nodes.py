@@ -11,23 +11,25 @@ from typing import Any
 import cython
 
 from handrail.grammar import regular
-from handrail.grammar.meter import spend
-from handrail.grammar.regular import Regex
-from handrail.grammar.terms import Term
+
+if not cython.compiled:
+    from handrail.grammar.meter import spend
+    from handrail.grammar.regular import Regex
+    from handrail.grammar.terms import Term
 
 Ranges = list[tuple[int, int]]
 
 NARROW, WORDS, PROSE = 0, 1, 2
 """How much of a vocabulary a class admits: digits or blanks, whole words, or nearly all."""
 
-MAX_REGULAR_DEPTH = 300
-MAX_FUSED_DEPTH = 64
+MAX_REGULAR_DEPTH = cython.declare(cython.int, 300)
+MAX_FUSED_DEPTH = cython.declare(cython.int, 64)
 MAX_FUSED_SIZE = 600
-MAX_JOINED_TEXT = 1024
-MAX_MERGED_COUNT = 1 << 30
+MAX_JOINED_TEXT = cython.declare(cython.int, 1024)
+MAX_MERGED_COUNT = cython.declare(cython.int, 1 << 30)
 OPTIONAL_SIZE = 24
 """What an optional part adds to a size: a run of them makes an automaton slow to build."""
-KEYWORD_LENGTH = 3
+KEYWORD_LENGTH = cython.declare(cython.int, 3)
 """A text this long belongs to one grammar, and would keep others from sharing its lexeme."""
 
 
@@ -59,7 +61,7 @@ class Node:
     order: int
     lowest: int
 
-    def adopt(self, other: "Node") -> None:
+    def adopt(self, other: "Node") -> cython.int:
         """Take the measurements of `other`."""
         self.nullable, self.settled = other.nullable, other.settled
         self.size, self.depth = other.size, other.depth + 1
@@ -67,12 +69,13 @@ class Node:
         self.fusable = other.fusable and self.depth <= MAX_FUSED_DEPTH
         self.blank, self.open, self.loops = other.blank, other.open, other.loops
         self.width, self.first = other.width, other.first
+        return 0
 
-    def is_gap(self) -> bool:
+    def is_gap(self) -> cython.bint:
         """Whether this is optional layout, which many grammars share as a lexeme of its own."""
         return self.blank and not isinstance(self, (Text, Characters))
 
-    def gather(self, items: list) -> None:
+    def gather(self, items: list) -> cython.int:
         item: Node
         spend(6 + len(items))
         self.items = items
@@ -89,6 +92,7 @@ class Node:
             self.regular = self.depth <= MAX_REGULAR_DEPTH
         if self.fusable:
             self.fusable = self.size <= MAX_FUSED_SIZE and self.depth <= MAX_FUSED_DEPTH
+        return 0
 
 
 class Text(Node):
@@ -169,7 +173,7 @@ class Choice(Node):
 class Loop(Node):
     """From `low` to `high` of `items[0]`; -1 is unbounded."""
 
-    def __init__(self, body: Node, low: int, high: int) -> None:
+    def __init__(self, body: Node, low: cython.longlong, high: cython.longlong) -> None:
         spend(4)
         self.items = [body]
         self.low, self.high = low, high
@@ -220,8 +224,11 @@ EMPTY: Node = Text("")
 NEVER: Node = Choice([])
 
 
-def width_of(ranges: Ranges) -> int:
-    letters = others = 0
+def width_of(ranges: list) -> cython.int:
+    letters: cython.long = 0
+    others: cython.longlong = 0
+    low: cython.int
+    high: cython.int
     prose = False
     for low, high in ranges:
         if high >= 0x61 and low <= 0x7A:
@@ -244,17 +251,17 @@ def complement(ranges: Ranges) -> Ranges:
     return gaps
 
 
-def is_delimiter(node: Node) -> bool:
+def is_delimiter(node: Node) -> cython.bint:
     if isinstance(node, Text):
         return len(node.text) == 1
     return node.fusable and not (node.width or node.nullable)
 
 
-def characters(ranges: Ranges) -> Node:
+def characters(ranges: list) -> Node:
     return Characters(ranges) if ranges else NEVER
 
 
-def sequence(parts: list[Node]) -> Node:
+def sequence(parts: list) -> Node:
     part: Node
     last: Node
     items: list[Node] = []
@@ -282,10 +289,11 @@ def sequence(parts: list[Node]) -> Node:
     return items[0] if items else EMPTY
 
 
-def choice(parts: list[Node]) -> Node:
+def choice(parts: list) -> Node:
     part: Node
     items: list[Node] = []
-    letters = classes = 0
+    letters: cython.int = 0
+    classes: cython.int = 0
     for part in parts:
         if isinstance(part, Choice):
             items.extend(part.items)
@@ -316,7 +324,7 @@ def _with_one_class(items: list[Node]) -> list[Node]:
     return [Characters(sorted(ranges)), *others]
 
 
-def loop(body: Node, low: int, high: int) -> Node:
+def loop(body: Node, low: cython.longlong, high: cython.longlong) -> Node:
     if high == 0 or (isinstance(body, Text) and not body.text):
         return EMPTY
     if body is NEVER:
@@ -325,10 +333,12 @@ def loop(body: Node, low: int, high: int) -> Node:
         return body
     inner: Node = _unnamed(body)
     if isinstance(inner, Loop) and (inner.low <= 1 or low == high):
-        least = low * int(inner.low)
-        most = -1 if high < 0 or inner.high < 0 else high * int(inner.high)
+        least: cython.double = cython.cast(cython.double, low) * inner.low  # may pass 64 bits
+        most: cython.double = cython.cast(cython.double, high) * inner.high
+        if high < 0 or inner.high < 0:
+            most = -1
         if max(least, most) <= MAX_MERGED_COUNT:
-            return Loop(inner.items[0], least, most)
+            return Loop(inner.items[0], int(least), int(most))
     return Loop(body, low, high)
 
 
@@ -352,13 +362,14 @@ def _merged(first: Node, second: Node) -> Node | None:
     return Loop(body, low, high) if max(low, high) <= MAX_MERGED_COUNT else None
 
 
-def settle(rule: Node) -> None:
+def settle(rule: Node) -> cython.int:
     """Mark a rule as analysed. It is regular only if its body is."""
     body: Node = rule.items[0]
     if body.regular and body.depth < MAX_REGULAR_DEPTH:
         rule.adopt(body)
     rule.nullable = body.nullable
     rule.settled = True
+    return 0
 
 
 def deferred(name: str, nullable: bool, build: Callable[[], Node]) -> Node:
@@ -376,7 +387,7 @@ def body_of(rule: Node) -> Node:
     return rule.items[0]
 
 
-def rebuilt(node: Node, items: list[Node]) -> Node:
+def rebuilt(node: Node, items: list) -> Node:
     """A composite `node` with other children."""
     if isinstance(node, Sequence):
         return sequence(items)
@@ -408,3 +419,7 @@ def regex_of(node: Node) -> Regex:
     if node is not EMPTY and node is not NEVER:
         node.regex = regex
     return regex
+
+
+# C-level names are not attributes of the module until they are published.
+globals().update(EMPTY=EMPTY, NEVER=NEVER)

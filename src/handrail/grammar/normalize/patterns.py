@@ -1,21 +1,27 @@
+# cython: language_level=3, infer_types=True
 """Finished regular languages as nodes."""
 
 from itertools import pairwise
 
+import cython
+
 from handrail.grammar import regular
-from handrail.grammar.languages import edges, is_empty
-from handrail.grammar.meter import spend
-from handrail.grammar.normalize.nodes import (
-    EMPTY,
-    NEVER,
-    PROSE,
-    Characters,
-    Node,
-    Pattern,
-    Ranges,
-    width_of,
-)
-from handrail.grammar.regular import Automaton, Regex, automaton
+from handrail.grammar.languages import edges
+from handrail.grammar.regular import Automaton, automaton
+
+if not cython.compiled:
+    from handrail.grammar.languages import is_empty
+    from handrail.grammar.meter import spend
+    from handrail.grammar.normalize.nodes import (
+        EMPTY,
+        NEVER,
+        PROSE,
+        Characters,
+        Node,
+        Pattern,
+        width_of,
+    )
+    from handrail.grammar.regular import Regex
 
 Row = list[tuple[Regex, int]]
 """A rule's alternatives: a text, and the number of the rule that follows it, or -1."""
@@ -36,7 +42,7 @@ def pattern(regex: Regex) -> Node:
     return node
 
 
-def final_loop(regex: Regex) -> Ranges:
+def final_loop(regex: Regex) -> list[tuple[int, int]]:
     """The class whose unbounded loop ends `regex`, if one does."""
     while regex.kind == regular.CONCAT:
         regex = regex.rest

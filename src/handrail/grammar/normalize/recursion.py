@@ -6,28 +6,31 @@ from functools import partial
 import cython
 
 from handrail.grammar import regular
-from handrail.grammar.meter import spend
-from handrail.grammar.normalize.nodes import (
-    EMPTY,
-    MAX_FUSED_SIZE,
-    NEVER,
-    Choice,
-    Leaf,
-    Loop,
-    Named,
-    Node,
-    Sequence,
-    Text,
-    Wrapped,
-    body_of,
-    choice,
-    deferred,
-    loop,
-    rebuilt,
-    regex_of,
-    sequence,
-)
-from handrail.grammar.normalize.patterns import machine, pattern
+from handrail.grammar.normalize.nodes import deferred
+from handrail.grammar.normalize.patterns import machine
+
+if not cython.compiled:
+    from handrail.grammar.meter import spend
+    from handrail.grammar.normalize.nodes import (
+        EMPTY,
+        MAX_FUSED_SIZE,
+        NEVER,
+        Choice,
+        Leaf,
+        Loop,
+        Named,
+        Node,
+        Sequence,
+        Text,
+        Wrapped,
+        body_of,
+        choice,
+        loop,
+        rebuilt,
+        regex_of,
+        sequence,
+    )
+    from handrail.grammar.normalize.patterns import pattern
 
 LinearForm = dict[Node | None, list[Node]]
 """Alternatives, grouped by the rule at one end of each (left out of it), or else under None."""
@@ -35,8 +38,7 @@ LinearForm = dict[Node | None, list[Node]]
 _NOT_EMPTY = regular.concat(regular.ANY_CHAR, regular.ANYTHING)
 
 
-@cython.ccall
-def leading(node: Node, found: list[Node]) -> None:
+def leading(node: Node, found: list) -> cython.int:
     """Collect the rules and finished terms that can begin `node`."""
     item: Node
     if isinstance(node, (Named, Leaf)):
@@ -47,6 +49,7 @@ def leading(node: Node, found: list[Node]) -> None:
             leading(item, found)
             if not item.nullable and isinstance(node, Sequence):
                 break
+    return 0
 
 
 def solid(node: Node) -> Node:
@@ -58,6 +61,7 @@ def solid(node: Node) -> Node:
     return node.solid
 
 
+@cython.cfunc
 def _solid(node: Node) -> Node:
     if isinstance(node, Text):
         return NEVER
@@ -80,10 +84,11 @@ def _solid_body(rule: Node) -> Node:
     return solid(body_of(rule))
 
 
+@cython.cfunc
 def _starts(node: Node) -> list[tuple[Node, Node]]:
     """Each item that can begin a sequence, with what follows it. The suffixes are shared."""
     items = node.items
-    count = 1
+    count: cython.Py_ssize_t = 1
     while count < len(items) and items[count - 1].nullable:
         count += 1
     rest: Node = sequence(items[count:])
@@ -115,6 +120,7 @@ def remove_left_recursion(cycle: list[Node]) -> None:
         rule.payload = partial(corners.body, rule, rule.items.pop())
 
 
+@cython.cfunc
 def _like(old: Node, nonempty: Node) -> Node:
     """The new body of a rule, with the empty text and the wrappers of its `old` one."""
     if isinstance(old, Wrapped):
@@ -204,7 +210,7 @@ def _may_run(node: Node) -> cython.bint:
     return node.fusable and (node.first > 0 or not node.loops)
 
 
-def hoist_wide_steps(rule: Node) -> None:
+def hoist_wide_steps(rule: Node) -> cython.int:
     """Rewrite `rule ::= step rule | others` as `step* others`, where the step is wide."""
     option: Node
     body: Node = rule.items[0]
@@ -222,6 +228,7 @@ def hoist_wide_steps(rule: Node) -> None:
         others.append(option)
     if steps:
         rule.items[0] = sequence([loop(choice(steps), 0, -1), choice(others)])
+    return 0
 
 
 def solve_tail_recursion(members: list[Node]) -> bool:
