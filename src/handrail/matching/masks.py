@@ -49,7 +49,8 @@ class Tokenization:
 
     def __init__(self, vocabulary: Vocabulary, trie: Trie, limit: int) -> None:
         self.vocabulary, self.texts, self.trie = vocabulary, list(vocabulary.tokens), trie
-        untrack(self.texts)  # it holds only bytes, and is long
+        untrack(self.texts)  # they hold only bytes, and are long
+        untrack(cython.cast(list, vocabulary.tokens, typecheck=True))
         self.wildcards = frozenset(vocabulary.special_names) - set(vocabulary.stop_token_ids)
         self.quotients, self.limit = Quotients(trie), limit
 

@@ -6,13 +6,11 @@ a token seldom crosses several, yet hold nothing after a wide loop except the de
 it: whatever else followed would make that loop's states this grammar's own.
 """
 
-from functools import partial
-
 import cython
 
 from handrail.grammar import regular, terms
 from handrail.grammar.normalize.analysis import components
-from handrail.grammar.normalize.nodes import deferred
+from handrail.grammar.normalize.nodes import rule_for
 
 if not cython.compiled:
     from handrail.grammar.meter import spend
@@ -212,7 +210,7 @@ def _loop(node: Node, rules: list[Node]) -> Term:
         runs, others = wide_options(body)
         if runs is not NEVER:
             if isinstance(body, Named) and others is not NEVER:  # they may hold this very loop
-                others = deferred(body.text, others.nullable, partial(sequence, [others]))
+                others = rule_for(body.text, others)
             node.items[0] = choice([runs, others])
             return _interleaved(runs, _term(others, rules), node.low)
     return terms.repeated(_term(body, rules), node.low, node.high)

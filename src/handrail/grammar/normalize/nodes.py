@@ -381,6 +381,11 @@ def deferred(name: str, nullable: bool, build: Callable[[], Node]) -> Node:
     return rule
 
 
+def rule_for(name: str, body: Node) -> Node:
+    """A settled rule that stands for `body`, so that it is shared and never inlined."""
+    return deferred(name, body.nullable, lambda: sequence([body]))
+
+
 def body_of(rule: Node) -> Node:
     if not rule.items:
         rule.items.append(rule.payload())

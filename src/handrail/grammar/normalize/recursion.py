@@ -6,7 +6,7 @@ from functools import partial
 import cython
 
 from handrail.grammar import regular
-from handrail.grammar.normalize.nodes import deferred
+from handrail.grammar.normalize.nodes import deferred, rule_for
 from handrail.grammar.normalize.patterns import machine
 
 if not cython.compiled:
@@ -95,7 +95,7 @@ def _starts(node: Node) -> list[tuple[Node, Node]]:
     starts = []
     for item in items[:count][::-1]:
         if isinstance(rest, Sequence) and len(rest.items) > 8:
-            rest = deferred("", rest.nullable, partial(sequence, [rest]))
+            rest = rule_for("", rest)
         starts.append((item, rest))
         rest = sequence([item, rest])
     return starts
