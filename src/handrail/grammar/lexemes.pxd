@@ -16,7 +16,7 @@ cdef class State:
     cdef bint final
     cdef int value
     cdef int misses
-    cdef int openers
+    cdef unsigned long long starts
     cdef unsigned long long id
     cdef void** table
 

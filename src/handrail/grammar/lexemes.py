@@ -60,7 +60,7 @@ class State:
     final: cython.bint  # no byte can follow
     value: cython.int  # of the character so far
     misses: cython.int
-    openers: cython.int  # kept by `matching.openers`; 0 until then
+    starts: cython.ulonglong  # kept by `matching.openers`; 0 until then
     id: cython.ulonglong
     table: cython.pp_void  # byte to State, or NULL where not computed yet
 

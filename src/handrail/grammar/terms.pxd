@@ -10,6 +10,7 @@ cdef class Term:
 cdef class Words(Term):
     cdef readonly list words
     cdef readonly object then
+    cdef unsigned long long starts
 
 @cython.final
 cdef class Lexeme(Term):

@@ -48,6 +48,7 @@ class Words(Term):
 
     words: list[bytes]
     then: MaybeThen
+    starts: cython.ulonglong  # kept by `matching.openers`; 0 until then
 
 
 @cython.no_gc

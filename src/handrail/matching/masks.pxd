@@ -4,7 +4,7 @@ from handrail.grammar.regular cimport bounded
 from handrail.grammar.meter cimport spend
 from handrail.grammar.table cimport Table, untrack
 from handrail.grammar.terms cimport Distinct, Lexeme, Term, Tokens, Words, first_with, has_fresh_word
-from handrail.matching.openers cimport ALL_OPENERS, openers_after
+from handrail.matching.openers cimport ALL_OPENERS, ANY_START, openers_after, thread_starts
 from handrail.matching.quotients cimport NOWHERE, ROOT, Quotient, Quotients
 from handrail.matching.closure cimport close, resolved
 from handrail.matching.stacks cimport Arena, Stack
@@ -32,6 +32,7 @@ cdef class Walk:
     cdef Ints ids
     cdef Ints doubtful
     cdef Ints places
+    cdef Ints queue
     cdef Table seen
     cdef bint guessing
     cdef int start(self, Tokenization tokenization, Arena arena) except -1

@@ -22,7 +22,7 @@ if not cython.compiled:
     from handrail.grammar.table import Table, untrack
     from handrail.grammar.terms import Distinct, Term, Tokens, Words, first_with, has_fresh_word
     from handrail.matching.closure import close, resolved
-    from handrail.matching.openers import ALL_OPENERS, openers_after
+    from handrail.matching.openers import ALL_OPENERS, ANY_START, openers_after, thread_starts
     from handrail.matching.quotients import NOWHERE, ROOT, Quotient, Quotients
     from handrail.matching.stacks import Arena, Stack
     from handrail.matching.stepping import after_token, is_taken
@@ -90,12 +90,14 @@ class Walk:
     ids: Ints
     doubtful: Ints | None
     places: Ints  # pairs: a stack's id, and its frontier times two, plus one if it is a guess
+    queue: Ints  # for `walk_words`: of frontier, low, high and depth
     seen: Table | None
     guessing: cython.bint  # the stack at hand was reached past a word that is not known
 
     def start(self, tokenization: Tokenization, arena: Arena) -> cython.int:
         self.tokenization, self.quotients, self.arena = tokenization, tokenization.current(), arena
         self.ids, self.places = Ints.__new__(Ints), Ints.__new__(Ints)
+        self.queue = Ints.__new__(Ints)
         return 0
 
     def go_on(self, frontier: cython.int, stack: Stack, guessing: cython.bint) -> cython.int:
@@ -120,7 +122,10 @@ class Walk:
             frontier, self.guessing = self.places.items[i + 1] >> 1, self.places.items[i + 1] & 1
             threads: tuple[Stack, ...] = close(self.arena, stack)
             spend(1 + len(threads))
+            starts: cython.ulonglong = self.quotients.starts(frontier)
             for thread in threads:
+                if starts != ANY_START and not starts & thread_starts(thread):
+                    continue
                 if thread.state is not None:
                     openers: cython.int = openers_after(self.arena, thread)
                     quotient = self.quotients.divide(frontier, thread.state, openers)
@@ -183,7 +188,8 @@ class Walk:
         term: Words = cython.cast(Words, thread.term)
         words: list[bytes] = term.words
         quotients: Quotients = self.quotients
-        queue: Ints = Ints.__new__(Ints)  # of frontier, low, high and depth
+        queue: Ints = self.queue
+        queue.size = 0
         head: cython.int = 0
         low: cython.int = thread.low + is_taken(words, thread.low, thread.high, thread.depth)
         high: cython.int = thread.high

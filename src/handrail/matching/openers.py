@@ -1,10 +1,13 @@
 # cython: language_level=3, boundscheck=False, wraparound=False
-"""Tells roughly how what follows a lexeme can begin, so that a scan skips tokens it would refuse.
+"""Tells how a thread can begin, so that a mask's walk skips the tokens that it would refuse.
 
-Most tokens that leave a name do so on a capital or a letter of another script, which few grammars
-allow there. *Openers* are a few coarse classes of bytes, so that grammars still share their scans.
+*Starts* are a set of bytes in one word: a bit for each lower-case letter and punctuation mark, and
+one for each of a few other groups. *Openers* are five classes of those, coarse enough that grammars
+share the scans that are keyed by them. Most tokens that leave a name do so on a capital or a letter
+of another script, which few grammars allow there.
 """
 
+from string import ascii_lowercase, ascii_uppercase, digits, punctuation
 from typing import Any
 
 import cython
@@ -17,91 +20,103 @@ if not cython.compiled:
     from handrail.grammar.terms import Tokens, Words, first_with
     from handrail.matching.closure import close
     from handrail.matching.stacks import Arena, Stack
+    from handrail.vocabulary.trie import kind_of
 
     Kinds = Any
+    START: Any  # for each byte, its bit; declared in openers.pxd
 
-LOWER = cython.declare(cython.int, 1)
-UPPER = cython.declare(cython.int, 2)
-FOREIGN = cython.declare(cython.int, 4)  # not ASCII
-DIGIT = cython.declare(cython.int, 8)  # or the underscore
-OTHER = cython.declare(cython.int, 16)  # always among the openers, unless there are none at all
+ANY_START = 0xFFFF_FFFF_FFFF_FFFF
 NO_OPENERS, ALL_OPENERS = 0, 31
+LETTERS = cython.declare(cython.int, 7)  # the openers of the first three classes
+MARKS = cython.declare(cython.int, 16)  # the last class: among the openers, unless there are none
+
+_CLASS_STARTS = cython.declare(cython.ulonglong[5])
+_KINDS = cython.declare(Kinds[32])  # for each value of the openers
+
+
+def _fill_tables() -> None:
+    foreign = "".join(map(chr, range(0x80, 0x100)))
+    groups = [*ascii_lowercase, *punctuation, " ", "\n", ascii_uppercase, digits, foreign, ""]
+    classes = [ascii_lowercase, ascii_uppercase, foreign, digits + "_", ""]
+    for byte in range(256):
+        bit = next(i for i, group in enumerate(groups) if chr(byte) in group or not group)
+        number = next(i for i, group in enumerate(classes) if chr(byte) in group or not group)
+        START[byte] = 1 << bit
+        _CLASS_STARTS[number] |= START[byte]
+        kind = kind_of(byte)
+        for openers in range(32 if kind >= 0 else 0):
+            _KINDS[openers].bits[kind >> 6] |= (openers >> number & 1) << int(kind & 63)
+
+
+_fill_tables()
+
+
+def kinds_of(openers: cython.int) -> Kinds:
+    return _KINDS[openers]
+
+
+def state_starts(state: State) -> cython.ulonglong:
+    """A greedy lexeme that may end passes any other byte on."""
+    if state.starts:
+        return state.starts
+    passes: cython.bint = state.accepting and state.encoding == GREEDY
+    if passes or state.phase != BOUNDARY or state.encoding >= JSON_STRING:
+        state.starts = ANY_START
+    else:
+        state.starts = _regex_starts(derive(state.regex))
+    return state.starts
+
+
+@cython.cfunc
+def _regex_starts(edges: Edges) -> cython.ulonglong:
+    starts: cython.ulonglong = 0
+    i: cython.int
+    byte: cython.int
+    for i in range(edges.size):
+        if is_alive(edges.targets[i]):
+            for byte in range(min(edges.starts[i], 0x80), min(edges.starts[i + 1], 0x81)):
+                starts |= START[byte]
+    return starts
+
+
+def thread_starts(thread: Stack) -> cython.ulonglong:
+    if thread.state is not None:
+        return state_starts(thread.state)
+    if thread.depth or not isinstance(thread.term, Words):
+        return 0 if isinstance(thread.term, Tokens) else ANY_START
+    term: Words = cython.cast(Words, thread.term)
+    low: cython.int = len(term.words) if term.starts else 0
+    while low < len(term.words):
+        byte: cython.uchar = PyBytes_AS_STRING(term.words[low])[0]
+        term.starts |= START[byte]
+        low = first_with(term.words, low + 1, len(term.words), 0, byte + 1)
+    return term.starts
 
 
 @cython.cfunc
 @cython.exceptval(check=False)
-def _of_range(low: cython.int, high: cython.int) -> cython.int:
-    return (
-        OTHER
-        | LOWER * (low <= 0x7A and high >= 0x61)
-        | UPPER * (low <= 0x5A and high >= 0x41)
-        | FOREIGN * (high >= 0x80)
-        | DIGIT * ((low <= 0x39 and high >= 0x30) or low <= 0x5F <= high)
-    )
-
-
-def kinds_of(openers: cython.int) -> Kinds:
-    digits: cython.ulonglong = 0x03FF000000000000
-    lower: cython.ulonglong = 0x07FFFFFE00000000
-    upper: cython.ulonglong = 0x07FFFFFE
-    underscore: cython.ulonglong = 0x80000000
-    kinds = cython.declare(Kinds)
-    kinds.bits[0] = ~digits * (openers & OTHER > 0) | digits * (openers & DIGIT > 0)
-    kinds.bits[1] = (
-        ~(lower | upper | underscore) * (openers & OTHER > 0)
-        | lower * (openers & LOWER > 0)
-        | upper * (openers & UPPER > 0)
-        | underscore * (openers & DIGIT > 0)
-    )
-    kinds.bits[2] = -cython.cast(cython.longlong, openers & FOREIGN > 0)
-    return kinds
-
-
-@cython.cfunc
-def _of_state(state: State) -> cython.int:
-    if state.phase != BOUNDARY or state.encoding >= JSON_STRING:
-        return ALL_OPENERS
-    edges: Edges
+def _openers(starts: cython.ulonglong) -> cython.int:
+    openers: cython.int = MARKS
     i: cython.int
-    if not state.openers:
-        openers: cython.int = OTHER
-        edges = derive(state.regex)
-        for i in range(edges.size):
-            if is_alive(edges.targets[i]):
-                openers |= _of_range(edges.starts[i], edges.starts[i + 1] - 1)
-        state.openers = openers
-    return state.openers
-
-
-@cython.cfunc
-def _of_thread(thread: Stack) -> cython.int:
-    if thread.state is not None:
-        passes: cython.bint = thread.state.accepting and thread.state.encoding == GREEDY
-        return ALL_OPENERS if passes else _of_state(thread.state)
-    if not isinstance(thread.term, Words) or thread.depth:
-        return OTHER if isinstance(thread.term, Tokens) else ALL_OPENERS
-    words: list[bytes] = cython.cast(Words, thread.term).words
-    openers: cython.int = OTHER
-    low: cython.int = 0
-    while low < len(words):
-        byte: cython.uchar = PyBytes_AS_STRING(words[low])[0]
-        openers |= _of_range(byte, byte)
-        low = first_with(words, low + 1, len(words), 0, byte + 1)
+    for i in range(4):
+        openers |= (starts & _CLASS_STARTS[i] != 0) << i
     return openers
 
 
 def openers_after(arena: Arena, thread: Stack) -> cython.int:
     """For a thread in a lexeme. They are worked out only where that can shorten its scan."""
+    state: State = thread.state
     below: Stack = thread.below
-    if below is arena.bottom and thread.state.encoding < JSON_STRING:
+    if state.encoding >= JSON_STRING:
+        return ALL_OPENERS
+    if below is arena.bottom:
         return NO_OPENERS
-    letters: cython.int = LOWER | UPPER | FOREIGN
-    if _of_state(thread.state) & letters in (0, letters):
+    if state.encoding != GREEDY and _openers(state_starts(state)) & LETTERS in (0, LETTERS):
         return ALL_OPENERS
     follower: Stack
     if not below.openers:
-        openers: cython.int = OTHER
+        starts: cython.ulonglong = 0
         for follower in close(arena, below):
-            openers |= _of_thread(follower)
-        below.openers = openers
+            starts |= thread_starts(follower)
+        below.openers = _openers(starts)
     return below.openers

@@ -3,7 +3,7 @@ from handrail.grammar cimport lexemes
 from handrail.grammar.lexemes cimport DEAD, GREEDY, JSON_STRING, State, blurred, step
 from handrail.grammar.meter cimport spend
 from handrail.grammar.table cimport Table
-from handrail.matching.openers cimport NO_OPENERS, kinds_of
+from handrail.matching.openers cimport ANY_START, NO_OPENERS, START, kinds_of, state_starts
 from handrail.matching.slices cimport ANY_LENGTH, Slice, other_kinds, slice_of, tokens_outside
 from handrail.matching.tokensets cimport Ints, TokenSet, compact_set, dense_set, listed_set
 from handrail.vocabulary.trie cimport HAS_CHILDREN, SEVERAL_TOKENS, Kinds, Node, Trie
@@ -21,7 +21,7 @@ cdef class Frontier:
     cdef const int* nodes
     cdef int size
     cdef int number
-    cdef unsigned long long labels[4]
+    cdef unsigned long long starts
 
 @cython.final
 cdef class Quotients:
@@ -34,9 +34,11 @@ cdef class Quotients:
     cdef TokenSet text_tokens
     cdef int number_of(self, Ints nodes) except -2
     cdef int entries(self, int frontier, Ints nodes) except -1
+    cdef unsigned long long starts(self, int frontier) noexcept
     cdef int descend(self, int frontier, int byte, Ints tokens) except -2
     cdef Quotient divide(self, int frontier, State state, int openers)
     cdef Quotient scan(self, int frontier, State state, int openers)
+    cdef Slice slice_of(self, State state)
     cdef TokenSet slice_tokens(self, Slice found, int frontier, Ints nodes)
     cdef TokenSet second_tokens(self, int frontier, Ints nodes)
     cdef TokenSet absorb(self, TokenSet base, TokenSet tokens, Ints ids)

@@ -16,7 +16,7 @@ if not cython.compiled:
     from handrail.grammar.lexemes import DEAD, GREEDY, JSON_STRING, State, blurred, step
     from handrail.grammar.meter import spend
     from handrail.grammar.table import Table
-    from handrail.matching.openers import NO_OPENERS, kinds_of
+    from handrail.matching.openers import ANY_START, NO_OPENERS, START, kinds_of, state_starts
     from handrail.matching.slices import ANY_LENGTH, Slice, other_kinds, slice_of, tokens_outside
     from handrail.matching.tokensets import Ints, TokenSet, compact_set, dense_set, listed_set
     from handrail.vocabulary.trie import HAS_CHILDREN, SEVERAL_TOKENS, Trie
@@ -30,6 +30,7 @@ ROOT, NOWHERE = 0, -1
 BY_LEXEME = cython.declare(cython.int, 64)  # plus the openers
 BY_BYTE = cython.declare(cython.int, 3)
 MERGED = cython.declare(cython.int, 4)
+SLICE = cython.declare(cython.int, 2)
 SECOND = cython.declare(cython.int, 6)
 SLICED = cython.declare(cython.ulonglong, 1 << 40)  # plus the frontier
 ONE = cython.declare(cython.ulonglong, 1)
@@ -51,7 +52,7 @@ class Frontier:
     nodes: cython.p_const_int
     size: cython.int
     number: cython.int
-    labels: cython.ulonglong[4]  # a bit for each byte that comes next
+    starts: cython.ulonglong
 
 
 @cython.cfunc
@@ -200,11 +201,9 @@ class Quotients:
             frontier = Frontier.__new__(Frontier)
             frontier.storage, frontier.size = storage, nodes.size
             frontier.nodes = cython.cast(cython.p_const_int, cython.cast(cython.p_char, storage))
-            label: cython.int
             i: cython.int
             for i in range(nodes.size):
-                label = self.trie.labels[nodes.items[i]]
-                frontier.labels[label >> 6] |= ONE << (label & 63)
+                frontier.starts |= START[self.trie.labels[nodes.items[i]]]
             frontier.number = self.trie.size + len(self.frontiers)
             self.frontiers.append(frontier)
             self.numbers[storage] = frontier
@@ -220,6 +219,19 @@ class Quotients:
         for i in range(self.trie.nodes[frontier].first_child, self.trie.nodes[frontier].child_end):
             nodes.add(i)
         return 0
+
+    def starts(self, frontier: cython.int) -> cython.ulonglong:
+        """At least the bytes that come next."""
+        if frontier >= self.trie.size:
+            return cython.cast(Frontier, self.frontiers[frontier - self.trie.size]).starts
+        node: cython.pointer[Node] = self.trie.nodes + frontier
+        if frontier == ROOT or node.child_end - node.first_child > 24:
+            return ANY_START
+        starts: cython.ulonglong = 0
+        i: cython.int
+        for i in range(node.first_child, node.child_end):
+            starts |= START[self.trie.labels[i]]
+        return starts
 
     def descend(self, frontier: cython.int, byte: cython.int, tokens: Ints) -> cython.int:
         """Add the tokens that end with this byte, and return the frontier after it."""
@@ -241,7 +253,7 @@ class Quotients:
                 tokens.size += token >= 0
             return child if trie.steps[child].letters & HAS_CHILDREN else NOWHERE
         merged: Frontier = self.frontiers[frontier - trie.size]
-        if not merged.labels[byte >> 6] >> (byte & 63) & 1:
+        if not merged.starts & START[byte]:
             return NOWHERE
         quotient: Quotient | None = self.known.get(BY_BYTE, frontier, byte)
         if quotient is None:
@@ -281,22 +293,27 @@ class Quotients:
         trie: Trie = self.trie
         last: cython.bint = openers == NO_OPENERS
         scan: _Scan = _Scan.__new__(_Scan)
-        scan.trie, scan.inside, scan.leaving = trie, Ints(), Ints()
+        scan.trie, scan.inside, scan.leaving = trie, Ints.__new__(Ints), Ints.__new__(Ints)
         scan.wants_leftover, scan.greedy = not last, state.encoding == GREEDY
         scan.following = kinds_of(openers)
-        nodes: Ints = Ints()
+        nodes: Ints = Ints.__new__(Ints)
         self.entries(frontier, nodes)
+        starts: cython.ulonglong = state_starts(state)
         node: cython.pointer[Node]
         tokens: cython.int = 0
         i: cython.int
         for i in range(nodes.size):
-            node = trie.nodes + nodes.items[i]
-            tokens += node.token_end - node.first_token
-        found: Slice | None = slice_of(state, trie) if tokens > trie.width else None
+            if START[trie.labels[nodes.items[i]]] & starts:
+                node = trie.nodes + nodes.items[i]
+                tokens += node.token_end - node.first_token
+        found: Slice | None = self.slice_of(state) if tokens > trie.width >> 3 else None
         base: TokenSet | None = None
         notable = cython.declare(Kinds)
         closed: cython.bint = False
         if found is not None:
+            for i in range(3):
+                scan.outside.bits[i] = ~found.kinds.bits[i]
+        if found is not None and tokens > trie.width:
             base = self.slice_tokens(found, frontier, nodes)
             scan.given = base.words
             # A token outside the slice matters if it may stay inside, or may leave on an opener.
@@ -304,7 +321,6 @@ class Quotients:
             leaving: Kinds = kinds_of(NO_OPENERS if state.encoding >= JSON_STRING else openers)
             closed = found.closed and not _meet(leaving, found.kinds)
             for i in range(3):
-                scan.outside.bits[i] = ~found.kinds.bits[i]
                 notable.bits[i] |= leaving.bits[i] & ~(found.kinds.bits[i] if scan.greedy else 0)
         # Whoever enters any other lexeme sees to it that it may match nothing more.
         ends: cython.bint = scan.greedy and state.accepting and not last
@@ -314,9 +330,11 @@ class Quotients:
         try:
             for i in range(nodes.size):
                 index = nodes.items[i]
+                if not START[trie.labels[index]] & starts:
+                    continue
                 node = trie.nodes + index
-                if frontier == ROOT and node.token_end - node.first_token > 3 * trie.width:
-                    # Half of all tokens begin with a space. They may have a slice of their own.
+                if frontier == ROOT and node.token_end - node.first_token > trie.width >> 3:
+                    # Tokens that begin with a space or a mark may have a slice of their own.
                     target: State = step(state, trie.labels[index])
                     sliced: cython.bint = found is not None and not _has(
                         scan.outside, trie.labels[index]
@@ -328,9 +346,10 @@ class Quotients:
                         if quotient.leftover != NOWHERE:
                             self.entries(quotient.leftover, scan.leaving)
                         continue
-                scan.covered = frontier == ROOT or trie.second_start <= index < trie.second_end
+                second: cython.bint = trie.second_start <= index < trie.second_end
+                scan.covered = scan.given != cython.NULL and (frontier == ROOT or second)
                 if found is not None:
-                    scan.length = found.length + (scan.covered and frontier != ROOT)
+                    scan.length = found.length + second
                     scan.skips_longer = closed and scan.covered
                     scan.notable = notable if scan.covered else scan.outside
                 scan.visit(index, index + 1, state, found is not None, ends)
@@ -341,6 +360,14 @@ class Quotients:
         quotient.leftover = self.number_of(scan.leaving)
         spend(10 + (scan.visited >> 4))
         return quotient
+
+    def slice_of(self, state: State) -> Slice | None:
+        found: Slice | None = self.known.get(SLICE, state.id, 0)
+        if found is None:
+            found = slice_of(state, self.trie)
+            if found is not None:
+                self.keep(SLICE, state.id, 0, found, 80)
+        return found
 
     def slice_tokens(self, found: Slice, frontier: cython.int, nodes: Ints) -> TokenSet:
         """At the root, all tokens of the slice. Elsewhere, those of `second_tokens`."""
