@@ -225,6 +225,16 @@ def measure_all(rows: list[Row], args: argparse.Namespace) -> dict[str, dict[str
     return table
 
 
+def medians(tables: list[dict[str, dict[str, Record]]]) -> dict[str, dict[str, Record]]:
+    """The first table, with each figure replaced by its median over the runs that have it."""
+    for row, records in tables[0].items():
+        for name, record in records.items():
+            for figure in [figure for figure in record if isinstance(record[figure], float)]:
+                runs = [table[row][name] for table in tables]
+                record[figure] = median(run[figure] for run in runs if figure in run)
+    return tables[0]
+
+
 def _cell(record: Record, figure: str) -> str:
     if figure not in record:
         return record.get("outcome", "too slow" if CUT in record else "-")
@@ -255,6 +265,7 @@ def main() -> None:
     default = ["handrail", "llguidance", "xgrammar", "xgrammar-lazy"]
     parser.add_argument("rows", nargs="*", help="parts of row names")
     parser.add_argument("--engines", nargs="+", choices=ENGINES, default=default, help="ours first")
+    parser.add_argument("--runs", type=int, default=1, help="each in new processes; the median")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument(
         "--timeout", type=float, default=30, help="seconds until an engine is killed"
@@ -270,10 +281,12 @@ def main() -> None:
         parser.error("no row has such a name; --list prints them")
     if args.list:
         print(*(row.name for row in rows), sep="\n")
-    elif args.json:
-        print(json.dumps(measure_all(rows, args)))
+        return
+    table = medians([measure_all(rows, args) for _ in range(args.runs)])
+    if args.json:
+        print(json.dumps(table))
     else:
-        print_markdown(measure_all(rows, args), args.engines)
+        print_markdown(table, args.engines)
 
 
 if __name__ == "__main__":

@@ -1,25 +1,30 @@
+# cython: language_level=3, infer_types=True
 """The parts of terminals: strings, ranges, patterns, `&`, `~` and imports."""
 
 from collections.abc import Callable
 from functools import lru_cache
 
+import cython
+
 from handrail.grammar import regular
-from handrail.grammar.ebnf.cursor import Cursor, Rules
 from handrail.grammar.ebnf.operands import regex_at
 from handrail.grammar.lark.common import COMMON, common_terminal
-from handrail.grammar.meter import spend
-from handrail.grammar.normalize.nodes import (
-    EMPTY,
-    Choice,
-    Derived,
-    Node,
-    Text,
-    characters,
-    regex_of,
-)
-from handrail.grammar.normalize.patterns import pattern
 from handrail.grammar.regex import parse_regex
 from handrail.grammar.regular import Regex
+
+if not cython.compiled:
+    from handrail.grammar.ebnf.cursor import Cursor, Rules
+    from handrail.grammar.meter import spend
+    from handrail.grammar.normalize.nodes import (
+        EMPTY,
+        Choice,
+        Derived,
+        Node,
+        Text,
+        characters,
+        regex_of,
+    )
+    from handrail.grammar.normalize.patterns import pattern
 
 
 def string(cursor: Cursor) -> Node:

@@ -110,7 +110,10 @@ def simplified(node: Node) -> Node:
         return body if is_small and not node.text else node
     if node.settled:
         return node
-    items = [simplified(item) for item in node.items]
+    items = node.items[:]
+    i: cython.Py_ssize_t
+    for i in range(len(items)):
+        items[i] = simplified(items[i])
     return node.payload(items) if isinstance(node, Derived) else rebuilt(node, items)
 
 

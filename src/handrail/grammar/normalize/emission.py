@@ -78,11 +78,11 @@ def _term(node: Node, rules: list[Node]) -> Term:
     if node.term is not None:
         return node.term
     spend(8)
-    if isinstance(node, Text):
-        return terms.literal(node.text)
     if node is NEVER:
         return terms.NEVER
-    if isinstance(node, Named):
+    if isinstance(node, Text):
+        term = terms.literal(node.text)
+    elif isinstance(node, Named):
         term = _rule(node, rules)
     elif isinstance(node, Sequence):
         term = _sequence(node.items, rules)
@@ -136,8 +136,13 @@ def _sequence(items: list[Node], rules: list[Node]) -> Term:
                 blank, gap = blank and item.blank, gap or item.is_gap()
                 last = item
                 end += 1
+        closes: cython.bint = last.open and last.fusable and end < len(items)
+        if end == start + 1 and not closes:
+            parts.append(_term(last, rules))
+            start = end
+            continue
         group = items[start:end]
-        if last.open and last.fusable and end < len(items):
+        if closes:
             item = items[end]
             if is_delimiter(item):
                 group.append(item)
@@ -150,7 +155,10 @@ def _sequence(items: list[Node], rules: list[Node]) -> Term:
         else:
             parts.append(terms.lexeme(regular.sequence([regex_of(item) for item in group])))
         start = end
-    return terms.chain(parts)
+    term: Term = terms.EMPTY
+    while parts:
+        term = terms.seq(parts.pop(), term)
+    return term
 
 
 @cython.cfunc
