@@ -74,7 +74,7 @@ def combined(
 def _languages(cursor: Cursor, index: int, nodes: list[Node]) -> list[Regex]:
     if not all(node.regular for node in nodes):
         cursor.fail("a terminal is only text, and cannot refer to itself or nest so deeply", index)
-    return list(map(regex_of, nodes))
+    return [regex_of(node) for node in nodes]
 
 
 def sealed(cursor: Cursor, index: int, body: Node) -> Node:
