@@ -75,7 +75,8 @@ class Generation(Job):
     @property
     def needed_logits(self) -> np.ndarray | None:
         """The mask of the logits that the next token depends on, or None for all."""
-        return None if self._guide is None or self._is_scored else self._guide.mask
+        guide = self._guide
+        return None if guide is None or guide.is_wide or self._is_scored else guide.mask
 
     def rows_wanted(self, count: int) -> int:
         """How many rows of logits it needs from a pass over `count` of its tokens."""

@@ -33,6 +33,8 @@ class Guide:
         self._unbudgeted = None if budget is None else grammar.matcher(self._stop_ids)
         self._bitmask = allocate_bitmask(1, vocabulary.size)
         self.mask = self._bitmask[0]
+        self._words = self.mask.view(np.uint32)
+        self._occupied = len(self.mask)  # words that allow a token
         self._forced: deque[int] = deque()
         self._timings = timings
 
@@ -48,9 +50,17 @@ class Guide:
         """Leaves out the stop ids in `unwanted`, unless the grammar allows nothing else."""
         start = perf_counter()
         self.matcher.fill_bitmask(self._bitmask, 0)
-        words = self.mask.view(np.uint32)
-        if not words.any():
+        words = self._words
+        self._occupied = int(np.count_nonzero(words))
+        if not self._occupied:
             raise MatcherError("the constraint allows no token here")
+        if self.matcher.is_complete or unwanted:
+            self._adjust_stops(unwanted)
+        self._timings.mask += perf_counter() - start
+        self._timings.masks += 1
+
+    def _adjust_stops(self, unwanted: Collection[int]) -> None:
+        words = self._words
         for token in self._text_stop_ids if self.matcher.is_complete else ():
             if token not in unwanted:
                 words[token >> 5] |= 1 << (token & 31)
@@ -60,15 +70,19 @@ class Guide:
                 narrowed[token >> 5] &= 0xFFFF_FFFF ^ 1 << (token & 31)
             if narrowed.any():
                 words[:] = narrowed
-        self._timings.mask += perf_counter() - start
-        self._timings.masks += 1
+        self._occupied = int(np.count_nonzero(words))
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether the mask would spare too little of the output layer to be worth passing on."""
+        return 32 * self._occupied > 31 * len(self.mask)
 
     def allowed_count(self) -> int:
         return int(np.count_nonzero(np.unpackbits(self.mask.view(np.uint8))))
 
     def only_token(self) -> int | None:
         """The mask's one token, or a stop token if it allows nothing but those."""
-        if np.count_nonzero(self.mask) > len(self._stop_ids):
+        if self._occupied > len(self._stop_ids):
             return None
         allowed = {
             32 * index + bit
