@@ -85,3 +85,14 @@ def test_score():
     assert found.logprob == pytest.approx(truth[9].item(), abs=1e-5)
     assert [token for token, _ in found.top] == best.indices.tolist()
     assert [value for _, value in found.top] == pytest.approx(best.values.tolist(), abs=1e-5)
+
+
+@pytest.mark.parametrize("wide", [False, True])
+@pytest.mark.parametrize("temperature", [0, 0.01])
+@pytest.mark.parametrize("forbidden_logit", [9.0, np.nan, np.inf])
+def test_the_best_token_loses_if_the_mask_forbids_it(wide, temperature, forbidden_logit):
+    logits = np.zeros(64, np.float32)
+    logits[[31, 40]] = forbidden_logit, 5
+    mask = np.array([0x7FFF_FFFF, -1], np.int32)
+    sampler = Sampler(SamplingParams(temperature=temperature, seed=0), [], 0)
+    assert sampler.choose(logits, mask, wide) == 40

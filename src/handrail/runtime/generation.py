@@ -8,7 +8,6 @@ import numpy as np
 
 from handrail.errors import RequestError
 from handrail.limits import Limits
-from handrail.matching.bitmask import apply_bitmask
 from handrail.matching.compiler import Grammar
 from handrail.runtime.detokenizer import Detokenizer
 from handrail.runtime.guide import Guide
@@ -163,11 +162,11 @@ class Generation(Job):
         if token is None:
             logits = row if alternatives is None else row.copy()
             if self._guide is not None:
-                apply_bitmask(logits, self._guide.mask)
+                token = self._sampler.choose(logits, self._guide.mask, self._guide.is_wide)
             else:
                 logits[self._shared.padding_ids] = -np.inf
                 logits[list(self._unwanted_stop_ids())] = -np.inf
-            token = self._sampler.choose(logits)
+                token = self._sampler.choose(logits)
         if alternatives is not None:
             self._output.logprobs.append(score(row, token, alternatives))
         self._record(token)

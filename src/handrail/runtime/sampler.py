@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from handrail.matching.bitmask import apply_bitmask
 from handrail.runtime.messages import Logprob
 from handrail.sampling import SamplingParams
 
@@ -35,10 +36,19 @@ class Sampler:
         self._seen.add(token)
         self._counts[token] += 1
 
-    def choose(self, logits: np.ndarray) -> int:
-        """Changes `logits`. A token at minus infinity is never chosen."""
+    def choose(self, logits: np.ndarray, mask: np.ndarray | None = None, wide: bool = False) -> int:
+        """Changes `logits`. A token at minus infinity, or outside `mask`, is never chosen.
+
+        A `wide` mask seldom forbids the best token, so a greedy choice applies it only then.
+        """
+        deferred = mask if wide and self._greedy else None
+        if mask is not None and deferred is None:
+            apply_bitmask(logits, mask)
         self._adjust(logits)
         best = int(logits.argmax())
+        if deferred is not None and not deferred.item(best >> 5) >> (best & 31) & 1:
+            apply_bitmask(logits, deferred)
+            best = int(logits.argmax())
         if not np.isfinite(logits[best]):
             raise FloatingPointError("the model's logits are not finite")
         if self._greedy:
