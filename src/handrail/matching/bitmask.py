@@ -278,30 +278,17 @@ def _visit_forbidden(
     blocks: cython.Py_ssize_t,
     fill: Bits,
 ) -> cython.void:
-    """Masks up to 64 blocks of 128 logits, touching only those that are forbidden.
+    """Masks blocks of 128 logits, touching only those that are forbidden.
 
-    Each round takes one bit from every word that has any left. A loop over each word's bits in
-    turn would mispredict a branch at every word.
+    It goes in address order, without which the processor would not fetch a large batch ahead.
     """
-    pending = cython.declare(uint64_t[128])
-    starts = cython.declare(cython.Py_ssize_t[128])
-    count: cython.Py_ssize_t = 0
     index: cython.Py_ssize_t
-    bits: uint64_t
     for index in range(2 * blocks):
-        bits = ~(words[2 * index] | cython.cast(uint64_t, words[2 * index + 1]) << 32)
-        pending[count], starts[count] = bits, 64 * index
-        count += bits != 0
-    while count:
-        kept: cython.Py_ssize_t = 0
-        for index in range(count):
-            bits = pending[index]
-            start: cython.Py_ssize_t = starts[index]
+        bits: uint64_t = ~(words[2 * index] | cython.cast(uint64_t, words[2 * index + 1]) << 32)
+        while bits:
             rest: uint64_t = bits & (bits - 1)
-            values[start + _BIT_NUMBER[(bits ^ rest) * _DE_BRUIJN >> 58]] = fill
-            pending[kept], starts[kept] = rest, start
-            kept += rest != 0
-        count = kept
+            values[64 * index + _BIT_NUMBER[(bits ^ rest) * _DE_BRUIJN >> 58]] = fill
+            bits = rest
 
 
 @cython.cfunc
