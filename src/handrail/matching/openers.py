@@ -59,6 +59,8 @@ def state_starts(state: State) -> cython.ulonglong:
     """A greedy lexeme that may end passes any other byte on."""
     if state.starts:
         return state.starts
+    if state.final:
+        return 0
     passes: cython.bint = state.accepting and state.encoding == GREEDY
     if passes or state.phase != BOUNDARY or state.encoding >= JSON_STRING:
         state.starts = ANY_START

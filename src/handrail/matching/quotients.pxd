@@ -39,8 +39,8 @@ cdef class Quotients:
     cdef Quotient divide(self, int frontier, State state, int openers)
     cdef Quotient scan(self, int frontier, State state, int openers)
     cdef Slice slice_of(self, State state)
-    cdef TokenSet slice_tokens(self, Slice found, int frontier, Ints nodes)
-    cdef TokenSet second_tokens(self, int frontier, Ints nodes)
+    cdef TokenSet slice_tokens(self, Slice found, int frontier)
+    cdef TokenSet second_tokens(self, int frontier)
     cdef TokenSet absorb(self, TokenSet base, TokenSet tokens, Ints ids)
     cdef TokenSet merge(self, TokenSet a, TokenSet b)
     cdef int keep(self, unsigned long long a, unsigned long long b, unsigned long long c, object value, long long size) except -1

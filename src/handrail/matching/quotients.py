@@ -104,13 +104,14 @@ class _Scan:
         node: cython.pointer[Node]
         known: cython.p_void
         target: State
+        starts: cython.ulonglong = state.starts or state_starts(state)
         all_inside: cython.bint = True
         i: cython.int
         self.visited += end - first
         for i in range(first, end):
             node = nodes + i
             known = state.table[labels[i]]
-            if known != cython.cast(cython.p_void, DEAD):
+            if START[labels[i]] & starts and known != cython.cast(cython.p_void, DEAD):
                 if pure and (node.longest <= self.length or self.skips_longer):
                     if not _meet(self.trie.kinds[i], self.outside):
                         if node.longest > self.length:
@@ -215,9 +216,14 @@ class Quotients:
         if frontier >= self.trie.size:
             merged: Frontier = self.frontiers[frontier - self.trie.size]
             return nodes.extend(merged.nodes, merged.size)
+        first: cython.int = self.trie.nodes[frontier].first_child
+        count: cython.int = self.trie.nodes[frontier].child_end - first
+        nodes.reserve(count)
+        items: cython.p_int = nodes.items + nodes.size
         i: cython.int
-        for i in range(self.trie.nodes[frontier].first_child, self.trie.nodes[frontier].child_end):
-            nodes.add(i)
+        for i in range(count):
+            items[i] = first + i
+        nodes.size += count
         return 0
 
     def starts(self, frontier: cython.int) -> cython.ulonglong:
@@ -302,10 +308,13 @@ class Quotients:
         node: cython.pointer[Node]
         tokens: cython.int = 0
         i: cython.int
+        count: cython.int = 0
         for i in range(nodes.size):
-            if START[trie.labels[nodes.items[i]]] & starts:
-                node = trie.nodes + nodes.items[i]
-                tokens += node.token_end - node.first_token
+            nodes.items[count] = nodes.items[i]
+            count += START[trie.labels[nodes.items[i]]] & starts != 0
+        for i in range(count):
+            node = trie.nodes + nodes.items[i]
+            tokens += node.token_end - node.first_token
         found: Slice | None = self.slice_of(state) if tokens > trie.width >> 3 else None
         base: TokenSet | None = None
         notable = cython.declare(Kinds)
@@ -314,7 +323,7 @@ class Quotients:
             for i in range(3):
                 scan.outside.bits[i] = ~found.kinds.bits[i]
         if found is not None and tokens > trie.width:
-            base = self.slice_tokens(found, frontier, nodes)
+            base = self.slice_tokens(found, frontier)
             scan.given = base.words
             # A token outside the slice matters if it may stay inside, or may leave on an opener.
             notable = other_kinds(state, found)
@@ -328,10 +337,8 @@ class Quotients:
         index: cython.int
         lexemes.borrowers += 1
         try:
-            for i in range(nodes.size):
+            for i in range(count):
                 index = nodes.items[i]
-                if not START[trie.labels[index]] & starts:
-                    continue
                 node = trie.nodes + index
                 if frontier == ROOT and node.token_end - node.first_token > trie.width >> 3:
                     # Tokens that begin with a space or a mark may have a slice of their own.
@@ -369,7 +376,7 @@ class Quotients:
                 self.keep(SLICE, state.id, 0, found, 80)
         return found
 
-    def slice_tokens(self, found: Slice, frontier: cython.int, nodes: Ints) -> TokenSet:
+    def slice_tokens(self, found: Slice, frontier: cython.int) -> TokenSet:
         """At the root, all tokens of the slice. Elsewhere, those of `second_tokens`."""
         bits: cython.p_ulonglong = found.kinds.bits
         key: cython.ulonglong = bits[2] | ONE << 63 | (0 if frontier == ROOT else ONE << 62)
@@ -381,7 +388,7 @@ class Quotients:
         if tokens is None:
             width: cython.int = self.trie.width
             pool: TokenSet = (
-                self.text_tokens if frontier == ROOT else self.second_tokens(frontier, nodes)
+                self.text_tokens if frontier == ROOT else self.second_tokens(frontier)
             )
             short: cython.p_uint = pool.words
             if found.length != ANY_LENGTH:
@@ -396,11 +403,13 @@ class Quotients:
             self.keep(SLICED + frontier, others.id, found.length, tokens, tokens.size)
         return tokens
 
-    def second_tokens(self, frontier: cython.int, nodes: Ints) -> TokenSet:
+    def second_tokens(self, frontier: cython.int) -> TokenSet:
         """The frontier's tokens of which just one ASCII character has been read."""
         tokens: TokenSet | None = self.known.get(SECOND, frontier, 0)
         if tokens is None:
             trie: Trie = self.trie
+            nodes: Ints = Ints.__new__(Ints)
+            self.entries(frontier, nodes)
             tokens = dense_set(trie.width)
             words: cython.p_uint = tokens.words
             ids: cython.p_int = trie.ids

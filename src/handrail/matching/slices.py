@@ -122,11 +122,12 @@ def _fitting(regex: Regex, kinds: Kinds, alive: cython.bint) -> Kinds:
 @cython.cfunc
 @cython.exceptval(check=False)
 def _is_wide(kinds: Kinds) -> cython.bint:
+    letters: cython.ulonglong = kinds.bits[1] & 0x07FFFFFE07FFFFFE
+    others: cython.ulonglong = kinds.bits[2]
     count: cython.int = 0
-    k: cython.int
-    for k in range(64):
-        count += (kinds.bits[1] & 0x07FFFFFE07FFFFFE) >> k & 1
-        count += kinds.bits[2] >> k & 1
+    while letters or others:
+        count += (letters != 0) + (others != 0)
+        letters, others = letters & (letters - 1), others & (others - 1)
     return count >= WIDE
 
 
