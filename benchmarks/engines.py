@@ -149,10 +149,11 @@ class Llguidance(Engine):
             return f'{{"grammars": [{{"json_schema": {source}}}]}}'
         if kind == "structural_tag":
             spec, make = json.loads(source), self.module.StructTag
-            (trigger,) = spec["triggers"]
             tags = [
                 make(trigger=trigger, begin=tag["begin"], grammar=tag["schema"], end=tag["end"])
                 for tag in spec["structures"]
+                for trigger in spec["triggers"]
+                if tag["begin"].startswith(trigger)
             ]
             return make.to_grammar(tags, assume_special=False)
         if kind == "choice":

@@ -176,8 +176,15 @@ def rows_for(device: str) -> Iterator[Row]:
             partial(programs.example, path=path),
             1,
         )
+    yield Row("ebnf, any JSON", stream, workloads.any_json)
+    yield Row("lark, text then JSON", stream, workloads.thought_and_record)
+    for size in (5, 40):
+        yield Row(f"lark, permutation of {size}", stream, partial(workloads.permutation, size=size))
     for size, cases in ((1, 40), (20, 20), (500, 3)):
         yield Row(f"tools, {size}", stream, partial(workloads.tools, size=size), cases)
+    yield Row(
+        "tools, 100 triggers", stream, partial(workloads.tools, size=100, own_triggers=True), 5
+    )
     yield Row("tools, 100, long", growth, partial(workloads.tools, size=100, calls=70), 3)
     for size, cases in ((20, 20), (5000, 3)):
         yield Row(f"choice, {size}", stream, partial(workloads.choice, size=size), cases)

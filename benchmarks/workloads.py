@@ -4,6 +4,7 @@ import json
 import random
 from collections.abc import Callable
 from functools import cache
+from textwrap import dedent
 from typing import Any, NamedTuple
 
 from vocabularies import encoding_of, text_tokens
@@ -102,7 +103,7 @@ def repeated_choice(writer: Writer, size: int) -> Case:
     return Case("ebnf", source, ["".join(f"{o}\n" for o in writer.choices(options, k=1000))])
 
 
-def tools(writer: Writer, size: int, calls: int = 2) -> Case:
+def tools(writer: Writer, size: int, calls: int = 2, own_triggers: bool = False) -> Case:
     records = {name: writer.record(writer.randint(1, 6)) for name in writer.names(size)}
     structures = [
         {"begin": f"<function={name}>", "schema": schema, "end": "</function>"}
@@ -112,8 +113,42 @@ def tools(writer: Writer, size: int, calls: int = 2) -> Case:
         f"{writer.prose(15)}. <function={name}>{dump(records[name][1])}</function>\n"
         for name in writer.choices(list(records), k=calls)
     )
-    tag = {"type": "structural_tag", "structures": structures, "triggers": ["<function="]}
+    triggers = [tag["begin"] for tag in structures] if own_triggers else ["<function="]
+    tag = {"type": "structural_tag", "structures": structures, "triggers": triggers}
     return Case("structural_tag", dump(tag), [text])
+
+
+def permutation(writer: Writer, size: int) -> Case:
+    """Each of some lines once, in any order, as a parametric rule."""
+    lines = [f"{name}\n" for name in writer.names(size, " ")]
+    options = [
+        f"{dump(line)} rest::set_bit({i}) %if bit_clear({i})" for i, line in enumerate(lines)
+    ]
+    body = "\n  | ".join([f'"" %if is_ones([0:{size}])', *options])
+    return Case("lark", f"start: rest::0\nrest::_: {body}", ["".join(writer.sample(lines, size))])
+
+
+def thought_and_record(writer: Writer) -> Case:
+    """Free text up to a marker, and then JSON of a schema."""
+    marker, (schema, value) = f"</{writer.word()}>", writer.record(writer.randint(4, 10))
+    source = f'start: thought record\nthought[lazy]: /(.|\\n)*/ "{marker}"\nrecord: %json '
+    return Case("lark", source + dump(schema), [writer.prose(60) + marker + dump(value)])
+
+
+def any_json(writer: Writer) -> Case:
+    """JSON as a grammar, under a key of its own."""
+    key, value = writer.word(), writer.record(writer.randint(4, 14))[1]
+    source = rf"""
+        root ::= "{{" ws "\"{key}\":" ws value "}}"
+        value ::= (object | array | string | number | "true" | "false" | "null") ws
+        object ::= "{{" ws (member ("," ws member)*)? "}}"
+        member ::= string ":" ws value
+        array ::= "[" ws (value ("," ws value)*)? "]"
+        string ::= "\"" ([^"\\\x00-\x1f] | "\\" (["\\/bfnrt] | "u" [0-9a-fA-F]{{4}}))* "\""
+        number ::= "-"? ("0" | [1-9] [0-9]*) ("." [0-9]+)? ([eE] [-+]? [0-9]+)?
+        ws ::= [ \t\n]{{0,{writer.randint(8, 40)}}}
+    """
+    return Case("ebnf", dedent(source), [dump({key: value})])
 
 
 def _regex(writer: Writer, options: list[tuple[str, Callable[[], str]]]) -> Case:
