@@ -1,5 +1,6 @@
 from handrail.grammar.meter cimport spend
 from handrail.grammar.regular cimport *
+from handrail.grammar.table cimport untrack
 
 cdef Edges derive(Regex regex)
 cdef bint is_alive(Regex regex) except -1

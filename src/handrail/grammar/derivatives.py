@@ -31,10 +31,12 @@ if not cython.compiled:
         new_edges,
         union,
     )
+    from handrail.grammar.table import untrack
 
 MOST_STATES_FOR_REACH = cython.declare(cython.int, 300)
 
 _derived = cython.declare(list, [])
+untrack(_derived)
 
 
 def forget_derivatives() -> cython.int:

@@ -3,7 +3,7 @@ from handrail.grammar cimport regular
 from handrail.grammar.derivatives cimport derive, forget_derivatives, is_alive, within
 from handrail.grammar.meter cimport spend
 from handrail.grammar.regular cimport ANY_CHAR, ENDLESS, EPSILON, NOTHING, Edges, Regex, concat, forget_regexes
-from handrail.grammar.table cimport Table
+from handrail.grammar.table cimport Table, untrack
 
 cdef int RAW, GREEDY, JSON_STRING, JSON_KEY, BOUNDARY
 

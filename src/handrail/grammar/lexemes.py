@@ -26,7 +26,7 @@ if not cython.compiled:
         concat,
         forget_regexes,
     )
-    from handrail.grammar.table import Table
+    from handrail.grammar.table import Table, untrack
 
 RAW, GREEDY, JSON_STRING, JSON_KEY = 0, 1, 2, 3
 
@@ -45,6 +45,7 @@ _bytes = cython.declare(cython.longlong, 0)
 _next_id = cython.declare(cython.ulonglong, 0)
 _states = cython.declare(Table, Table())  # owns every state that a transition table points to
 _tabled = cython.declare(list, [])
+untrack(_tabled)
 _NO_TABLE = cython.declare(cython.pp_void, cython.NULL)
 _NO_TABLE = cython.cast(cython.pp_void, PyMem_Calloc(256, cython.sizeof(cython.p_void)))
 

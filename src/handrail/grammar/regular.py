@@ -155,8 +155,16 @@ def automaton(cls: type, *arguments: Hashable) -> Any:
         global stored_bytes
         spend(20)
         stored_bytes += 400
-        state = _by_key[key] = cls(*arguments)
+        state = cls(*arguments)
+        _remember(key, state)
     return state
+
+
+@cython.cfunc
+def _remember(key: tuple, regex: Regex) -> cython.int:
+    _by_key[key] = regex
+    untrack(_by_key)  # or each full collection would read all of it
+    return 0
 
 
 def forget_regexes() -> cython.int:
@@ -227,7 +235,7 @@ def _char_set(edges: Edges) -> Regex:
         node.plain = True
         node.min_length = node.max_length = node.reach = 1
         node.edges = edges
-        _by_key[key] = node
+        _remember(key, node)
     return node
 
 
@@ -352,7 +360,7 @@ def _combination(kind: cython.int, items: list) -> Regex:
             node.max_length = min(node.max_length, item.max_length)
         if node.min_length > node.max_length:
             node = NOTHING
-    _by_key[key] = node
+    _remember(key, node)
     return node
 
 

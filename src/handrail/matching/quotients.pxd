@@ -1,10 +1,11 @@
 cimport cython
 from handrail.grammar cimport lexemes
-from handrail.grammar.lexemes cimport DEAD, GREEDY, JSON_STRING, State, blurred, step
+from handrail.grammar.lexemes cimport GREEDY, JSON_STRING, RAW, State, blurred, step
 from handrail.grammar.meter cimport spend
 from handrail.grammar.table cimport Table
 from handrail.matching.openers cimport ANY_START, NO_OPENERS, START, kinds_of, state_starts
-from handrail.matching.slices cimport ANY_LENGTH, Slice, other_kinds, slice_of, tokens_outside
+from handrail.matching.scans cimport Difference, Scan, has, meet
+from handrail.matching.slices cimport ANY_LENGTH, Slice, other_kinds, risky_kinds, slice_of, tokens_outside
 from handrail.matching.tokensets cimport Ints, TokenSet, compact_set, dense_set, listed_set
 from handrail.vocabulary.trie cimport HAS_CHILDREN, SEVERAL_TOKENS, Kinds, Node, Trie
 
@@ -31,12 +32,14 @@ cdef class Quotients:
     cdef dict numbers
     cdef dict named
     cdef readonly long long size
+    cdef size_t counted
     cdef TokenSet text_tokens
     cdef int number_of(self, Ints nodes) except -2
     cdef int entries(self, int frontier, Ints nodes) except -1
     cdef unsigned long long starts(self, int frontier) noexcept
     cdef int descend(self, int frontier, int byte, Ints tokens) except -2
     cdef Quotient divide(self, int frontier, State state, int openers)
+    cdef Quotient amend(self, State state, int openers)
     cdef Quotient scan(self, int frontier, State state, int openers)
     cdef Slice slice_of(self, State state)
     cdef TokenSet slice_tokens(self, Slice found, int frontier)

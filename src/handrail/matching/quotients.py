@@ -13,11 +13,19 @@ from cython.cimports.cpython.bytes import PyBytes_FromStringAndSize
 
 if not cython.compiled:
     from handrail.grammar import lexemes
-    from handrail.grammar.lexemes import DEAD, GREEDY, JSON_STRING, State, blurred, step
+    from handrail.grammar.lexemes import GREEDY, JSON_STRING, RAW, State, blurred, step
     from handrail.grammar.meter import spend
     from handrail.grammar.table import Table
     from handrail.matching.openers import ANY_START, NO_OPENERS, START, kinds_of, state_starts
-    from handrail.matching.slices import ANY_LENGTH, Slice, other_kinds, slice_of, tokens_outside
+    from handrail.matching.scans import Difference, Scan, has, meet
+    from handrail.matching.slices import (
+        ANY_LENGTH,
+        Slice,
+        other_kinds,
+        risky_kinds,
+        slice_of,
+        tokens_outside,
+    )
     from handrail.matching.tokensets import Ints, TokenSet, compact_set, dense_set, listed_set
     from handrail.vocabulary.trie import HAS_CHILDREN, SEVERAL_TOKENS, Trie
 
@@ -33,6 +41,8 @@ MERGED = cython.declare(cython.int, 4)
 SLICE = cython.declare(cython.int, 2)
 SECOND = cython.declare(cython.int, 6)
 SLICED = cython.declare(cython.ulonglong, 1 << 40)  # plus the frontier
+ENTRY_BYTES = cython.declare(cython.int, 100)
+RARE_LETTER = cython.declare(cython.int, ord("z"))
 ONE = cython.declare(cython.ulonglong, 1)
 
 
@@ -55,110 +65,6 @@ class Frontier:
     starts: cython.ulonglong
 
 
-@cython.cfunc
-@cython.inline
-@cython.exceptval(check=False)
-def _meet(a: Kinds, b: Kinds) -> cython.bint:
-    return a.bits[0] & b.bits[0] | a.bits[1] & b.bits[1] | a.bits[2] & b.bits[2] != 0
-
-
-@cython.cfunc
-@cython.inline
-@cython.exceptval(check=False)
-def _has(kinds: Kinds, byte: cython.int) -> cython.bint:
-    """Whether a byte begins a character of these kinds."""
-    if byte < 0x80:
-        return kinds.bits[byte >> 6] >> (byte & 63) & 1
-    return byte >= 0xC0 and kinds.bits[2] >> (byte & 63) & 1
-
-
-@cython.final
-@cython.cclass
-class _Scan:
-    """One walk of the trie beside a lexeme's automaton."""
-
-    trie: Trie
-    inside: Ints
-    leaving: Ints
-    wants_leftover: cython.bint
-    greedy: cython.bint
-    following: Kinds  # that can begin what comes after the lexeme
-    outside: Kinds  # that the slice lacks
-    notable: Kinds  # a token that is not the slice's matters only if it has one of these
-    length: cython.int  # of the slice, in characters of whole tokens
-    given: cython.p_uint  # tokens that need not be listed, or NULL
-    covered: cython.bint  # those include all of the slice's tokens under the nodes at hand
-    skips_longer: cython.bint  # longer tokens of the slice's kinds are of no interest
-    visited: cython.longlong
-
-    @cython.cfunc
-    def visit(
-        self, first: cython.int, end: cython.int, state: State, pure: cython.bint, ends: cython.bint
-    ) -> cython.bint:
-        """Walk some sibling nodes, and tell whether all their tokens stay inside.
-
-        `pure`: the text so far is of the slice's kinds. `ends`: the lexeme may be left before them.
-        """
-        nodes: cython.pointer[Node] = self.trie.nodes
-        labels: cython.p_uchar = self.trie.labels
-        node: cython.pointer[Node]
-        known: cython.p_void
-        target: State
-        starts: cython.ulonglong = state.starts or state_starts(state)
-        all_inside: cython.bint = True
-        i: cython.int
-        self.visited += end - first
-        for i in range(first, end):
-            node = nodes + i
-            known = state.table[labels[i]]
-            if START[labels[i]] & starts and known != cython.cast(cython.p_void, DEAD):
-                if pure and (node.longest <= self.length or self.skips_longer):
-                    if not _meet(self.trie.kinds[i], self.outside):
-                        if node.longest > self.length:
-                            all_inside = False
-                        elif not self.covered:
-                            self.take(node.first_token, node.token_end)
-                        continue
-                    if not _meet(self.trie.kinds[i], self.notable):
-                        all_inside = False
-                        continue
-                target = cython.cast(State, known) if known else step(state, labels[i])
-                if target is not DEAD:
-                    self.take(node.first_token, node.own_end)
-                    if node.first_child == node.child_end:
-                        continue
-                    if self.visit(
-                        node.first_child,
-                        node.child_end,
-                        target,
-                        pure and not _has(self.outside, labels[i]),
-                        target.accepting and self.wants_leftover,
-                    ):
-                        continue
-                    if self.greedy:
-                        all_inside = False
-                        continue
-            all_inside = False
-            if ends and (labels[i] >= 0x80 or _has(self.following, labels[i])):
-                self.leaving.add(i)
-        return all_inside
-
-    @cython.cfunc
-    @cython.inline
-    def take(self, first: cython.int, end: cython.int) -> cython.int:
-        inside: Ints = self.inside
-        if inside.size + end - first > inside.capacity:
-            inside.reserve(end - first)
-        i: cython.int
-        token: cython.int
-        for i in range(first, end):
-            token = inside.items[inside.size] = self.trie.ids[i]
-            inside.size += (
-                self.given == cython.NULL or not self.given[token >> 5] >> (token & 31) & 1
-            )
-        return 0
-
-
 @cython.final
 @cython.cclass
 class Quotients:
@@ -170,6 +76,7 @@ class Quotients:
     numbers: dict[bytes, Frontier]
     named: dict[frozenset[int], TokenSet]  # all tokens but these
     size: cython.longlong  # bytes
+    counted: cython.size_t  # entries of `known` that are in `size`; `slices` adds some too
     text_tokens: TokenSet
 
     def __init__(self, trie: Trie) -> None:
@@ -188,8 +95,10 @@ class Quotients:
         value: object,
         size: cython.longlong,
     ) -> cython.int:
-        self.size += 100 + size
-        return self.known.put(a, b, c, value)
+        self.known.put(a, b, c, value)
+        self.size += size + ENTRY_BYTES * (self.known.count - self.counted)
+        self.counted = self.known.count
+        return 0
 
     def number_of(self, nodes: Ints) -> cython.int:
         if nodes.size == 0:
@@ -291,14 +200,44 @@ class Quotients:
         key: cython.int = BY_LEXEME + openers
         quotient: Quotient | None = self.known.get(key, frontier, state.id)
         if quotient is None:
-            quotient = self.scan(frontier, state, openers)
+            if frontier == ROOT and state.encoding == RAW:
+                quotient = self.amend(state, openers)
+            if quotient is None:
+                quotient = self.scan(frontier, state, openers)
             self.keep(key, frontier, state.id, quotient, quotient.inside.size)
+        return quotient
+
+    def amend(self, state: State, openers: cython.int) -> Quotient | None:
+        """From the quotient of the loop that `state` falls into, if that allows only a little more.
+
+        So it is with free text that has begun a trigger, and with the first letter of a name.
+        """
+        loop: State = step(state, RARE_LETTER)
+        if loop is state or loop.final or step(loop, RARE_LETTER) is not loop:
+            return None
+        trie: Trie = self.trie
+        difference: Difference = Difference(trie, openers != NO_OPENERS)
+        ours: Kinds = risky_kinds(state, self.known)
+        theirs: Kinds = risky_kinds(loop, self.known)
+        i: cython.int
+        for i in range(3):
+            difference.risky.bits[i] = ours.bits[i] | theirs.bits[i]
+        if not difference.visit(ROOT, state, loop, True):
+            return None
+        wider: Quotient = self.divide(ROOT, loop, openers)
+        quotient: Quotient = Quotient.__new__(Quotient)
+        quotient.inside = difference.narrowed(wider.inside)
+        if wider.leftover != NOWHERE:
+            nodes: Ints = Ints.__new__(Ints)
+            self.entries(wider.leftover, nodes)
+            difference.keep_leaving(nodes)
+        quotient.leftover = self.number_of(difference.leaving)
         return quotient
 
     def scan(self, frontier: cython.int, state: State, openers: cython.int) -> Quotient:
         trie: Trie = self.trie
         last: cython.bint = openers == NO_OPENERS
-        scan: _Scan = _Scan.__new__(_Scan)
+        scan: Scan = Scan.__new__(Scan)
         scan.trie, scan.inside, scan.leaving = trie, Ints.__new__(Ints), Ints.__new__(Ints)
         scan.wants_leftover, scan.greedy = not last, state.encoding == GREEDY
         scan.following = kinds_of(openers)
@@ -328,7 +267,7 @@ class Quotients:
             # A token outside the slice matters if it may stay inside, or may leave on an opener.
             notable = other_kinds(state, found)
             leaving: Kinds = kinds_of(NO_OPENERS if state.encoding >= JSON_STRING else openers)
-            closed = found.closed and not _meet(leaving, found.kinds)
+            closed = found.closed and not meet(leaving, found.kinds)
             for i in range(3):
                 notable.bits[i] |= leaving.bits[i] & ~(found.kinds.bits[i] if scan.greedy else 0)
         # Whoever enters any other lexeme sees to it that it may match nothing more.
@@ -343,7 +282,7 @@ class Quotients:
                 if frontier == ROOT and node.token_end - node.first_token > trie.width >> 3:
                     # Tokens that begin with a space or a mark may have a slice of their own.
                     target: State = step(state, trie.labels[index])
-                    sliced: cython.bint = found is not None and not _has(
+                    sliced: cython.bint = found is not None and not has(
                         scan.outside, trie.labels[index]
                     )
                     if not (sliced or target.final or (target.accepting and not last)):
@@ -371,7 +310,7 @@ class Quotients:
     def slice_of(self, state: State) -> Slice | None:
         found: Slice | None = self.known.get(SLICE, state.id, 0)
         if found is None:
-            found = slice_of(state, self.trie)
+            found = slice_of(state, self.trie, self.known)
             if found is not None:
                 self.keep(SLICE, state.id, 0, found, 80)
         return found
@@ -387,9 +326,7 @@ class Quotients:
         tokens: TokenSet | None = self.known.get(SLICED + frontier, others.id, found.length)
         if tokens is None:
             width: cython.int = self.trie.width
-            pool: TokenSet = (
-                self.text_tokens if frontier == ROOT else self.second_tokens(frontier)
-            )
+            pool: TokenSet = self.text_tokens if frontier == ROOT else self.second_tokens(frontier)
             short: cython.p_uint = pool.words
             if found.length != ANY_LENGTH:
                 short = self.trie.up_to_length + (found.length + (frontier != ROOT)) * width

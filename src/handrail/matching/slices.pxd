@@ -2,7 +2,8 @@ cimport cython
 from handrail.grammar.derivatives cimport derive, is_alive
 from handrail.grammar.lexemes cimport BOUNDARY, JSON_STRING, State
 from handrail.grammar.meter cimport spend
-from handrail.grammar.regular cimport BOTH, CHARS, COMPUTED, NOT, NOTHING, Edges, Regex
+from handrail.grammar.regular cimport *
+from handrail.grammar.table cimport Table
 from handrail.matching.tokensets cimport TokenSet, dense_set
 from handrail.vocabulary.trie cimport LENGTHS, Kinds, Trie, group_of
 
@@ -13,6 +14,7 @@ cdef class Slice:
     cdef bint closed
 
 cdef int ANY_LENGTH
-cdef Slice slice_of(State state, Trie trie)
+cdef Kinds risky_kinds(State state, Table known)
+cdef Slice slice_of(State state, Trie trie, Table known)
 cdef Kinds other_kinds(State state, Slice found)
 cdef TokenSet tokens_outside(Kinds kinds, Trie trie, bint later)

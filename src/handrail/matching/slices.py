@@ -13,7 +13,20 @@ if not cython.compiled:
     from handrail.grammar.derivatives import derive, is_alive
     from handrail.grammar.lexemes import BOUNDARY, JSON_STRING, State
     from handrail.grammar.meter import spend
-    from handrail.grammar.regular import BOTH, CHARS, COMPUTED, NOT, NOTHING, Edges, Regex
+    from handrail.grammar.regular import (
+        BOTH,
+        CHARS,
+        COMPUTED,
+        CONCAT,
+        EPSILON,
+        NOT,
+        NOTHING,
+        REPEAT,
+        UNION,
+        Edges,
+        Regex,
+    )
+    from handrail.grammar.table import Table
     from handrail.matching.tokensets import TokenSet, dense_set
     from handrail.vocabulary.trie import LENGTHS, Trie, group_of
 
@@ -23,6 +36,8 @@ ANY_LENGTH = 1 << 30
 MOST_STATES = cython.declare(cython.int, 800)
 MOST_PARTS = cython.declare(cython.int, 200)
 WIDE = cython.declare(cython.int, 20)  # letters or non-ASCII kinds that make a slice worth having
+NEEDED = cython.declare(cython.int, 7)  # the first word of a key in `Quotients.known`
+UTF8_LEADS = cython.declare(cython.ulonglong, 0x001FFFFFFFFFFFFC)  # the kinds C2 to F4
 ONE = cython.declare(cython.ulonglong, 1)
 ALL = cython.declare(cython.ulonglong, 0xFFFFFFFFFFFFFFFF)
 
@@ -120,6 +135,17 @@ def _fitting(regex: Regex, kinds: Kinds, alive: cython.bint) -> Kinds:
 
 
 @cython.cfunc
+def _looping(regex: Regex, kinds: Kinds) -> Kinds:
+    """Those of `kinds` whose characters all lead back to `regex`."""
+    edges: Edges = derive(regex)
+    i: cython.int
+    for i in range(edges.size):
+        if edges.targets[i] is not regex:
+            kinds = _less(kinds, _touched(edges, i))
+    return kinds
+
+
+@cython.cfunc
 @cython.exceptval(check=False)
 def _is_wide(kinds: Kinds) -> cython.bint:
     letters: cython.ulonglong = kinds.bits[1] & 0x07FFFFFE07FFFFFE
@@ -131,11 +157,57 @@ def _is_wide(kinds: Kinds) -> cython.bint:
     return count >= WIDE
 
 
-def slice_of(state: State, trie: Trie) -> Slice | None:
+@cython.cfunc
+def _needed(regex: Regex, known: Table) -> Kinds:
+    """Kinds of which each member of `regex` holds one: those of its last part that is not empty."""
+    last: Regex = regex
+    steps: cython.int = 8
+    while regex.kind == CONCAT:
+        last = last if regex.first.nullable else regex.first
+        regex, steps = regex.rest, steps + 1
+    last = last if regex.nullable else regex
+    spend(steps >> 3)
+    kinds = cython.declare(Kinds)
+    if last.nullable or last.kind not in (CHARS, REPEAT, UNION):
+        kinds.bits[0], kinds.bits[1], kinds.bits[2] = ALL, ALL, ALL
+        return kinds
+    if last.kind == REPEAT:
+        return _needed(last.first, known)
+    if last.kind == CHARS:
+        return _kinds_in(derive(last))
+    found: Slice | None = known.get(NEEDED, last.id, 0)
+    if found is None:
+        found = Slice.__new__(Slice)
+        for item in last.items:
+            found.kinds = _either(found.kinds, _needed(item, known))
+        known.put(NEEDED, last.id, 0, found)
+    return found.kinds
+
+
+@cython.cfunc
+def _kinds_in(edges: Edges) -> Kinds:
+    kinds = cython.declare(Kinds)
+    kinds.bits[0], kinds.bits[1], kinds.bits[2] = 0, 0, 0
+    i: cython.int
+    for i in range(edges.size):
+        if edges.targets[i] is not NOTHING:
+            kinds = _either(kinds, _touched(edges, i))
+    return kinds
+
+
+def risky_kinds(state: State, known: Table) -> Kinds:
+    """Kinds without which no text leaves the language. They are few if it only avoids markers."""
+    avoids: cython.bint = state.phase == BOUNDARY and state.regex.kind == NOT
+    kinds: Kinds = _needed(state.regex.first if avoids else EPSILON, known)
+    kinds.bits[2] |= ~UTF8_LEADS
+    return kinds
+
+
+def slice_of(state: State, trie: Trie, known: Table) -> Slice | None:
     if state.phase != BOUNDARY:
         return None
     kinds = cython.declare(Kinds)
-    kinds.bits[0], kinds.bits[1], kinds.bits[2] = ALL, ALL, 0x001FFFFFFFFFFFFC  # C2 to F4
+    kinds.bits[0], kinds.bits[1], kinds.bits[2] = ALL, ALL, UTF8_LEADS
     if state.encoding >= JSON_STRING:  # less the control characters, the quote and the backslash
         kinds.bits[0] &= ALL << 32 & ~(ONE << 0x22)
         kinds.bits[1] &= ~(ONE << (0x5C - 64))
@@ -143,6 +215,12 @@ def slice_of(state: State, trie: Trie) -> Slice | None:
     if not _is_wide(kinds):
         return None
     found: Slice = Slice.__new__(Slice)
+    found.kinds = _looping(state.regex, kinds)
+    if not _any(found.kinds):
+        found.kinds = _less(kinds, risky_kinds(state, known))
+    if _any(found.kinds) and 50 * _weight(_less(kinds, found.kinds), trie) <= _weight(kinds, trie):
+        found.length = ANY_LENGTH  # and the states that the rare kinds lead to are never built
+        return found
     found.kinds = kinds
     level: list[Regex] = [state.regex]  # where texts of the length so far can lead
     seen: set[Regex] = {state.regex}
@@ -217,8 +295,6 @@ def other_kinds(state: State, found: Slice) -> Kinds:
         kinds.bits[0], kinds.bits[1] = ONE << 0x22, ONE << (0x5C - 64)
     pending: list[Regex] = [state.regex]
     regex: Regex
-    edges: Edges
-    i: cython.int
     looked: cython.int = 0
     while pending:
         regex, looked = pending.pop(), looked + 1
@@ -226,10 +302,7 @@ def other_kinds(state: State, found: Slice) -> Kinds:
             kinds.bits[0], kinds.bits[1], kinds.bits[2] = ALL, ALL, ALL
             break
         if regex.kind == CHARS:
-            edges = derive(regex)
-            for i in range(edges.size):
-                if edges.targets[i] is not NOTHING:
-                    kinds = _either(kinds, _touched(edges, i))
+            kinds = _either(kinds, _kinds_in(derive(regex)))
         elif regex.items is not None:  # of an intersection, any one operand will do
             pending += regex.items[:1] if regex.kind == BOTH else regex.items
         elif regex.first is not None:

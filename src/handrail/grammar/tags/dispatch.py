@@ -1,24 +1,37 @@
 """Free output that hands over to a term at a trigger."""
 
 from collections.abc import Collection, Iterable, Sequence
+from itertools import groupby
+from os.path import commonprefix
 from typing import TYPE_CHECKING
 
 from handrail.grammar.meter import spend
-from handrail.grammar.regular import ANYTHING, Regex, complement, concat, text, union
+from handrail.grammar.regular import ANYTHING, EPSILON, Regex, complement, concat, text, union
 from handrail.grammar.tags.markers import markers_of
 from handrail.grammar.terms import EMPTY, Term, alt, lexeme, repeated, seq, tokens
 
 if TYPE_CHECKING:
     from handrail.vocabulary import Vocabulary
 
+FACTORED_LEVELS = 2
+
 
 def free_text(excludes: Iterable[str], endings: Iterable[str] = ()) -> Regex:
     """Any text that holds none of `excludes`, and ends with none of `endings`."""
     excludes, endings = sorted(set(excludes)), sorted(endings)
     spend(sum(3 + len(string) for string in excludes + endings))
-    banned = [concat(text(exclude), ANYTHING) for exclude in excludes]
-    banned += map(text, endings)
-    return complement(concat(ANYTHING, union(banned))) if banned else ANYTHING
+    banned = [_factored(excludes, ANYTHING, 0), _factored(endings, EPSILON, 0)]
+    return complement(concat(ANYTHING, union(banned)))
+
+
+def _factored(strings: list[str], then: Regex, depth: int) -> Regex:
+    """One of some sorted strings. Sharing their prefixes keeps the automaton's states small."""
+    if len(strings) < 2 or depth == FACTORED_LEVELS:
+        return union([concat(text(string), then) for string in strings])
+    prefix = commonprefix([strings[0], strings[-1]])
+    rests = [string[len(prefix) :] for string in strings]
+    groups = [list(group) for _, group in groupby(rests, lambda rest: rest[:1])]
+    return concat(text(prefix), union([_factored(group, then, depth + 1) for group in groups]))
 
 
 def dispatch(
