@@ -3,7 +3,7 @@
 import random
 
 import pytest
-from engine_tools import allowed_slowly, awkward_vocabulary, random_tokens
+from engine_tools import allowed, allowed_slowly, awkward_vocabulary, random_tokens
 
 import handrail
 
@@ -86,3 +86,48 @@ def test_eviction_changes_nothing():
         ]
         assert masks[0] == masks[1]
     assert forgetful.cache_info()["grammar_bytes"] == 0
+
+
+LEXEMES = [
+    "/[a-z]+/",
+    "/[a-z][a-z0-9_]*/",
+    "/[A-Za-z]{1,3}/",
+    r"/\p{L}+/",
+    "/[0-9]+/",
+    r"/[^,\n]+/",
+    "/[a-zé]*x/",
+    "/(?s:.*)/ & ~/(?s:.*(the|ab,|Qz).*)/",
+    "/(?s:.*)/ & ~/(?s:.*[:{]+é)/",
+    '~/(?s:.*(ing|\\{").*)/',
+    '"the" | "Ab" | "é" | "12"',
+    '"," | "." | " "',
+]
+
+
+def random_lexer(rng):
+    """Lexemes side by side, so that tokens leave one for another on every class of byte."""
+    terminals = [f"T{i}: {lexeme}" for i, lexeme in enumerate(rng.choices(LEXEMES, k=4))]
+    parts = [f"T{i}{rng.choice(['', '', '?', '+'])}" for i in range(4)]
+    ignore = ['%ignore " "'] * rng.randint(0, 1)
+    return "\n".join(
+        [f"start: {parts[0]} ({' '.join(parts[1:3])} | {parts[3]})", *terminals, *ignore]
+    )
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_neighbouring_lexemes(seed):
+    rng = random.Random(seed)
+    matcher = COMPILER.lark(random_lexer(rng)).matcher()
+    for mask in random_tokens(matcher, VOCABULARY, rng, 4):
+        assert mask == allowed_slowly(matcher, VOCABULARY)
+
+
+@pytest.mark.parametrize("triggers", [["the"], ["ab", "ax", "a-"], ["é,", "12", "{"], ["abcdefgh"]])
+def test_free_text_that_has_begun_a_trigger(triggers):
+    structures = [{"begin": trigger, "schema": TEXT, "end": "."} for trigger in triggers]
+    grammar = COMPILER.structural_tag({"structures": structures, "triggers": triggers})
+    for trigger in map(str.encode, triggers):
+        for size in range(len(trigger) + 1):
+            matcher = grammar.matcher()
+            assert matcher.accept_text(b"x " + trigger[:size])
+            assert allowed(matcher, VOCABULARY) == allowed_slowly(matcher, VOCABULARY)

@@ -23,7 +23,7 @@ MAX_COUNT = 1 << 31
 MAX_QUANTIFIERS = cython.declare(cython.int, 4)
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_NUMBER = re.compile(r"[0-9]{1,20}|0x[0-9a-fA-F]{1,16}")
+_HEX = re.compile(r"0x[0-9a-fA-F]{1,16}")
 ESCAPE = r"\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.?)"
 _ESCAPES = re.compile(r"\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|" + ESCAPE)
 _CONTROLS = dict(zip("abefnrtv0", "\a\b\x1b\f\n\r\t\v\0", strict=True))
@@ -102,7 +102,9 @@ class Cursor:
 
     def number(self, most: int = MAX_COUNT) -> int:
         token = self.peek()
-        if not _NUMBER.fullmatch(token):
+        if not (
+            (len(token) <= 20 and token.isascii() and token.isdigit()) or _HEX.fullmatch(token)
+        ):
             self.unexpected("a whole number")
         value = int(token, 16 if "x" in token else 10)
         if value > most:

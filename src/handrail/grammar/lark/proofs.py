@@ -18,9 +18,11 @@ MAX_PROOFS = 50_000
 class Call(Node):
     """The parametric rule `items[0]`, given `payload(parameter)`."""
 
+    update = cython.declare(object, visibility="readonly")
+
     def __init__(self, rule: Node, update: Update) -> None:
         self.items = [rule]
-        self.payload = update
+        self.update, self.payload = update, update.apply
 
     @cython.ccall
     def key(self, value: int | None) -> Key:
@@ -32,9 +34,11 @@ class Call(Node):
 class Guard(Node):
     """`items[0]`, where `payload(parameter)` holds."""
 
+    condition = cython.declare(object, visibility="readonly")
+
     def __init__(self, body: Node, condition: Condition) -> None:
         self.items = [body]
-        self.payload = condition
+        self.condition, self.payload = condition, condition.test
 
 
 @cython.final

@@ -1,0 +1,1 @@
+from handrail.grammar.ebnf.cursor cimport Cursor
