@@ -3,7 +3,13 @@
 import random
 
 import pytest
-from engine_tools import allowed, allowed_slowly, awkward_vocabulary, random_tokens
+from engine_tools import (
+    allowed,
+    allowed_slowly,
+    awkward_vocabulary,
+    random_tokens,
+    small_vocabulary,
+)
 
 import handrail
 
@@ -131,3 +137,10 @@ def test_free_text_that_has_begun_a_trigger(triggers):
             matcher = grammar.matcher()
             assert matcher.accept_text(b"x " + trigger[:size])
             assert allowed(matcher, VOCABULARY) == allowed_slowly(matcher, VOCABULARY)
+
+
+def test_a_long_token_that_lexemes_can_split_in_many_ways():
+    vocabulary = small_vocabulary("ab" * 40 + "!", "ab" * 40 + "?")
+    source = 'start: A+ B+ "!"\nA: /[a-z]+/ | " "\nB: /[a-z ]+/\n%ignore " "'
+    matcher = handrail.Compiler(vocabulary).lark(source).matcher()
+    assert allowed(matcher, vocabulary) == allowed_slowly(matcher, vocabulary)

@@ -34,6 +34,8 @@ cdef class Quotients:
     cdef readonly long long size
     cdef size_t counted
     cdef TokenSet text_tokens
+    cdef bytearray marks
+    cdef void drop_repeats(self, Ints nodes) noexcept
     cdef int number_of(self, Ints nodes) except -2
     cdef int entries(self, int frontier, Ints nodes) except -1
     cdef unsigned long long starts(self, int frontier) noexcept

@@ -78,10 +78,11 @@ class Quotients:
     size: cython.longlong  # bytes
     counted: cython.size_t  # entries of `known` that are in `size`; `slices` adds some too
     text_tokens: TokenSet
+    marks: bytearray  # a bit for each trie node, clear between calls
 
     def __init__(self, trie: Trie) -> None:
         self.trie, self.known, self.frontiers, self.numbers = trie, Table(), [], {}
-        self.named = {}
+        self.named, self.marks = {}, bytearray(trie.size // 8 + 1)
         ids: Ints = Ints()
         ids.extend(trie.ids, trie.nodes[0].token_end)
         self.text_tokens = dense_set(trie.width)
@@ -103,6 +104,7 @@ class Quotients:
     def number_of(self, nodes: Ints) -> cython.int:
         if nodes.size == 0:
             return NOWHERE
+        self.drop_repeats(nodes)
         storage: bytes = PyBytes_FromStringAndSize(
             cython.cast(cython.p_char, nodes.items), 4 * nodes.size
         )
@@ -119,6 +121,20 @@ class Quotients:
             self.numbers[storage] = frontier
             self.size += 200 + len(storage)
         return frontier.number
+
+    def drop_repeats(self, nodes: Ints) -> cython.void:
+        """Tokens can reach a node in several ways, which would multiply from lexeme to lexeme."""
+        marks: cython.p_uchar = self.marks
+        count: cython.int = 0
+        i: cython.int
+        for i in range(nodes.size):
+            node: cython.int = nodes.items[i]
+            nodes.items[count] = node
+            count += not marks[node >> 3] >> (node & 7) & 1
+            marks[node >> 3] |= 1 << (node & 7)
+        nodes.size = count
+        for i in range(count):
+            marks[nodes.items[i] >> 3] = 0
 
     def entries(self, frontier: cython.int, nodes: Ints) -> cython.int:
         """Add the frontier's trie nodes to `nodes`."""
