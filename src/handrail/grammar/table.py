@@ -60,7 +60,7 @@ class Table:
     ) -> cython.int:
         """Add an entry. One that is already there stays."""
         if self.count * 8 >= self.capacity * 5:
-            self.resize(self.capacity * (4 if self.capacity < 4096 else 2))
+            self.resize(self.capacity * (4 if self.capacity < 2048 else 2))
         slot: cython.pointer[Slot] = self.find(a, b, c)
         if slot.value == cython.NULL:
             Py_INCREF(value)

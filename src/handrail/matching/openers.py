@@ -23,7 +23,7 @@ if not cython.compiled:
     from handrail.vocabulary.trie import kind_of
 
     Kinds = Any
-    START: Any  # for each byte, its bit; declared in openers.pxd
+    START: Any = None  # for each byte, its bit; declared in openers.pxd
 
 ANY_START = 0xFFFF_FFFF_FFFF_FFFF
 NO_OPENERS, ALL_OPENERS = 0, 31
@@ -31,7 +31,7 @@ LETTERS = cython.declare(cython.int, 7)  # the openers of the first three classe
 MARKS = cython.declare(cython.int, 16)  # the last class: among the openers, unless there are none
 
 _CLASS_STARTS = cython.declare(cython.ulonglong[5])
-_KINDS = cython.declare(Kinds[32])  # for each value of the openers
+_KINDS = cython.declare(Kinds[32])  # type: ignore[misc, type-arg, valid-type]
 
 
 def _fill_tables() -> None:

@@ -52,7 +52,7 @@ def _ones(bits: cython.uint) -> cython.int:
 class _Builder:
     """Sorts the tokens a byte at a time, which yields the nodes."""
 
-    trie: Trie
+    trie: "Trie"
     text: cython.p_const_uchar  # all tokens, joined
     starts: cython.p_longlong  # of each in `text`
     keys: cython.p_int

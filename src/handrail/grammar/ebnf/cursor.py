@@ -124,7 +124,8 @@ class Cursor:
         text = token[1:-1]
         if "\\" in text:
             spend(len(text))
-            text = _ESCAPES.sub(self._unescaped, text)
+            plain = text.replace("\\n", "\n").replace('\\"', '"')  # nearly always the only escapes
+            text = _ESCAPES.sub(self._unescaped, text) if "\\" in plain else plain
         self.index += 1
         return text
 

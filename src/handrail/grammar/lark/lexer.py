@@ -133,14 +133,23 @@ class Lexer:
         """A comment, and then the part of a terminal (such as a newline) that would end it."""
         ways = []
         for comment, ends in self._comments:
-            if isinstance(operand, Text):
-                first = ord(operand.text[0]) if operand.text else -1
-                if not any(low <= first <= high for low, high in ends):
-                    continue
+            if not _may_start(operand, ends):
+                continue
             ending = _starting(regex_of(operand), ends)
             if ending is not regular.NOTHING:
                 ways.append(pattern(regular.concat(comment, ending)))
         return ways
+
+
+@cython.cfunc
+def _may_start(node: Node, ranges: list) -> cython.bint:
+    """False for strings that begin with none of `ranges`. They need no automaton to tell."""
+    if isinstance(node, Choice):
+        return any([_may_start(item, ranges) for item in node.items])
+    if not isinstance(node, Text):
+        return True
+    first: cython.int = ord(node.text[0]) if node.text else -1
+    return any([low <= first <= high for low, high in ranges])
 
 
 @lru_cache(maxsize=512)
@@ -170,9 +179,10 @@ def _may_be_greedy(regex: Regex, separator: str) -> bool:
 
 def _starting(regex: Regex, ranges: Ranges) -> Regex:
     """The members of `regex` that begin with one of `ranges`."""
-    return regular.union(
+    ways = [
         regular.concat(regular.chars([(max(low, start), min(high, stop))]), rest)
         for low, high, rest in edges(regex)
         for start, stop in ranges
         if start <= high and low <= stop
-    )
+    ]
+    return regular.union(ways)

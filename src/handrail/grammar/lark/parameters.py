@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import cython
 
-
 if not cython.compiled:
     from handrail.grammar.ebnf.cursor import Cursor
 

@@ -88,12 +88,15 @@ class Instances:
 
     def _open(self, key: Key) -> list[Option]:
         """The instance's options that have no head."""
-        spend(len(self._headless[key[0]]))
-        return [option for option in self._headless[key[0]] if option.condition.test(key[1])]
+        template, value = key
+        assert value is not None
+        spend(len(self._headless[template]))
+        return [option for option in self._headless[template] if option.condition.test(value)]
 
     def expansion(self, key: Key) -> Term:
         """What follows the head of an option is written out only if the output takes it."""
         template, value = key
+        assert value is not None
         if template not in self._heads:
             self._heads[template] = self._emit_heads(self._options[template])
         by_word, others = self._heads[template]

@@ -25,7 +25,7 @@ if not cython.compiled:
 # with `|`. A closing quote or slash is optional, so that a missing one never causes a rescan.
 _SCANNER = re.compile(
     r"""[ \t\r]*+(?:(?:\#|//)[^\n]*+)?+(?:\n\s*+(?:(?:\#|//)[^\n]*+\s*+)*+(?=\|))?+
-    ( [A-Za-z_]\w*+(?:-(?!>)\w*+)*+
+    ( [(|)] | [A-Za-z_]\w*+(?:-(?!>)\w*+)*+
     | "[^"\\\n]*+(?:\\.[^"\\\n]*+)*+(?:"(?:i\b)?)?
     | \n\s*+(?:(?:\#|//)[^\n]*+\s*+)*+
     | /[^/\\]*+(?:\\[\s\S][^/\\]*+)*+(?:/[imslux]*+)?

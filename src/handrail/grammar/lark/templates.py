@@ -29,7 +29,7 @@ class Option:
         cut = 0
         while cut < len(items) and not _needs_parameter(items[cut]):
             cut += 1
-        if all([nullable.holds(item, None, []) for item in items[:cut]]):  # noqa: C419
+        if all([nullable.holds(item, None, []) for item in items[:cut]]):
             cut = 0
         self.head, self.rest = items[:cut], items[cut:]
         self.finishes = False  # whatever the parameter
@@ -46,7 +46,7 @@ def _needs_parameter(node: Node) -> cython.bint:
     if node.settled or isinstance(node, Named):
         return False
     spend(2)
-    return isinstance(node, (Call, Guard)) or any([_needs_parameter(i) for i in node.items])  # noqa: C419
+    return isinstance(node, (Call, Guard)) or any([_needs_parameter(i) for i in node.items])
 
 
 def find_total(templates: dict[Node, list[Option]], productive: Prover) -> set[Node]:
@@ -87,7 +87,7 @@ def _all_finish(
             finishes = node.items[0] in total or node.items[0] is caller
             steps += [node.update.sets] if node.items[0] is caller else []
         elif isinstance(node, Choice):
-            finishes = any([_all_finish([i], None, total, productive, []) for i in node.items])  # noqa: C419
+            finishes = any([_all_finish([i], None, total, productive, []) for i in node.items])
         else:
             finishes = (isinstance(node, Loop) and node.low == 0) or (
                 not isinstance(node, Guard)
@@ -123,7 +123,7 @@ def _covers(cubes: list[Cube]) -> bool:
         for mask, wanted in cubes:
             if mask.bit_count() == 1 and not mask & fixed:
                 fixed, ones = fixed | mask, ones | (mask ^ wanted)
-        if all([mask for mask, _ in cubes]):  # noqa: C419
+        if all([mask for mask, _ in cubes]):
             bit = cubes[0][0] & -cubes[0][0]
             for known, values in [(fixed, ones)] if fixed else [(bit, 0), (bit, bit)]:
                 left = [(m, w) for m, w in cubes if not (w ^ values) & m & known]

@@ -1,8 +1,7 @@
 """Free output that hands over to a term at a trigger."""
 
 from collections.abc import Collection, Iterable, Sequence
-from itertools import groupby
-from os.path import commonprefix
+from itertools import groupby, takewhile
 from typing import TYPE_CHECKING
 
 from handrail.grammar.meter import spend
@@ -28,7 +27,8 @@ def _factored(strings: list[str], then: Regex, depth: int) -> Regex:
     """One of some sorted strings. Sharing their prefixes keeps the automaton's states small."""
     if len(strings) < 2 or depth == FACTORED_LEVELS:
         return union([concat(text(string), then) for string in strings])
-    prefix = commonprefix([strings[0], strings[-1]])
+    pairs = takewhile(lambda pair: pair[0] == pair[1], zip(strings[0], strings[-1], strict=False))
+    prefix = strings[0][: len(list(pairs))]
     rests = [string[len(prefix) :] for string in strings]
     groups = [list(group) for _, group in groupby(rests, lambda rest: rest[:1])]
     return concat(text(prefix), union([_factored(group, then, depth + 1) for group in groups]))
