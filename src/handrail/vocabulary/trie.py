@@ -49,72 +49,6 @@ def _ones(bits: cython.uint) -> cython.int:
 
 @cython.final
 @cython.cclass
-class _Builder:
-    """Sorts the tokens a byte at a time, which yields the nodes."""
-
-    trie: "Trie"
-    text: cython.p_const_uchar  # all tokens, joined
-    starts: cython.p_longlong  # of each in `text`
-    keys: cython.p_int
-    counts = cython.declare(cython.int[258])
-
-    @cython.cfunc
-    @cython.exceptval(check=False)
-    def sort(self, ids: cython.p_int, count: cython.int, depth: cython.int) -> cython.void:
-        """Replace `ids` with their sorted keys."""
-        keys: cython.p_int = self.keys
-        i: cython.int
-        j: cython.int
-        for i in range(count):
-            at: cython.longlong = self.starts[ids[i]] + depth
-            byte: cython.int = self.text[at] + 1 if at < self.starts[ids[i] + 1] else 0
-            keys[i] = byte << ID_BITS | ids[i]
-        if count <= 32:
-            for i in range(count):
-                j = i
-                while j and ids[j - 1] > keys[i]:
-                    ids[j] = ids[j - 1]
-                    j -= 1
-                ids[j] = keys[i]
-            return
-        memset(self.counts, 0, cython.sizeof(self.counts))
-        for i in range(count):
-            self.counts[(keys[i] >> ID_BITS) + 1] += 1
-        for i in range(257):
-            self.counts[i + 1] += self.counts[i]
-        for i in range(count):
-            ids[self.counts[keys[i] >> ID_BITS]] = keys[i]
-            self.counts[keys[i] >> ID_BITS] += 1
-
-    @cython.cfunc
-    @cython.exceptval(check=False)
-    def branch(self, index: cython.int, depth: cython.int) -> cython.void:
-        """Give a node its children and, below the first two levels, all that is under them."""
-        nodes: cython.pointer[Node] = self.trie.nodes
-        ids: cython.p_int = self.trie.ids
-        node: cython.pointer[Node] = nodes + index
-        self.sort(ids + node.first_token, node.token_end - node.first_token, depth)
-        size: cython.int = self.trie.size
-        node.own_end, node.first_child = node.first_token, size
-        last: cython.int = 0
-        i: cython.int
-        for i in range(node.first_token, node.token_end):
-            byte: cython.int = ids[i] >> ID_BITS
-            ids[i] &= (1 << ID_BITS) - 1
-            if byte == 0:
-                node.own_end = i + 1
-                continue
-            if byte != last:
-                self.trie.labels[size], nodes[size].first_token = byte - 1, i
-                size, last = size + 1, byte
-            nodes[size - 1].token_end = i + 1
-        node.child_end = self.trie.size = size
-        for i in range(node.first_child, size if depth >= 2 else 0):
-            self.branch(i, depth + 1)
-
-
-@cython.final
-@cython.cclass
 class Trie:
     storage: list[Any]
     nodes: cython.pointer[Node]  # `longest` is in characters of whole tokens
@@ -329,3 +263,69 @@ class Trie:
             tokens.append(firsts[start])
             start = ends[start]
         return tokens
+
+
+@cython.final
+@cython.cclass
+class _Builder:
+    """Sorts the tokens a byte at a time, which yields the nodes."""
+
+    trie: Trie
+    text: cython.p_const_uchar  # all tokens, joined
+    starts: cython.p_longlong  # of each in `text`
+    keys: cython.p_int
+    counts = cython.declare(cython.int[258])
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def sort(self, ids: cython.p_int, count: cython.int, depth: cython.int) -> cython.void:
+        """Replace `ids` with their sorted keys."""
+        keys: cython.p_int = self.keys
+        i: cython.int
+        j: cython.int
+        for i in range(count):
+            at: cython.longlong = self.starts[ids[i]] + depth
+            byte: cython.int = self.text[at] + 1 if at < self.starts[ids[i] + 1] else 0
+            keys[i] = byte << ID_BITS | ids[i]
+        if count <= 32:
+            for i in range(count):
+                j = i
+                while j and ids[j - 1] > keys[i]:
+                    ids[j] = ids[j - 1]
+                    j -= 1
+                ids[j] = keys[i]
+            return
+        memset(self.counts, 0, cython.sizeof(self.counts))
+        for i in range(count):
+            self.counts[(keys[i] >> ID_BITS) + 1] += 1
+        for i in range(257):
+            self.counts[i + 1] += self.counts[i]
+        for i in range(count):
+            ids[self.counts[keys[i] >> ID_BITS]] = keys[i]
+            self.counts[keys[i] >> ID_BITS] += 1
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def branch(self, index: cython.int, depth: cython.int) -> cython.void:
+        """Give a node its children and, below the first two levels, all that is under them."""
+        nodes: cython.pointer[Node] = self.trie.nodes
+        ids: cython.p_int = self.trie.ids
+        node: cython.pointer[Node] = nodes + index
+        self.sort(ids + node.first_token, node.token_end - node.first_token, depth)
+        size: cython.int = self.trie.size
+        node.own_end, node.first_child = node.first_token, size
+        last: cython.int = 0
+        i: cython.int
+        for i in range(node.first_token, node.token_end):
+            byte: cython.int = ids[i] >> ID_BITS
+            ids[i] &= (1 << ID_BITS) - 1
+            if byte == 0:
+                node.own_end = i + 1
+                continue
+            if byte != last:
+                self.trie.labels[size], nodes[size].first_token = byte - 1, i
+                size, last = size + 1, byte
+            nodes[size - 1].token_end = i + 1
+        node.child_end = self.trie.size = size
+        for i in range(node.first_child, size if depth >= 2 else 0):
+            self.branch(i, depth + 1)
