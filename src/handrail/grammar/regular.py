@@ -364,13 +364,54 @@ def _combination(kind: cython.int, items: list) -> Regex:
     return node
 
 
+@cython.cfunc
+@cython.inline
+def _run_of(regex: Regex) -> Regex | None:
+    """The bounded or counted repetition that begins `regex`."""
+    head: Regex = regex.first if regex.kind == CONCAT else regex
+    return head if head.kind == REPEAT and (head.low > 1 or head.high > 1) else None
+
+
+@cython.cfunc
+def _joined_runs(items: list) -> list:
+    """`x{2,3}y | x{4}y` is `x{2,4}y`. So a search for a long run keeps one item, not one a place."""
+    joined: list[Regex] = []
+    runs: list[tuple] = []
+    item: Regex
+    run: Regex | None
+    rest: Regex
+    for item in items:
+        run = _run_of(item)
+        if run is None:
+            joined.append(item)
+        else:
+            rest = EPSILON if item is run else item.rest
+            high = ENDLESS if run.high < 0 else run.high
+            runs.append(((run.first.id, rest.id), run.low, high, run.first, rest))
+    spend(4 * len(runs))
+    runs.sort(reverse=True)
+    while runs:
+        key, low, high, body, rest = runs.pop()
+        while runs and runs[len(runs) - 1][0] == key and runs[len(runs) - 1][1] <= high + 1:
+            high = max(high, runs.pop()[2])
+        joined.append(concat(counted(body, low, -1 if high == ENDLESS else high), rest))
+    return joined
+
+
 def union(options: Iterable[Regex]) -> Regex:
     items: list[Regex] = _operands(options, UNION, NOTHING)
+    item: Regex
     sets: cython.int = 0
+    runs: cython.int = 0
     for item in items:
         if item is ANYTHING:
             return ANYTHING
         sets += item.kind == CHARS
+        runs += _run_of(item) is not None
+    if runs > 1:
+        joined = _joined_runs(items)
+        if len(joined) < len(items):
+            return union(joined)
     if sets > 1:
         merged = chars([r for item in items if item.kind == CHARS for r in ranges_of(item)])
         return union([merged, *[item for item in items if item.kind != CHARS]])
