@@ -64,4 +64,5 @@ def print_table(table: dict[str, dict[str, float]], as_json: bool) -> None:
     print(f"{'':22}", *(f"{name:>13}" for name in table))
     for row in next(iter(table.values())):
         digits = 1 if row.endswith(" us") else 0
-        print(f"{row:22}", *(f"{column[row]:13,.{digits}f}" for column in table.values()))
+        cells = (f"{column[row]:13,.{digits}f}" for column in table.values() if row in column)
+        print(f"{row:22}", *cells)

@@ -9,6 +9,8 @@ stop, and no invalid one is. Times cover the schemas that every named engine pas
   cold mask    fill plus accept, per token, on the schema's first valid instance
   new request  first mask plus all cold masks: what a lazy engine cannot hide
   warm mask    fill plus accept, per token, on a second pass over all valid instances
+
+A hard schema is one that the first engine passes and another refuses.
 """
 
 from collections import Counter
@@ -63,6 +65,18 @@ def summarize(records: list[Record], timed: list[Record]) -> dict[str, float]:
     return column
 
 
+def summarize_hard(results: dict[str, list[Record]]) -> dict[str, float]:
+    hard = [
+        ours
+        for ours, *others in zip(*results.values(), strict=True)
+        if ours["outcome"] == "pass" and any(other["outcome"] == "refused" for other in others)
+    ]
+    micros = microseconds(hard, "cold mask")
+    if not micros.size:
+        return {}
+    return {"hard schemas": len(hard), "hard cold mask p99 us": float(np.percentile(micros, 99))}
+
+
 def microseconds(records: list[Record], series: str) -> np.ndarray:
     return np.array([time for record in records for time in record.get(series, ())]) / 1e3
 
@@ -83,7 +97,9 @@ def main() -> None:
         for records in zip(*results.values(), strict=True)
     ]
     timed = {name: list(compress(records, common)) for name, records in results.items()}
-    print_table({name: summarize(results[name], timed[name]) for name in results}, args.json)
+    columns = {name: summarize(results[name], timed[name]) for name in results}
+    columns[args.engines[0]] |= summarize_hard(results)
+    print_table(columns, args.json)
     if args.plot:
         from plot import plot_latencies
 

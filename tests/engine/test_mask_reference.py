@@ -144,3 +144,11 @@ def test_a_long_token_that_lexemes_can_split_in_many_ways():
     source = 'start: A+ B+ "!"\nA: /[a-z]+/ | " "\nB: /[a-z ]+/\n%ignore " "'
     matcher = handrail.Compiler(vocabulary).lark(source).matcher()
     assert allowed(matcher, vocabulary) == allowed_slowly(matcher, vocabulary)
+
+
+def test_a_search_for_a_long_run_keeps_small_states():
+    compiler = handrail.Compiler(VOCABULARY, handrail.Limits(mask_work=1000))
+    matcher = compiler.regex(r".*[a-z]{1500}.*").matcher()
+    for _ in range(1499):
+        assert matcher.accept_text("q")
+    assert not matcher.is_complete and matcher.accept_text("q") and matcher.is_complete

@@ -21,6 +21,8 @@ class Rows:
 
     view: cython.Py_buffer
     held: cython.bint
+    start: cython.p_char
+    step: cython.Py_ssize_t  # bytes from one row to the next
     count: cython.Py_ssize_t
     width: cython.Py_ssize_t
 
@@ -34,8 +36,7 @@ class Rows:
             raise IndexError(f"row {row} is outside a bitmask of {self.count} rows")
         if self.width < width:
             raise ValueError(f"the bitmask has {self.width} words a row, and needs {width}")
-        start: cython.p_char = cython.cast(cython.p_char, self.view.buf)
-        words: cython.p_uint = cython.cast(cython.p_uint, start + row * self.view.strides[0])
+        words: cython.p_uint = cython.cast(cython.p_uint, self.start + row * self.step)
         if self.width > width:
             memset(words + width, 0, 4 * (self.width - width))
         return words
@@ -45,21 +46,51 @@ class Rows:
         return 0
 
 
+_TORCH_INT32 = cython.declare(object, None)  # once it has been seen
+
+
 def rows_of(bitmask: Any) -> Rows:
-    if not PyObject_CheckBuffer(bitmask):
-        if not hasattr(bitmask, "is_cpu") or not bitmask.is_cpu:
-            raise TypeError("a bitmask is filled as a NumPy array or a CPU tensor")
-        bitmask = bitmask.numpy()
     rows: Rows = Rows.__new__(Rows)
-    PyObject_GetBuffer(bitmask, cython.address(rows.view), PyBUF_RECORDS)
-    rows.held = True
-    last: cython.int = rows.view.ndim - 1
-    kind: cython.char = rows.view.format[0]
-    if kind == b"<" or kind == b"=":
-        kind = rows.view.format[1]
-    if rows.view.itemsize != 4 or kind not in b"iIlL":
-        raise TypeError("a bitmask holds int32")
-    if not 0 <= last <= 1 or (rows.view.strides[last] != 4 and rows.view.shape[last] > 1):
+    is_array: cython.bint = PyObject_CheckBuffer(bitmask)
+    if not (_read_array(rows, bitmask) if is_array else _read_tensor(rows, bitmask)):
         raise ValueError("a bitmask has one or two dimensions, and contiguous rows")
-    rows.count, rows.width = rows.view.shape[0] if last else 1, rows.view.shape[last]
     return rows
+
+
+@cython.cfunc
+def _read_array(rows: Rows, array: Any) -> cython.bint:
+    view: cython.pointer[cython.Py_buffer] = cython.address(rows.view)
+    PyObject_GetBuffer(array, view, PyBUF_RECORDS)
+    rows.held = True
+    kind: cython.char = view.format[0]
+    if kind == b"<" or kind == b"=":
+        kind = view.format[1]
+    if view.itemsize != 4 or kind not in b"iIlL":
+        raise TypeError("a bitmask holds int32")
+    last: cython.int = view.ndim - 1
+    if not 0 <= last <= 1:
+        return False
+    rows.start, rows.step = cython.cast(cython.p_char, view.buf), view.strides[0]
+    rows.count, rows.width = view.shape[0] if last else 1, view.shape[last]
+    return view.strides[last] == 4 or rows.width < 2
+
+
+@cython.cfunc
+def _read_tensor(rows: Rows, tensor: Any) -> cython.bint:
+    """Its own `numpy()` would take several times as long as most masks. The caller holds it."""
+    global _TORCH_INT32
+    if not getattr(tensor, "is_cpu", False):
+        raise TypeError("a bitmask is filled as a NumPy array or a CPU tensor")
+    if tensor.dtype is not _TORCH_INT32:
+        if str(tensor.dtype) not in ("torch.int32", "torch.uint32"):
+            raise TypeError("a bitmask holds int32")
+        _TORCH_INT32 = tensor.dtype
+    shape, strides = tensor.shape, tensor.stride()
+    if not 1 <= len(shape) <= 2:
+        return False
+    address: cython.size_t = tensor.data_ptr()
+    rows.start, rows.step = cython.cast(cython.p_char, address), 4 * strides[0]
+    rows.count, rows.width = shape[0] if len(shape) == 2 else 1, shape[-1]
+    if address == 0 and rows.count and rows.width:
+        raise ValueError("the bitmask has no memory of its own")
+    return strides[-1] == 1 or rows.width < 2

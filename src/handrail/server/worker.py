@@ -1,5 +1,6 @@
 """The model process: `python -m handrail.server.worker FD` runs the engine for one front end."""
 
+import gc
 import os
 import pickle
 import signal
@@ -76,6 +77,8 @@ def main() -> None:
     except HandrailError as error:
         link.sendall(frame(Refused(str(error))))
         return
+    gc.collect()
+    gc.freeze()  # Each full collection of torch's and transformers' objects would take 0.2 s.
     with suppress(ConnectionError):
         link.sendall(frame(Ready(engine.context_length)))
         _work(engine, link, inbox)
