@@ -374,7 +374,7 @@ def _run_of(regex: Regex) -> Regex | None:
 
 @cython.cfunc
 def _joined_runs(items: list) -> list:
-    """`x{2,3}y | x{4}y` is `x{2,4}y`. So a search for a long run keeps one item, not one a place."""
+    """`x{2,3}y | x{4}y` is `x{2,4}y`. So a search for a long run has small states."""
     joined: list[Regex] = []
     runs: list[tuple] = []
     item: Regex

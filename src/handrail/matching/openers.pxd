@@ -1,6 +1,6 @@
-from handrail.grammar.derivatives cimport derive, is_alive
+from handrail.grammar.derivatives cimport derive
 from handrail.grammar.lexemes cimport BOUNDARY, GREEDY, JSON_STRING, State
-from handrail.grammar.regular cimport Edges
+from handrail.grammar.regular cimport NOTHING, Edges
 from handrail.grammar.terms cimport Tokens, Words, first_with
 from handrail.matching.closure cimport close
 from handrail.matching.stacks cimport Arena, Stack

@@ -14,9 +14,9 @@ import cython
 from cython.cimports.cpython.bytes import PyBytes_AS_STRING
 
 if not cython.compiled:
-    from handrail.grammar.derivatives import derive, is_alive
+    from handrail.grammar.derivatives import derive
     from handrail.grammar.lexemes import BOUNDARY, GREEDY, JSON_STRING, State
-    from handrail.grammar.regular import Edges
+    from handrail.grammar.regular import NOTHING, Edges
     from handrail.grammar.terms import Tokens, Words, first_with
     from handrail.matching.closure import close
     from handrail.matching.stacks import Arena, Stack
@@ -56,7 +56,7 @@ def kinds_of(openers: cython.int) -> Kinds:
 
 
 def state_starts(state: State) -> cython.ulonglong:
-    """A greedy lexeme that may end passes any other byte on."""
+    """At least the bytes that go on. A greedy lexeme that may end passes any other byte on."""
     if state.starts:
         return state.starts
     if state.final:
@@ -75,7 +75,7 @@ def _regex_starts(edges: Edges) -> cython.ulonglong:
     i: cython.int
     byte: cython.int
     for i in range(edges.size):
-        if is_alive(edges.targets[i]):
+        if edges.targets[i] is not NOTHING:
             for byte in range(min(edges.starts[i], 0x80), min(edges.starts[i + 1], 0x81)):
                 starts |= START[byte]
     return starts
