@@ -12,6 +12,10 @@ from setuptools.command.build_py import build_py
 SOURCE = Path("src")
 JOBS = os.cpu_count() or 1
 
+ENGINE_FLAGS = [] if os.name == "nt" else ["-O2", "-ftree-vectorize", "-g0"]
+if sys.platform == "linux":
+    ENGINE_FLAGS.append("-fno-plt")  # calls into Python skip a stub
+
 KERNELS = SOURCE / "handrail" / "runtime" / "kernels.py"
 KERNEL_FLAGS = "-O3 -g0 -fopenmp -ffp-contract=fast -fno-math-errno -fno-trapping-math -fno-wrapv"
 AVX512 = "-mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma -mprefer-vector-width=512"
@@ -29,7 +33,7 @@ def engine_modules() -> list[Extension]:
         Extension(
             ".".join(path.relative_to(SOURCE).with_suffix("").parts),
             [path.as_posix()],
-            extra_compile_args=[] if os.name == "nt" else ["-O2", "-ftree-vectorize", "-g0"],
+            extra_compile_args=ENGINE_FLAGS,
         )
         for path in sorted(paths, key=lambda path: -path.stat().st_size)  # longest jobs first
     ]

@@ -2,7 +2,7 @@
 """The parts of terminals: strings, ranges, patterns, `&`, `~` and imports."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import cython
 
@@ -79,15 +79,17 @@ def _languages(cursor: Cursor, index: int, nodes: list[Node]) -> list[Regex]:
 
 def sealed(cursor: Cursor, index: int, body: Node) -> Node:
     """A terminal's body as one lexeme. Plain strings stay strings, which need no automaton."""
+    if body.settled:
+        return _seal(cursor, index, [body])
+    return Derived([body], partial(_seal, cursor, index))
 
-    def seal(nodes: list[Node]) -> Node:
-        (node,) = nodes
-        words = isinstance(node, Choice) and all(isinstance(item, Text) for item in node.items)
-        if words or (node.regular and node.items is None):
-            return node
-        return pattern(_languages(cursor, index, nodes)[0])
 
-    return seal([body]) if body.settled else Derived([body], seal)
+def _seal(cursor: Cursor, index: int, nodes: list[Node]) -> Node:
+    (node,) = nodes
+    words = isinstance(node, Choice) and all(isinstance(item, Text) for item in node.items)
+    if words or (node.regular and node.items is None):
+        return node
+    return pattern(_languages(cursor, index, nodes)[0])
 
 
 def read_import(cursor: Cursor, rules: Rules) -> None:
