@@ -24,6 +24,7 @@ GROUPS = cython.declare(cython.int, 192 + 48 + 12 + 3)  # of 1, 4, 16 and 64 nei
 ID_BITS = cython.declare(cython.int, 22)  # in a sort key; above them, the next byte plus one
 SHORT_TOKEN = 15  # bytes that a `Spelling` holds
 HAS_CHILDREN = 1 << 26  # in `Step.letters`
+HAS_OTHERS = cython.declare(cython.uint, 1 << 27)  # children that are not lower-case letters
 NO_TOKEN, SEVERAL_TOKENS = -1, -2  # in `Step.token`
 
 
@@ -192,6 +193,8 @@ class Trie:
                 step.first_letter += self.labels[j] < 0x61
                 if 0x61 <= self.labels[j] <= 0x7A:
                     step.letters |= 1 << (self.labels[j] - 0x61)
+                else:
+                    step.letters |= HAS_OTHERS
                 node.longest = max(node.longest, self.nodes[j].longest)
                 for k in range(3):
                     bits[k] |= self.kinds[j].bits[k]
@@ -214,13 +217,17 @@ class Trie:
 
     def child(self, node: cython.int, byte: cython.int) -> cython.int:
         """-1 if there is none."""
+        bits: cython.uint = self.steps[node].letters
         if 0x61 <= byte <= 0x7A:
-            bits: cython.uint = self.steps[node].letters
             if not bits >> (byte - 0x61) & 1:
                 return -1
             return self.steps[node].first_letter + _ones(bits & ((1 << (byte - 0x61)) - 1))
+        if not bits & HAS_OTHERS:
+            return -1
         low: cython.int = self.nodes[node].first_child
         end: cython.int = self.nodes[node].child_end
+        if end - low == 256:
+            return low + byte
         high: cython.int = end
         middle: cython.int
         while low < high:
