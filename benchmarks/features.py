@@ -188,7 +188,7 @@ def rows_for(device: str) -> Iterator[Row]:
     yield Row("tools, 100, long", growth, partial(workloads.tools, size=100, calls=70), 3)
     for size, cases in ((20, 20), (5000, 3)):
         yield Row(f"choice, {size}", stream, partial(workloads.choice, size=size), cases)
-    yield Row("choice, 5000, long", growth, partial(workloads.repeated_choice, size=5000), 2)
+    yield Row("choice, 5000, long", growth, partial(workloads.repeated_choice, size=5000), 3)
     for size, cases in ((50, 20), (50_000, 3)):
         yield Row(f"enum, {size}", stream, partial(workloads.enum, size=size), cases)
     for size, cases in ((5, 20), (60, 5)):
