@@ -16,6 +16,7 @@ from handrail.vocabulary.trie cimport SHORT_TOKEN, Node, Trie
 cdef class Tokenization:
     cdef readonly object vocabulary
     cdef readonly list texts
+    cdef object size
     cdef readonly Trie trie
     cdef readonly frozenset wildcards
     cdef readonly Quotients quotients
@@ -36,6 +37,7 @@ cdef class Walk:
     cdef Table seen
     cdef bint guessing
     cdef int start(self, Tokenization tokenization, Arena arena) except -1
+    cdef void forget(self) noexcept
     cdef int run(self, int frontier, Stack stack) except -1
     cdef int go_on(self, int frontier, Stack stack, bint guessing) except -1
     cdef int take(self, TokenSet tokens) except -1

@@ -7,6 +7,8 @@ Where that depends on the very text of a token (a key that must be new, a record
 few tokens concerned are set aside as doubtful and then tried one by one.
 """
 
+from typing import Any
+
 import cython
 from cython.cimports.cpython.bytes import PyBytes_AS_STRING, PyBytes_GET_SIZE
 
@@ -14,8 +16,6 @@ from handrail.errors import GrammarError
 from handrail.vocabulary import Vocabulary
 
 if not cython.compiled:
-    from typing import Any
-
     from handrail.grammar.lexemes import BOUNDARY, DEAD, JSON_STRING, State, state_of, step
     from handrail.grammar.meter import spend
     from handrail.grammar.regular import bounded
@@ -41,6 +41,7 @@ class Tokenization:
 
     vocabulary: Vocabulary
     texts: list[bytes]
+    size: Any  # their number, as an object: ids are compared with it as they come
     trie: Trie
     wildcards: frozenset[int]  # the special tokens that "any token" includes
     quotients: Quotients
@@ -49,6 +50,7 @@ class Tokenization:
 
     def __init__(self, vocabulary: Vocabulary, trie: Trie, limit: int) -> None:
         self.vocabulary, self.texts, self.trie = vocabulary, list(vocabulary.tokens), trie
+        self.size = len(self.texts)
         untrack(self.texts)  # they hold only bytes, and are long
         untrack(cython.cast(list, vocabulary.tokens, typecheck=True))
         self.wildcards = frozenset(vocabulary.special_names) - set(vocabulary.stop_token_ids)
@@ -78,7 +80,6 @@ def _byte(words: list, index: cython.int, depth: cython.int) -> cython.int:
 
 
 @cython.no_gc
-@cython.freelist(2)
 @cython.cclass
 class Walk:
     """Collects tokens through its `take` methods, which a subclass may replace."""
@@ -96,9 +97,16 @@ class Walk:
 
     def start(self, tokenization: Tokenization, arena: Arena) -> cython.int:
         self.tokenization, self.quotients, self.arena = tokenization, tokenization.current(), arena
-        self.ids, self.places = Ints.__new__(Ints), Ints.__new__(Ints)
-        self.queue = Ints.__new__(Ints)
+        if self.ids is None:
+            self.ids, self.places = Ints.__new__(Ints), Ints.__new__(Ints)
+            self.queue = Ints.__new__(Ints)
         return 0
+
+    def forget(self) -> cython.void:
+        """Keep only the emptied arrays, for another `start`."""
+        self.ids.size = self.places.size = 0
+        self.base = self.doubtful = self.seen = None
+        self.tokenization = self.quotients = self.arena = None  # type: ignore[assignment]
 
     def go_on(self, frontier: cython.int, stack: Stack, guessing: cython.bint) -> cython.int:
         if frontier == NOWHERE or stack is self.arena.bottom:
@@ -306,10 +314,16 @@ class Walk:
         return listed_set(self.base, self.ids)
 
 
+# The last mask's walk. Making one anew would take a tenth of a small mask's time.
+_spare = cython.declare(Walk, None)
+
+
 def mask_of(tokenization: Tokenization, arena: Arena, stack: Stack) -> TokenSet:
     """Stop tokens are the matcher's business."""
+    global _spare
     if stack.mask is None:
-        walk: Walk = Walk.__new__(Walk)
+        walk: Walk = Walk.__new__(Walk) if _spare is None else _spare
+        _spare = None  # another thread may run in the middle of a walk
         walk.start(tokenization, arena)
         walk.run(ROOT, stack)
         mask: TokenSet = walk.result(stack)
@@ -317,6 +331,8 @@ def mask_of(tokenization: Tokenization, arena: Arena, stack: Stack) -> TokenSet:
             raise GrammarError("it needs a byte that no token of this vocabulary supplies")
         arena.charge(0 if mask is walk.base else mask.size)
         stack.mask = mask
+        walk.forget()
+        _spare = walk
     return stack.mask
 
 

@@ -138,7 +138,7 @@ class Matcher:
     def accept(self, token_id: object) -> cython.bint:
         if type(token_id) is not int:
             token_id = operator.index(cython.cast(object, token_id))
-        if not 0 <= token_id < len(self.tokenization.texts):
+        if not 0 <= token_id < self.tokenization.size:
             return False
         token: cython.int = token_id
         stop: cython.int

@@ -4,8 +4,10 @@
 from typing import Any
 
 import cython
+import numpy as np
 from cython.cimports.cpython.buffer import (
     PyBUF_RECORDS,
+    PyBUF_STRIDED,
     PyBuffer_Release,
     PyObject_CheckBuffer,
     PyObject_GetBuffer,
@@ -46,6 +48,8 @@ class Rows:
         return 0
 
 
+_ARRAY = cython.declare(object, np.ndarray)
+_NUMPY_INT32 = cython.declare(object, np.dtype(np.int32))
 _TORCH_INT32 = cython.declare(object, None)  # once it has been seen
 
 
@@ -60,13 +64,16 @@ def rows_of(bitmask: Any) -> Rows:
 @cython.cfunc
 def _read_array(rows: Rows, array: Any) -> cython.bint:
     view: cython.pointer[cython.Py_buffer] = cython.address(rows.view)
-    PyObject_GetBuffer(array, view, PyBUF_RECORDS)
+    # If asked for the format, NumPy spells it anew each time.
+    is_usual: cython.bint = type(array) is _ARRAY and array.dtype is _NUMPY_INT32
+    PyObject_GetBuffer(array, view, PyBUF_STRIDED if is_usual else PyBUF_RECORDS)
     rows.held = True
-    kind: cython.char = view.format[0]
-    if kind == b"<" or kind == b"=":
-        kind = view.format[1]
-    if view.itemsize != 4 or kind not in b"iIlL":
-        raise TypeError("a bitmask holds int32")
+    if not is_usual:
+        kind: cython.char = view.format[0]
+        if kind == b"<" or kind == b"=":
+            kind = view.format[1]
+        if view.itemsize != 4 or kind not in b"iIlL":
+            raise TypeError("a bitmask holds int32")
     last: cython.int = view.ndim - 1
     if not 0 <= last <= 1:
         return False
