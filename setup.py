@@ -16,7 +16,7 @@ ENGINE_FLAGS = [] if os.name == "nt" else ["-O2", "-ftree-vectorize", "-g0"]
 if sys.platform == "linux":
     ENGINE_FLAGS.append("-fno-plt")  # calls into Python skip a stub
 
-KERNELS = SOURCE / "handrail" / "runtime" / "kernels.py"
+KERNELS = SOURCE / "handrail" / "runtime" / "runners" / "cpu" / "kernels.py"
 KERNEL_FLAGS = "-O3 -g0 -fopenmp -ffp-contract=fast -fno-math-errno -fno-trapping-math -fno-wrapv"
 AVX512 = "-mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma -mprefer-vector-width=512"
 # For each instruction set: compiler flags, floats in a vector, and rows in a tile.
@@ -52,7 +52,7 @@ def kernel_modules() -> list[Extension]:
     builds = KERNEL_BUILDS.get((sys.platform, platform.machine()), {})
     for name, (flags, lanes, rows) in builds.items():
         (module,) = cythonize(
-            Extension(f"handrail.runtime.kernels_{name}", [KERNELS.as_posix()]),
+            Extension(f"handrail.runtime.runners.cpu.kernels_{name}", [KERNELS.as_posix()]),
             build_dir=f"build/cython/{name}",
             include_path=[str(SOURCE)],
         )

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from handrail.grammar.tags.styles import STYLES
+from handrail.grammar.frontends.tags.styles import STYLES
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 INTEGER, STRING = {"type": "integer"}, {"type": "string"}

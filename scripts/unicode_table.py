@@ -6,7 +6,7 @@ from pathlib import Path
 import regex
 from regex._regex_core import PROPERTIES
 
-TABLE = Path(__file__).parents[1] / "src/handrail/grammar/regex/properties.txt"
+TABLE = Path(__file__).parents[1] / "src/handrail/grammar/frontends/regex/properties.txt"
 HEADER = """\
 # Names, then ranges of code points. Written by scripts/unicode_table.py.
 # Derived from the Unicode Character Database, copyright Unicode, Inc. (Unicode License v3).

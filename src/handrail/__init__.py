@@ -9,6 +9,7 @@ from handrail.errors import (
     GrammarError,
     HandrailError,
     MatcherError,
+    OutputError,
     RequestError,
     VocabularyError,
     WorkLimitError,
@@ -23,7 +24,7 @@ from handrail.matching.sample import sample
 from handrail.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
-    from handrail.runtime.llm import LLM as LLM
+    from handrail.llm import LLM as LLM
     from handrail.sampling import SamplingParams
 
 __all__ = [
@@ -37,6 +38,7 @@ __all__ = [
     "Matcher",
     "MatcherError",
     "Mismatch",
+    "OutputError",
     "RequestError",
     "SamplingParams",
     "Vocabulary",
@@ -51,7 +53,7 @@ __all__ = [
 ]
 
 # Imported on first use: `LLM` needs torch.
-_LAZY = {"LLM": "handrail.runtime.llm", "SamplingParams": "handrail.sampling"}
+_LAZY = {"LLM": "handrail.llm", "SamplingParams": "handrail.sampling"}
 
 
 def __getattr__(name: str) -> Any:

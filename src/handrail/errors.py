@@ -1,5 +1,7 @@
 """The errors that a user can cause."""
 
+from typing import Any
+
 
 class HandrailError(Exception):
     """The base of every error that Handrail raises on purpose."""
@@ -52,3 +54,14 @@ class BudgetError(HandrailError, ValueError):
 
     def __str__(self) -> str:
         return f"{self.budget} tokens are too few for a valid output; {self.sufficient} are enough"
+
+
+class OutputError(HandrailError, ValueError):
+    """A reply, the `completion`, could not be turned into the type that was asked for."""
+
+    def __init__(self, message: str, completion: Any) -> None:
+        super().__init__(message, completion)
+        self.completion = completion
+
+    def __str__(self) -> str:
+        return f"prompt {self.completion.index}: {self.args[0]}"

@@ -7,9 +7,9 @@ from types import SimpleNamespace
 import numpy as np
 
 import handrail
-from handrail.matching.masks import Tokenization
+from handrail.masks.walk import Tokenization
 from handrail.matching.matcher import new_matcher
-from handrail.matching.stacks import Arena
+from handrail.parsing.stacks import Arena
 from handrail.vocabulary.trie import Trie
 
 PIECES = [

@@ -8,7 +8,8 @@ import pytest
 from engine_tools import allowed, random_tokens, small_vocabulary, term_matcher
 
 from handrail import BudgetError
-from handrail.grammar import languages, regular, terms
+from handrail.grammar import terms
+from handrail.grammar.regular import expressions, languages
 
 LETTERS = 'abé"'
 PAIRS = ["".join(p) for n in (2, 3) for p in itertools.product(LETTERS + ",", repeat=n)]
@@ -21,31 +22,31 @@ def random_regex(rng, depth):
     kind = rng.choice("ccssuirnb" if depth else "c")
     if kind == "c":
         letters = rng.sample(LETTERS, rng.randint(1, 3))
-        return regular.chars([(ord(c), ord(c)) for c in letters]), set(letters)
+        return expressions.chars([(ord(c), ord(c)) for c in letters]), set(letters)
     (a, of_a), (b, of_b) = random_regex(rng, depth - 1), random_regex(rng, depth - 1)
     low, high = rng.choice([(0, 1), (0, -1), (1, -1), (2, 3), (1, 2), (2, 2)])
     if kind == "s":
-        return regular.concat(a, b), {x + y for x in of_a for y in of_b} & UNIVERSE
+        return expressions.concat(a, b), {x + y for x in of_a for y in of_b} & UNIVERSE
     if kind == "u":
-        return regular.union([a, b]), of_a | of_b
+        return expressions.union([a, b]), of_a | of_b
     if kind == "i":
-        return regular.intersection([a, b]), of_a & of_b
+        return expressions.intersection([a, b]), of_a & of_b
     if kind == "n":
-        return regular.complement(a), UNIVERSE - of_a
+        return expressions.complement(a), UNIVERSE - of_a
     if kind == "b":
         fitting = {x for x in of_a if low <= len(x) <= (3 if high < 0 else high)}
-        return regular.length_between(a, low, high), fitting
+        return expressions.length_between(a, low, high), fitting
     members, level = set(), {""}
     for count in range(4 + low if high < 0 else high + 1):
         members |= level if count >= low else set()
         level = {x + y for x in level for y in of_a} & UNIVERSE
-    return regular.repeat(a, low, high), members
+    return expressions.repeat(a, low, high), members
 
 
 def finite_regex(rng):
     regex, members = random_regex(rng, 3)
-    letter = regular.chars([(ord(c), ord(c)) for c in LETTERS])
-    return regular.intersection([regex, regular.repeat(letter, 0, 3)]), members
+    letter = expressions.chars([(ord(c), ord(c)) for c in LETTERS])
+    return expressions.intersection([regex, expressions.repeat(letter, 0, 3)]), members
 
 
 def spelled(text):
@@ -81,7 +82,7 @@ def random_term(rng, depth):
             return terms.lexeme(regex, terms.JSON_KEY), {spelled(member) for member in members}
         quoted = rng.random() < 0.5
         members -= {""}
-        regex = regular.length_between(regex, 1, -1)
+        regex = expressions.length_between(regex, 1, -1)
         taken = sorted((spelled if quoted else str.encode)(m) for m in sorted(members)[::3])
         return fresh_list(regex, members, taken, 2, quoted)
     (a, of_a), (b, of_b) = random_term(rng, depth - 1), random_term(rng, depth - 1)

@@ -12,7 +12,8 @@ from engine_tools import allowed, awkward_vocabulary, matches, random_tokens, sm
 from engine_tools import term_matcher as matcher_for
 
 import handrail
-from handrail.grammar import regular, terms
+from handrail.grammar import terms
+from handrail.grammar.regular import expressions
 
 VOCABULARY = small_vocabulary("ab", "abc", "bc", "12", '",', "hello", " world", " wor", "lds")
 COMPILER = handrail.Compiler(VOCABULARY)
@@ -24,7 +25,7 @@ def ids(*texts):
 
 
 def letters(low="a", high="z"):
-    return regular.repeat(regular.chars([(ord(low), ord(high))]), 1, -1)
+    return expressions.repeat(expressions.chars([(ord(low), ord(high))]), 1, -1)
 
 
 def test_a_stop_token_is_allowed_exactly_when_complete_and_terminates():
@@ -107,7 +108,7 @@ def test_forced_tokens_hold_back_one_that_could_merge():
 
 
 def test_a_limit_on_tokens_stretches_to_the_next_legal_end():
-    pairs = terms.lexeme(regular.repeat(regular.text("ab"), 0, -1))
+    pairs = terms.lexeme(expressions.repeat(expressions.text("ab"), 0, -1))
     matcher = matcher_for(terms.seq(terms.limited(pairs, 2), terms.literal("!")), VOCABULARY)
     assert matcher.accept_tokens(ids("ab", "a"))
     assert allowed(matcher, VOCABULARY) == set(ids("b"))
@@ -142,7 +143,9 @@ def test_captures_belong_to_the_reading_that_survives():
 def test_json_spellings_agree_with_the_json_module(encoding):
     rng = random.Random(encoding)
     members = '\x00\n\x1f"\\/aé\u2028\uffff🙂\U0010ffff'
-    regex = regular.repeat(regular.chars([(ord(c), ord(c)) for c in members[::2] + "🙂"]), 1, 2)
+    regex = expressions.repeat(
+        expressions.chars([(ord(c), ord(c)) for c in members[::2] + "🙂"]), 1, 2
+    )
     matcher = matcher_for(terms.lexeme(regex, encoding), VOCABULARY)
     pieces = [*members, *(json.dumps(c)[1:-1] for c in members), r"\/", r"\u0061", r"\u001F"]
     pieces += [r"\ud83d", r"\ude42", r"\uD83D\uDE42", r"\x", r"\u00", r"\u000a"]

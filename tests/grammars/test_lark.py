@@ -6,7 +6,7 @@ import pytest
 from bytewise import CALL, COMPILER, STOP, THINK, accepts, allowed, check, language
 
 import handrail
-from handrail.grammar.lark.common import COMMON
+from handrail.grammar.frontends.lark.common import COMMON
 
 
 class Bytes:

@@ -4,8 +4,8 @@ from bytewise import COMPILER, VOCABULARY, accepts, check
 import handrail
 from handrail.errors import WorkLimitError
 from handrail.grammar import terms
+from handrail.grammar.cfg import normalize
 from handrail.grammar.context import Context
-from handrail.grammar.normalize import normalize
 from handrail.grammar.terms import Lexeme, Rule, Seq, Words, alt, literal, seq
 from handrail.limits import Limits
 

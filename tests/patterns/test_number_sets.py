@@ -9,9 +9,7 @@ import pytest
 from walks import random_member
 
 from handrail.errors import GrammarError
-from handrail.grammar.languages import is_empty, matches, members, shortest
-from handrail.grammar.meter import metered
-from handrail.grammar.schema.numbers import (
+from handrail.grammar.frontends.schema.numbers import (
     ALL_NUMBERS,
     INTEGERS,
     NO_NUMBERS,
@@ -19,7 +17,9 @@ from handrail.grammar.schema.numbers import (
     multiples_of,
     values,
 )
-from handrail.grammar.schema.numerals import canonical_spelling
+from handrail.grammar.frontends.schema.numerals import canonical_spelling
+from handrail.grammar.meter import metered
+from handrail.grammar.regular.languages import is_empty, matches, members, shortest
 
 JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?")
 BOUNDS = [

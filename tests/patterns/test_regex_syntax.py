@@ -8,8 +8,8 @@ import sys
 import pytest
 import regex as oracle
 
-from handrail.grammar.languages import edges, is_empty, matches, pattern_of
-from handrail.grammar.regex import RegexError, parse_ecma, parse_regex
+from handrail.grammar.frontends.regex import RegexError, parse_ecma, parse_regex
+from handrail.grammar.regular.languages import edges, is_empty, matches, pattern_of
 
 TEXTS = ["".join(x) for size in range(5) for x in itertools.product("ab \n", repeat=size)]
 ATOMS = ["a", "b", "A", " ", r"\n", ".", "[ab]", "[^a]", r"\w", r"\W", r"\s", r"[\S ]", "ab", ""]
@@ -176,7 +176,7 @@ def test_any_text_parses_or_is_refused():
 
 def test_ascii_patterns_load_no_unicode_table():
     script = r"""
-from handrail.grammar.regex import charsets, parse_ecma, parse_regex
+from handrail.grammar.frontends.regex import charsets, parse_ecma, parse_regex
 parse_regex(r"(?i)[a-z]+\s[^,]"), parse_ecma(r"\d\w\b")
 assert not any(x.cache_info().misses for x in vars(charsets).values() if hasattr(x, "cache_info"))
 """

@@ -10,8 +10,12 @@ import jsonschema_rs
 import pytest
 from walks import random_member
 
-from handrail.grammar.languages import matches
-from handrail.grammar.schema.formats import format_narrowing, format_regex, format_superset
+from handrail.grammar.frontends.schema.formats import (
+    format_narrowing,
+    format_regex,
+    format_superset,
+)
+from handrail.grammar.regular.languages import matches
 
 USUAL = {
     "date": ["2024-02-29", "2000-02-29", "0001-01-01", "1999-12-31"],

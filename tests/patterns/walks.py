@@ -1,6 +1,6 @@
 """Random members of a regular language."""
 
-from handrail.grammar.languages import edges, shortest
+from handrail.grammar.regular.languages import edges, shortest
 
 
 def random_member(regex, rng, stop=0.2, longest=60):

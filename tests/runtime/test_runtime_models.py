@@ -12,11 +12,11 @@ from tiny_models import ARCHITECTURES, prompt_of, reference, request, run, save_
 from tiny_models import tiny_fixture as tiny_fixture
 
 from handrail import Constraint
-from handrail.runtime import loading
-from handrail.runtime.batch import Batch, Span
-from handrail.runtime.kernel_runner import KernelRunner
 from handrail.runtime.messages import ModelError
-from handrail.runtime.torch_runner import TorchRunner
+from handrail.runtime.models import loading
+from handrail.runtime.runners.cpu.runner import KernelRunner
+from handrail.runtime.runners.interface import Batch, Span
+from handrail.runtime.runners.torch_runner import TorchRunner
 
 CAPABILITY = torch.backends.cpu.get_cpu_capability()
 BUILDS = {"AVX512": ["avx512", "avx2"], "AVX2": ["avx2"]}.get(CAPABILITY, [])
@@ -28,7 +28,7 @@ if sys.platform != "linux":
 
 @pytest.fixture(params=BUILDS)
 def build(request, monkeypatch):
-    kernels = importlib.import_module(f"handrail.runtime.kernels_{request.param}")
+    kernels = importlib.import_module(f"handrail.runtime.runners.cpu.kernels_{request.param}")
     monkeypatch.setattr(loading, "load_kernels", lambda: kernels)
 
 
@@ -126,7 +126,7 @@ def test_a_folder_with_no_model(tmp_path):
 
 
 def test_kernels_that_disagree_are_not_used(tiny, build, monkeypatch):
-    monkeypatch.setattr("handrail.runtime.packing._IS_GELU", {"silu": True})
+    monkeypatch.setattr("handrail.runtime.runners.cpu.packing._IS_GELU", {"silu": True})
     assert isinstance(start(tiny[0]).runner, TorchRunner)
 
 
@@ -191,7 +191,7 @@ def test_a_trained_model_equals_transformers():
 
 @pytest.mark.parametrize("name", BUILDS)
 def test_each_build_uses_the_full_width_of_its_vectors(name):
-    kernels = importlib.import_module(f"handrail.runtime.kernels_{name}")
+    kernels = importlib.import_module(f"handrail.runtime.runners.cpu.kernels_{name}")
     assert kernels.lanes() == {"avx512": 16, "avx2": 8, "neon": 4}[name]
 
 

@@ -10,7 +10,7 @@ from tiny_models import tiny_fixture as tiny_fixture
 
 import handrail
 from handrail.cli import main
-from handrail.runtime.llm import OutputError
+from handrail.llm import OutputError
 
 
 class Ticket(pydantic.BaseModel):

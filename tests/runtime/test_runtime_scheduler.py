@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from handrail.runtime.pages import PAGE_SIZE, PagePool
+from handrail.runtime.cache.pages import PAGE_SIZE, PagePool
 from handrail.runtime.scheduler import Job, Scheduler
 
 

@@ -88,6 +88,6 @@ def test_a_budget_that_is_too_small_gives_a_sufficient_one():
 
 
 def test_the_front_end_needs_no_torch():
-    modules = "handrail.sampling, handrail.runtime.config, handrail.runtime.model_info"
+    modules = "handrail.sampling, handrail.runtime.config, handrail.runtime.models.info"
     code = f"import sys, {modules}; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

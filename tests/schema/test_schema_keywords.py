@@ -11,7 +11,7 @@ from engine.engine_tools import allowed_slowly, awkward_vocabulary, random_token
 from schema_tools import COMPILER, accepts, accepts_text, parse, walk
 
 import handrail
-from handrail.grammar.schema import property_types_of
+from handrail.grammar.frontends.schema import property_types_of
 
 DRAFT_4 = {"$schema": "http://json-schema.org/draft-04/schema#"}
 DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#"}

@@ -18,7 +18,7 @@ from handrail.runtime.config import DEFAULT_MODEL, add_engine_arguments, engine_
 from handrail.sampling import SamplingParams
 
 if TYPE_CHECKING:
-    from handrail.runtime.llm import LLM, Completion
+    from handrail.llm import LLM, Completion
 
 _SAMPLING = ("max_tokens", "temperature", "top_p", "top_k", "seed", "stop", "finish_within_limit")
 _CUT_SHORT = "the reply was cut short; raise --max-tokens, or pass --finish-within-limit"
@@ -90,7 +90,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from handrail.runtime.llm import LLM
+    from handrail.llm import LLM
 
     params = SamplingParams(**{name: getattr(args, name) for name in _SAMPLING})
     lines = None if args.input is None else read_text(args.input).split("\n")

@@ -13,12 +13,13 @@ from itertools import groupby
 from typing import TYPE_CHECKING
 
 from handrail.errors import WorkLimitError
-from handrail.grammar import regular, terms
-from handrail.grammar.languages import edges
+from handrail.grammar import terms
+from handrail.grammar.cfg.nodes import Ranges, complement
 from handrail.grammar.meter import metered
-from handrail.grammar.normalize.nodes import Ranges, complement
-from handrail.grammar.notation import counts_of, escaped, pattern_of
-from handrail.grammar.regular import Regex
+from handrail.grammar.regular import expressions
+from handrail.grammar.regular.expressions import Regex
+from handrail.grammar.regular.languages import edges
+from handrail.grammar.regular.notation import counts_of, escaped, pattern_of
 from handrail.grammar.terms import Term
 
 if TYPE_CHECKING:
@@ -52,8 +53,8 @@ def _string(text: str) -> str:
 def _class(ranges: Ranges) -> str:
     if len(ranges) == 1 and ranges[0][0] == ranges[0][1]:
         return _string(chr(ranges[0][0]))
-    regex = regular.chars(ranges)
-    return "[^]" if ranges == regular.ranges_of(regular.ANY_CHAR) else pattern_of(regex)
+    regex = expressions.chars(ranges)
+    return "[^]" if ranges == expressions.ranges_of(expressions.ANY_CHAR) else pattern_of(regex)
 
 
 def _at(written: Written, level: int) -> str:
@@ -91,7 +92,12 @@ def _children(term: Term) -> tuple[Term, ...]:
 
 def _is_written_out(regex: Regex) -> bool:
     """Whether EBNF has the operator at the top of `regex`."""
-    return regex.kind not in (regular.BOTH, regular.NOT, regular.BOUNDED, regular.COMPUTED)
+    return regex.kind not in (
+        expressions.BOTH,
+        expressions.NOT,
+        expressions.BOUNDED,
+        expressions.COMPUTED,
+    )
 
 
 class _Printer:
@@ -249,10 +255,10 @@ class _Printer:
         return _sequence([self._regex(regex, True, 0), (_string('"'), _ATOM)])
 
     def _regex(self, regex: Regex, quoted: bool, depth: int) -> Written:
-        if regex is regular.EPSILON or regex is regular.NOTHING:
+        if regex is expressions.EPSILON or regex is expressions.NOTHING:
             return '""' if regex.nullable else "[]", _ATOM
-        if regex.kind == regular.CHARS:
-            return self._characters(regular.ranges_of(regex), quoted)
+        if regex.kind == expressions.CHARS:
+            return self._characters(expressions.ranges_of(regex), quoted)
         if not _is_written_out(regex):
             return self._machine(regex, quoted)
         key = (regex, quoted)
@@ -261,19 +267,19 @@ class _Printer:
                 written = self._rule(key, "text", partial(self._expression, regex, quoted, 0))
             else:
                 written = self._expression(regex, quoted, depth + 1)
-                if regex.kind == regular.UNION or (depth and regex.kind == regular.REPEAT):
+                if regex.kind == expressions.UNION or (depth and regex.kind == expressions.REPEAT):
                     written = self._brief(key, "text", written)
             self._written[key] = written
         return self._written[key]
 
     def _expression(self, regex: Regex, quoted: bool, depth: int) -> Written:
         write = partial(self._regex, quoted=quoted, depth=depth)
-        if regex.kind == regular.UNION:
+        if regex.kind == expressions.UNION:
             return _choice(list(map(write, regex.items)))
-        if regex.kind == regular.REPEAT:
+        if regex.kind == expressions.REPEAT:
             return _repeat(write(regex.first), regex.low, regex.high)
         parts = []
-        while regex.kind == regular.CONCAT:
+        while regex.kind == expressions.CONCAT:
             parts.append(write(regex.first))
             regex = regex.rest
         return _sequence(_joined([*parts, write(regex)]))
@@ -283,7 +289,7 @@ class _Printer:
         plain = complement([*complement(ranges), *_JSON_ESCAPED]) if quoted else ranges
         if plain == ranges:
             return _class(ranges), _ATOM
-        if ranges == regular.ranges_of(regular.ANY_CHAR):
+        if ranges == expressions.ranges_of(expressions.ANY_CHAR):
             body = r'[^"\\\u0000-\u001f] | "\\" (["\\/bfnrt] | "u" [0-9a-fA-F]{4})'
             return self._rule("char", "char", lambda: (body, _CHOICE))
         special = complement([*complement(ranges), *complement(_JSON_ESCAPED)])
@@ -317,7 +323,7 @@ class _Printer:
             ]
             return _choice([*options, ('""', _ATOM)] if regex.nullable else options)
 
-        if regex is regular.EPSILON:
+        if regex is expressions.EPSILON:
             return '""', _ATOM
         return self._rule((regex, quoted), "text", write)
 

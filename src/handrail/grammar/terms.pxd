@@ -1,7 +1,7 @@
 cimport cython
-from handrail.grammar.lexemes cimport BOUNDARY, DEAD, DONE, GREEDY, JSON_KEY, JSON_STRING, RAW, State, state_of, step
+from handrail.grammar.regular.lexemes cimport BOUNDARY, DEAD, DONE, GREEDY, JSON_KEY, JSON_STRING, RAW, State, state_of, step
 from handrail.grammar.meter cimport spend
-from handrail.grammar.regular cimport ENDLESS, Regex
+from handrail.grammar.regular.expressions cimport ENDLESS, Regex
 
 cdef class Term:
     pass

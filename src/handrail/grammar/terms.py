@@ -14,7 +14,9 @@ from cython.cimports.cpython.bytes import PyBytes_AS_STRING, PyBytes_GET_SIZE
 from handrail.errors import GrammarError
 
 if not cython.compiled:
-    from handrail.grammar.lexemes import (
+    from handrail.grammar.meter import spend
+    from handrail.grammar.regular.expressions import ENDLESS, Regex
+    from handrail.grammar.regular.lexemes import (
         BOUNDARY,
         DEAD,
         DONE,
@@ -26,8 +28,6 @@ if not cython.compiled:
         state_of,
         step,
     )
-    from handrail.grammar.meter import spend
-    from handrail.grammar.regular import ENDLESS, Regex
 
 Count: TypeAlias = int
 Text: TypeAlias = str | bytes

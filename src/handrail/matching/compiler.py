@@ -11,17 +11,17 @@ from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary, ref
 
 from handrail.errors import GrammarError, WorkLimitError
-from handrail.grammar import lexemes
 from handrail.grammar.context import Context
 from handrail.grammar.meter import metered
 from handrail.grammar.printing import to_ebnf
+from handrail.grammar.regular import lexemes
 from handrail.grammar.terms import Term
 from handrail.limits import Limits
+from handrail.masks.walk import Tokenization
 from handrail.matching.constraint import Constraint
 from handrail.matching.lowering import lower
-from handrail.matching.masks import Tokenization
 from handrail.matching.matcher import Matcher, new_matcher
-from handrail.matching.stacks import Arena, Ledger
+from handrail.parsing.stacks import Arena, Ledger
 from handrail.vocabulary import Vocabulary
 from handrail.vocabulary.trie import Trie
 

@@ -91,7 +91,7 @@ def _text(source: Any, what: str) -> str:
 def _schema_of_type(annotation: Any) -> dict[str, Any]:
     import pydantic
 
-    from handrail.grammar.schema.annotations import AcceptedValues
+    from handrail.grammar.frontends.schema.annotations import AcceptedValues
 
     if annotation is None or isinstance(annotation, (int, float, list, tuple)):
         raise GrammarError(f"a schema is an object or a boolean, not {type(annotation).__name__}")

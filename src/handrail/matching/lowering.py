@@ -2,14 +2,14 @@
 
 from handrail.errors import GrammarError
 from handrail.grammar import terms
+from handrail.grammar.cfg import normalize
 from handrail.grammar.context import Context
-from handrail.grammar.ebnf import lower_ebnf
-from handrail.grammar.lark import lower_lark
-from handrail.grammar.normalize import normalize
-from handrail.grammar.regex import parse_regex
-from handrail.grammar.schema import lower_schema
-from handrail.grammar.source import load_json
-from handrail.grammar.tags import lower_tag
+from handrail.grammar.frontends.ebnf import lower_ebnf
+from handrail.grammar.frontends.lark import lower_lark
+from handrail.grammar.frontends.regex import parse_regex
+from handrail.grammar.frontends.schema import lower_schema
+from handrail.grammar.frontends.source import load_json
+from handrail.grammar.frontends.tags import lower_tag
 from handrail.grammar.terms import Term
 from handrail.matching.constraint import Constraint
 

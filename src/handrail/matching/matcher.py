@@ -9,18 +9,18 @@ import cython
 from cython.cimports.libc.string import memset
 
 from handrail.errors import GrammarError, MatcherError, WorkLimitError
-from handrail.matching.captures import find_captures
+from handrail.parsing.captures import find_captures
 
 if not cython.compiled:
-    from handrail.grammar.lexemes import trim
-    from handrail.matching.budget import Plan, completions_of, first_plan
-    from handrail.matching.closure import resolved
-    from handrail.matching.forcing import first_bytes, forced_ids, forced_text
-    from handrail.matching.masks import Tokenization, mask_of
-    from handrail.matching.rows import Rows, rows_of
-    from handrail.matching.stacks import Arena, Stack
-    from handrail.matching.stepping import after_text
-    from handrail.matching.tokensets import TokenSet, dense_set
+    from handrail.grammar.regular.lexemes import trim
+    from handrail.masks.budget import Plan, completions_of, first_plan
+    from handrail.masks.walk import Tokenization, mask_of
+    from handrail.native.buffers import Rows, rows_of
+    from handrail.native.tokensets import TokenSet, dense_set
+    from handrail.parsing.closure import resolved
+    from handrail.parsing.forcing import first_bytes, forced_ids, forced_text
+    from handrail.parsing.stacks import Arena, Stack
+    from handrail.parsing.stepping import after_text
 
 # The first word of a key in `Arena.known`.
 SUCCESSOR = cython.declare(cython.int, 2)

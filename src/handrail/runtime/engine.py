@@ -14,14 +14,14 @@ from handrail.errors import GrammarError, MatcherError, RequestError
 from handrail.limits import Limits
 from handrail.matching.bitmask import allocate_bitmask
 from handrail.matching.compiler import Compiler
-from handrail.runtime.batch import Batch, Span
+from handrail.runtime.cache.pages import PAGE_SIZE, PagePool, pages_for
 from handrail.runtime.compiling import CompileQueue
 from handrail.runtime.config import EngineConfig
 from handrail.runtime.generation import Generation, Surroundings
-from handrail.runtime.loading import load_runner
 from handrail.runtime.messages import EngineStats, Output, Request
-from handrail.runtime.model_info import load_model_info
-from handrail.runtime.pages import PAGE_SIZE, PagePool, pages_for
+from handrail.runtime.models.info import load_model_info
+from handrail.runtime.models.loading import load_runner
+from handrail.runtime.runners.interface import Batch, Span
 from handrail.runtime.scheduler import Scheduler
 
 log = logging.getLogger(__name__)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Generic, TypeVar
 
-from handrail.runtime.pages import PAGE_SIZE, Page, PagePool, common_prefix, pages_for
+from handrail.runtime.cache.pages import PAGE_SIZE, Page, PagePool, common_prefix, pages_for
 
 # A newcomer waits a step for a running prompt if that saves computing this many tokens.
 _WORTH_WAITING = 16

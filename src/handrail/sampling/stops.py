@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from handrail.errors import GrammarError, RequestError
-from handrail.grammar import regular
-from handrail.grammar.languages import after
+from handrail.grammar.frontends.regex import parse_regex
 from handrail.grammar.meter import metered
-from handrail.grammar.regex import parse_regex
+from handrail.grammar.regular import expressions
+from handrail.grammar.regular.languages import after
 from handrail.limits import Limits
 
 
@@ -19,7 +19,7 @@ class StopScanner:
                 parsed = [
                     parse_regex(text, max_nesting=limits.grammar_nesting) for text in patterns
                 ]
-                self._start = regular.union([*map(regular.text, strings), *parsed])
+                self._start = expressions.union([*map(expressions.text, strings), *parsed])
         except GrammarError as error:
             raise RequestError(str(error), "stop_regex") from None
         if self._start.nullable:
@@ -27,7 +27,7 @@ class StopScanner:
                 "a pattern matches the empty text, so it ends any reply", "stop_regex"
             )
         self._work = limits.mask_work  # for each token
-        self._live: dict[regular.Regex, int] = {}  # state: where its earliest match begins
+        self._live: dict[expressions.Regex, int] = {}  # state: where its earliest match begins
         self._length = 0
 
     @property
@@ -50,9 +50,11 @@ class StopScanner:
     def _step(self, char: str) -> int | None:
         self._live.setdefault(self._start, self._length)
         self._length += 1
-        live: dict[regular.Regex, int] = {}
+        live: dict[expressions.Regex, int] = {}
         for state, start in self._live.items():
-            if (state := after(state, char)) is not regular.NOTHING:
+            if (state := after(state, char)) is not expressions.NOTHING:
                 live.setdefault(state, start)
-        self._live = {state: start for state, start in live.items() if state is not regular.EPSILON}
+        self._live = {
+            state: start for state, start in live.items() if state is not expressions.EPSILON
+        }
         return next((start for state, start in live.items() if state.nullable), None)

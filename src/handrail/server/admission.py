@@ -7,7 +7,7 @@ from typing import Any
 from handrail import Compiler, Constraint, Grammar
 from handrail.chat import Chat, Parser, ReplyFormat, Turn
 from handrail.errors import GrammarError, MatcherError, RequestError, WorkLimitError
-from handrail.runtime.model_info import ModelInfo
+from handrail.runtime.models.info import ModelInfo
 from handrail.sampling import SamplingParams
 from handrail.server.failures import causes, past_limit
 from handrail.server.job import Job

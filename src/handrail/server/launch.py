@@ -60,7 +60,7 @@ async def _serve(settings: Settings, listener: socket.socket) -> None:
 
 async def _prepare(settings: Settings, supervisor: Supervisor) -> uvicorn.Server:
     # These imports take seconds, which the model process now spends on its own.
-    from handrail.runtime.model_info import load_model_info
+    from handrail.runtime.models.info import load_model_info
     from handrail.server.app import create_app
     from handrail.server.service import Service
 

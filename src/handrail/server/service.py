@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from starlette.requests import Request
 
 from handrail.errors import RequestError
-from handrail.runtime.model_info import ModelInfo
+from handrail.runtime.models.info import ModelInfo
 from handrail.server.admission import Admission, ran_out_of_work
 from handrail.server.failures import renamed
 from handrail.server.generation import Generation

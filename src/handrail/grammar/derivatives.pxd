@@ -1,8 +1,0 @@
-from handrail.grammar.meter cimport spend
-from handrail.grammar.regular cimport *
-from handrail.grammar.table cimport untrack
-
-cdef Edges derive(Regex regex)
-cdef bint is_alive(Regex regex) except -1
-cdef Regex within(Regex regex, long long horizon)
-cdef int forget_derivatives() except -1

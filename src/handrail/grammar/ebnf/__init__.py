@@ -1,5 +1,0 @@
-"""EBNF grammars: llama.cpp's GBNF and XGrammar's dialect."""
-
-from handrail.grammar.ebnf.parser import lower_ebnf
-
-__all__ = ["lower_ebnf"]

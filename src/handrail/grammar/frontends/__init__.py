@@ -1,0 +1,1 @@
+"""One front end for each notation. Each lowers its source to terms."""

@@ -1,0 +1,26 @@
+cimport cython
+from handrail.grammar cimport terms
+from handrail.grammar.regular cimport expressions
+from handrail.grammar.regular.languages cimport matches
+from handrail.grammar.meter cimport spend
+from handrail.grammar.cfg.nodes cimport (
+    EMPTY, PROSE, Choice, Leaf, Named, Node, Pattern, Sequence, Text, choice, loop, rebuilt,
+    regex_of, sequence, settle, width_of,
+)
+from handrail.grammar.cfg.patterns cimport final_loop, pattern
+from handrail.grammar.regular.expressions cimport Regex
+
+@cython.final
+cdef class Lexer:
+    cdef readonly object context
+    cdef readonly list ignored
+    cdef public set options
+    cdef readonly Node skip
+    cdef readonly dict operands, lazy
+    cdef readonly set tight
+    cdef list _comments
+    cdef str _separator
+
+    cpdef Node terminal(self, Node operand, bint tight=*)
+    cdef list grouped(self, list options)
+    cpdef fill(self, Node stand_in, Node operand)

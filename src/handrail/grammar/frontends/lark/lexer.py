@@ -1,0 +1,191 @@
+# cython: language_level=3, infer_types=True
+"""What Lark's lexer adds to a grammar: ignored text after each terminal, and greedy terminals."""
+
+from functools import lru_cache
+
+import cython
+
+from handrail.grammar import terms
+from handrail.grammar.cfg import resolved
+from handrail.grammar.cfg.nodes import Ranges, complement
+from handrail.grammar.context import Context
+from handrail.grammar.regular import expressions
+from handrail.grammar.regular.languages import edges
+
+if not cython.compiled:
+    from handrail.grammar.cfg.nodes import (
+        EMPTY,
+        PROSE,
+        Choice,
+        Leaf,
+        Named,
+        Node,
+        Pattern,
+        Sequence,
+        Text,
+        choice,
+        loop,
+        rebuilt,
+        regex_of,
+        sequence,
+        settle,
+        width_of,
+    )
+    from handrail.grammar.cfg.patterns import final_loop, pattern
+    from handrail.grammar.meter import spend
+    from handrail.grammar.regular.expressions import Regex
+    from handrail.grammar.regular.languages import matches
+
+
+@cython.final
+@cython.cclass
+class Lexer:
+    """Stands a rule in for each use of a terminal, and fills them in once all is parsed."""
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.ignored: list[Node] = []
+        self.options: set[str] = set()
+        self.skip: Node = Named("")
+        self.operands: dict[Node, Node] = {}  # what each stand-in stands for
+        self.tight: set[Node] = set()  # the stand-ins that ignored text does not follow
+        self.lazy: dict[Node, tuple[Node, Node]] = {}  # a lazy stand-in's text and marker
+        self._comments: list[tuple[Regex, Ranges]] = []  # each with the characters that end it
+        self._separator = ""
+
+    def terminal(self, operand: Node, tight: cython.bint = False) -> Node:
+        stand_in = Named("")
+        self.operands[stand_in] = operand
+        if tight:
+            self.tight.add(stand_in)
+        return stand_in
+
+    def grouped(self, options: list) -> list[Node]:
+        """`options`, with those that are one string made into a single terminal."""
+        words: list[Node] = []
+        others: list[Node] = []
+        for option in options:
+            (words if isinstance(self.operands.get(option), Text) else others).append(option)
+        if len(words) < 2:
+            return options
+        return [self.terminal(choice([self.operands[word] for word in words])), *others]
+
+    def trimmed(self, node: Node) -> Node | None:
+        """`node` without its last ignored text, if each of its alternatives ends in a terminal."""
+        if node in self.operands:
+            return self.terminal(self.operands[node], tight=True)
+        if not isinstance(node, Sequence | Choice):
+            return None
+        kept = node.items[:-1] if isinstance(node, Sequence) else []
+        ends = [end for end in map(self.trimmed, node.items[len(kept) :]) if end is not None]
+        return rebuilt(node, kept + ends) if len(kept + ends) == len(node.items) else None
+
+    def finish(self) -> None:
+        """Work out the ignored text, and give the stand-ins their bodies."""
+        ignored = [regex_of(node) for node in resolved(self.ignored, self.context)]
+        self.skip.items.append(self._skip(ignored))
+        settle(self.skip)
+        operands = resolved(list(self.operands.values()), self.context)
+        for stand_in, operand in zip(self.operands, operands, strict=True):
+            self.fill(stand_in, operand)
+
+    def fill(self, stand_in: Node, operand: Node) -> None:
+        self.operands[stand_in] = operand
+        body: Node = operand
+        if self._separator and isinstance(operand, Pattern) and stand_in not in self.lazy:
+            regex = regex_of(operand)
+            if _may_be_greedy(regex, self._separator):
+                body = Leaf(terms.greedy(regex, self._separator.encode()))
+        if self._comments and operand.regular:
+            body = choice([body, *self._after_comments(operand)])
+        if stand_in not in self.tight:
+            body = sequence([body, self.skip.items[0]])
+        stand_in.items.append(body)
+        settle(stand_in)
+
+    def whole(self, start: Node, outermost: bool) -> Node:
+        """`start`, with the ignored text that may come before it and at the very end."""
+        before = self.skip if "allow_initial_skip" in self.options else EMPTY
+        comments = [comment for comment, _ in self._comments if outermost]
+        return sequence([before, start, loop(pattern(expressions.union(comments)), 0, 1)])
+
+    def _skip(self, ignored: list[Regex]) -> Node:
+        once = "ignore_once" in self.options
+        closed = []
+        while ignored:
+            item = ignored.pop()
+            if item.kind == expressions.UNION:
+                ignored += item.items
+            elif item.kind == expressions.REPEAT and item.low <= 1 and not once:
+                ignored.append(item.first)
+            elif width_of(final_loop(item)) == PROSE:
+                self._comments.append((item, complement(final_loop(item))))
+            else:
+                closed.append(item)
+        # A line comment may not stop short, or the rest of its line would be read as code.
+        spaces = expressions.union(closed)
+        lines = [expressions.concat(line, _starting(spaces, ends)) for line, ends in self._comments]
+        skip = pattern(
+            expressions.repeat(expressions.union([spaces, *lines]), 0, 1 if once else -1)
+        )
+        skip.blank = True
+        self._separator = next((char for char in " \n\t" if matches(spaces, char)), "")
+        return skip
+
+    def _after_comments(self, operand: Node) -> list[Node]:
+        """A comment, and then the part of a terminal (such as a newline) that would end it."""
+        ways = []
+        for comment, ends in self._comments:
+            if not _may_start(operand, ends):
+                continue
+            ending = _starting(regex_of(operand), ends)
+            if ending is not expressions.NOTHING:
+                ways.append(pattern(expressions.concat(comment, ending)))
+        return ways
+
+
+@cython.cfunc
+def _may_start(node: Node, ranges: list) -> cython.bint:
+    """False for strings that begin with none of `ranges`. They need no automaton to tell."""
+    if isinstance(node, Choice):
+        return any([_may_start(item, ranges) for item in node.items])
+    if not isinstance(node, Text):
+        return True
+    first: cython.int = ord(node.text[0]) if node.text else -1
+    return any([low <= first <= high for low, high in ranges])
+
+
+@lru_cache(maxsize=512)
+def _may_be_greedy(regex: Regex, separator: str) -> bool:
+    """Whether a terminal can be made to take all it can, as `separator` would always end it."""
+    if regex.nullable or regex.min_length == regex.max_length:
+        return False
+    pending, seen = [regex], set()
+    while pending:
+        part = pending.pop()
+        if part in seen:
+            continue
+        spend(10)
+        seen.add(part)
+        if part.kind in (expressions.COMPUTED, expressions.NOT):
+            return False
+        if part.kind == expressions.CHARS and matches(part, separator):
+            return False
+        if part.kind == expressions.BOTH:
+            pending += [item for item in part.items if item.kind != expressions.NOT] or part.items
+        elif part.kind == expressions.UNION:
+            pending += part.items
+        else:
+            pending += filter(None, (part.first, part.rest))
+    return True
+
+
+def _starting(regex: Regex, ranges: Ranges) -> Regex:
+    """The members of `regex` that begin with one of `ranges`."""
+    ways = [
+        expressions.concat(expressions.chars([(max(low, start), min(high, stop))]), rest)
+        for low, high, rest in edges(regex)
+        for start, stop in ranges
+        if start <= high and low <= stop
+    ]
+    return expressions.union(ways)

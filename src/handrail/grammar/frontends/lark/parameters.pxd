@@ -1,0 +1,1 @@
+from handrail.grammar.frontends.ebnf.cursor cimport Cursor

@@ -1,0 +1,1 @@
+from handrail.grammar.cfg.nodes cimport Choice, Loop, Named, Node

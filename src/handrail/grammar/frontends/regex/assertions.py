@@ -1,0 +1,272 @@
+"""Patterns that hold anchors, lookaround or word boundaries, and their lowering.
+
+A part with no assertion is a plain `Regex` from the start. The rest is lowered from right to left:
+a lookahead is an intersection with what follows it. Only lookbehind and assertions inside loops
+need more: an automaton that runs the pattern together with the text's left context.
+"""
+
+from functools import lru_cache
+from typing import Union
+
+from handrail.grammar.frontends.regex.charsets import MAX_CODE_POINT
+from handrail.grammar.meter import spend
+from handrail.grammar.regular.expressions import (
+    ANY_CHAR,
+    ANYTHING,
+    EPSILON,
+    NOTHING,
+    Automaton,
+    Regex,
+    automaton,
+    complement,
+    concat,
+    intersection,
+    union,
+)
+from handrail.grammar.regular.languages import edges
+
+MAX_DEPTH = 200
+FAR = 2
+
+Part = Union[Regex, "Node"]
+Rest = Regex | tuple[Union[Part, "_Pass"], "Rest"]
+Context = tuple[tuple[Regex, Regex], ...]
+"""For each lookbehind: its language, and that language's state after the text so far."""
+
+_SOMETHING = concat(ANY_CHAR, ANYTHING)
+
+
+class Node:
+    """A part of a pattern with an assertion in it."""
+
+    depth = 1
+    """A bound on the recursion that lowering it takes."""
+    overrun = 0
+    """How many characters past its own end it may look at: 0, 1 or FAR."""
+    behinds: frozenset[Regex] = frozenset()
+    """The languages that it asks the text before it to be in."""
+    direct = True
+    """Whether it lowers without the automaton."""
+
+    def _include(self, parts: list[Part]) -> list["Node"]:
+        nodes = [part for part in parts if isinstance(part, Node)]
+        self.behinds = frozenset().union(*[node.behinds for node in nodes])
+        self.direct = all(node.direct for node in nodes)
+        return nodes
+
+
+class Sequence(Node):
+    def __init__(self, parts: list[Part]) -> None:
+        self.parts = parts
+        self.depth = len(parts) + sum(node.depth for node in self._include(parts))
+        for part in parts:
+            if isinstance(part, Node):
+                self.overrun = max(self.overrun, part.overrun)
+            elif self.overrun == 1 and not part.nullable:
+                self.overrun = 0
+
+
+class Choice(Node):
+    def __init__(self, parts: list[Part]) -> None:
+        self.parts = parts
+        nodes = self._include(parts)
+        self.depth = 1 + max(node.depth for node in nodes)
+        self.overrun = max(node.overrun for node in nodes)
+
+
+class Loop(Node):
+    def __init__(self, body: Node, low: int, high: int) -> None:
+        self.body, self.low, self.high = body, low, high
+        self.depth = 2 * body.depth + 2
+        self.overrun, self.behinds, self.direct = body.overrun, body.behinds, False
+
+
+class Ahead(Node):
+    def __init__(self, body: Part, negated: bool, overrun: int = FAR) -> None:
+        self.body, self.negated, self.overrun = body, negated, overrun
+        self.depth = 1 + sum(node.depth for node in self._include([body]))
+
+
+class Behind(Node):
+    """Holds where all the text so far is in `language` (or, if negated, is not)."""
+
+    def __init__(self, language: Regex, negated: bool) -> None:
+        self.language, self.negated = language, negated
+        self.behinds = frozenset([language])
+        self.direct = language is EPSILON and not negated
+
+
+START = Behind(EPSILON, False)
+END = Ahead(ANY_CHAR, True, 1)
+
+
+def behind(body: Part, negated: bool) -> Node:
+    return Behind(_lower([ANYTHING, body], EPSILON), negated)
+
+
+def line_start(line_ends: Regex) -> Node:
+    return Choice([START, behind(line_ends, False)])
+
+
+def line_end(line_ends: Regex) -> Node:
+    return Choice([END, Ahead(line_ends, False, 1)])
+
+
+def word_boundary(word: Regex, negated: bool) -> Node:
+    after_word = Sequence([behind(word, False), Ahead(word, not negated, 1)])
+    after_other = Sequence([behind(word, True), Ahead(word, negated, 1)])
+    return Choice([after_word, after_other])
+
+
+def matched_in_full(pattern: Part) -> Regex:
+    return pattern if isinstance(pattern, Regex) else _lower([pattern], EPSILON)
+
+
+def found_anywhere(pattern: Part) -> Regex:
+    return _lower([ANYTHING, pattern], ANYTHING)
+
+
+def _lower(parts: list[Part], after: Regex) -> Regex:
+    last = parts[-1]
+    if isinstance(last, Regex) or last.direct:
+        return _directly_in_turn(parts, after, after)[0]
+    context = tuple((language, language) for language in last.behinds)
+    return _expand(_before(parts, after), context, {})
+
+
+def _directly(part: Part, at_start: Regex, later: Regex) -> tuple[Regex, Regex]:
+    """The part and what follows it, both where no text came before and where some did."""
+    spend(10)
+    if isinstance(part, Regex):
+        whole = concat(part, later)
+        if at_start is later or not part.nullable:
+            return whole, whole
+        consumed = _SOMETHING if part is ANYTHING else intersection([part, _SOMETHING])
+        return union([at_start, concat(consumed, later)]), whole
+    if part is START:
+        return at_start, NOTHING
+    if part is END:
+        return (EPSILON if at_start.nullable else NOTHING, EPSILON if later.nullable else NOTHING)
+    if isinstance(part, Sequence):
+        return _directly_in_turn(part.parts, at_start, later)
+    if isinstance(part, Choice):
+        firsts, others = zip(*[_directly(x, at_start, later) for x in part.parts], strict=True)
+        return union(list(firsts)), union(list(others))
+    assert isinstance(part, Ahead)
+    first, other = _directly(part.body, ANYTHING, ANYTHING)
+    return _looking(part, first, at_start), _looking(part, other, later)
+
+
+def _directly_in_turn(parts: list[Part], at_start: Regex, later: Regex) -> tuple[Regex, Regex]:
+    for part in reversed(parts):
+        at_start, later = _directly(part, at_start, later)
+    return at_start, later
+
+
+def _looking(ahead: Ahead, seen: Regex, rest: Regex) -> Regex:
+    return intersection([complement(seen) if ahead.negated else seen, rest])
+
+
+_Pass = tuple[Loop, int, int]
+"""A loop, and the least and most passes that are left."""
+
+
+def _before(parts: list[Part], rest: Rest) -> Rest:
+    for part in reversed(parts):
+        if isinstance(rest, Regex) and (
+            isinstance(part, Regex) or (part.direct and not part.behinds)
+        ):
+            rest = _directly(part, rest, rest)[1]
+        elif part is not EPSILON:
+            rest = (part, rest)
+    return rest
+
+
+def _expand(rest: Rest, context: Context, entered: dict[tuple[Loop, Rest], int]) -> Regex:
+    """The language of the remaining text. `entered` has the loops begun at this very position."""
+    if isinstance(rest, Regex):
+        return rest
+    spend(30)
+    part, rest = rest
+    if isinstance(part, Regex):
+        reading = automaton(_Reading, part, rest, context)
+        return union([reading, _expand(rest, context, entered)]) if part.nullable else reading
+    if isinstance(part, Sequence):
+        return _expand(_before(part.parts, rest), context, entered)
+    if isinstance(part, Choice):
+        return union([_expand(_before([x], rest), context, entered) for x in part.parts])
+    if isinstance(part, Behind):
+        spend(len(context))
+        holds = dict(context)[part.language].nullable != part.negated
+        return _expand(rest, context, entered) if holds else NOTHING
+    if isinstance(part, Ahead):
+        seen = _expand(_before([part.body], ANYTHING), context, {})
+        return _looking(part, seen, _expand(rest, context, entered))
+    if isinstance(part, Loop):
+        part = (part, part.low, part.high)
+    assert isinstance(part, tuple)
+    loop, low, high = part
+    if (loop, rest) in entered:  # the last pass matched no text, so any number of passes can
+        if entered[loop, rest] == 0:
+            return NOTHING
+        low = 0
+    options = [] if low else [_expand(rest, context, entered)]
+    if high:
+        again = ((loop, max(low - 1, 0), max(high - 1, -1)), rest)
+        options.append(_expand((loop.body, again), context, {**entered, (loop, rest): low}))
+    return union(options)
+
+
+class _Reading(Automaton):
+    """At least one more character of `regex`, and then `rest`."""
+
+    def __init__(self, regex: Regex, rest: Rest, context: Context) -> None:
+        super().__init__(False)
+        self.regex, self.then, self.context = regex, rest, context
+
+    def transitions(self) -> list[tuple[int, int, Regex]]:
+        result = []
+        targets: dict[tuple[Regex, Context], Regex] = {}
+        for low, high, state in _overlay(edges(self.regex), _context_edges(self.context)):
+            spend(len(self.context))
+            if state not in targets:
+                targets[state] = _expand(_before([state[0]], self.then), state[1], {})
+            if targets[state] is not NOTHING:
+                result.append((low, high, targets[state]))
+        return result
+
+
+@lru_cache(maxsize=16)
+def _context_edges(context: Context) -> list[tuple[int, int, Context]]:
+    """Where each character takes the context."""
+    result: list[tuple[int, int, Context]] = [(0, MAX_CODE_POINT, ())]
+    for language, state in context:
+        spend(len(result) * (len(context) // 8))
+        total, start = [], 0
+        for low, high, target in edges(state):
+            total += [(start, low - 1, NOTHING)] if low > start else []
+            total.append((low, high, target))
+            start = high + 1
+        total += [(start, MAX_CODE_POINT, NOTHING)] if start <= MAX_CODE_POINT else []
+        result = [
+            (low, high, (*others, (language, target)))
+            for low, high, (target, others) in _overlay(total, result)
+        ]
+    return result
+
+
+def _overlay(
+    some: list[tuple[int, int, Regex]], total: list[tuple[int, int, Context]]
+) -> list[tuple[int, int, tuple[Regex, Context]]]:
+    """The ranges of `some`, split wherever `total`, which covers every code point, changes."""
+    spend(5 * (len(some) + len(total)))
+    result = []
+    index = 0
+    for low, high, target in some:
+        while low <= high:
+            _, end, context = total[index]
+            if end >= low:
+                result.append((low, min(high, end), (target, context)))
+                low = end + 1
+            index += end < high
+    return result

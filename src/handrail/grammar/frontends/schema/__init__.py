@@ -1,0 +1,118 @@
+"""The JSON Schema front end: an algebra of sets of values, and then a lazy lowering to terms."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+from handrail.errors import GrammarError, WorkLimitError
+from handrail.grammar.context import Context
+from handrail.grammar.frontends.schema.algebra import shapes_of
+from handrail.grammar.frontends.schema.alphabet import spellable_values
+from handrail.grammar.frontends.schema.diagnosis import why_empty
+from handrail.grammar.frontends.schema.emptiness import settle
+from handrail.grammar.frontends.schema.faults import placed
+from handrail.grammar.frontends.schema.lowering import Lowering
+from handrail.grammar.frontends.schema.nodes import ANY_VALUE, Node, both
+from handrail.grammar.frontends.schema.reader import read_document, spellable
+from handrail.grammar.frontends.schema.scalars import (
+    ALL,
+    ARRAY,
+    BOOLEAN,
+    FRACTION,
+    INTEGER,
+    NUMBER,
+    OBJECT,
+    STRING,
+)
+from handrail.grammar.frontends.schema.scalars import NULL_ as NULL
+from handrail.grammar.frontends.schema.syntax import JsonSyntax, Syntax, json_syntax
+from handrail.grammar.meter import metered
+from handrail.grammar.terms import Term
+from handrail.limits import Limits
+
+__all__ = [
+    "ALL",
+    "ANY_VALUE",
+    "ARRAY",
+    "BOOLEAN",
+    "INTEGER",
+    "NULL",
+    "NUMBER",
+    "OBJECT",
+    "STRING",
+    "JsonSyntax",
+    "Lowering",
+    "Node",
+    "Syntax",
+    "json_syntax",
+    "lower_schema",
+    "property_types_of",
+    "spellable",
+]
+
+TYPE_NAMES = {NULL: "null", BOOLEAN: "boolean", NUMBER: "integer", FRACTION: "number"}
+TYPE_NAMES |= {STRING: "string", ARRAY: "array", OBJECT: "object"}
+
+
+def lower_schema(
+    schema: Any,
+    context: Context,
+    *,
+    extra_keys: bool = False,
+    any_order: bool = False,
+    whitespace: str = "flexible",
+    where: str = "",
+    syntax: Syntax | None = None,
+    within: Node | None = None,
+) -> Term:
+    """The texts of the instances of a parsed schema, or of those that are also `within` a node.
+
+    `where` is the JSON pointer of the schema, if it is part of a larger document.
+    """
+    syntax = syntax or json_syntax(whitespace)
+    lowering = Lowering(extra_keys, any_order)
+    try:
+        root, costly, notes = read_document(schema, context.limits.grammar_nesting)
+        unspellable = context.vocabulary.unspellable
+        alphabet = spellable_values(schema, unspellable, notes) if unspellable else None
+        for limit in (within, alphabet):
+            if limit is not None:
+                root = both(root, limit)
+                costly.insert(0, root)
+        if settle(costly, lowering.search, context.limits.mask_work):
+            notes.append("arrays that are valid only by repeating an item are not generated")
+        if not lowering.search.height(root):
+            empty = why_empty(root, lowering.search)
+            empty.reason += "" if alphabet is None else " in characters that the vocabulary spells"
+            raise empty
+        term = lowering.value(root, syntax)
+    except GrammarError as error:
+        raise placed(error, schema, where) from None
+    except RecursionError:
+        raise placed(WorkLimitError("the schema is nested too deeply"), schema, where) from None
+    if notes:
+        context.notes += [note for note in notes if note not in context.notes]
+    return term
+
+
+def property_types_of(schema: Any) -> Callable[[str], frozenset[str]]:
+    """A function that gives the JSON types which a member of the schema's objects may have."""
+    limits = Limits()
+    lowering = Lowering(extra_keys=True, any_order=True)
+    try:
+        with metered(limits.compile_work):
+            shapes = shapes_of(read_document(schema, limits.grammar_nesting)[0], OBJECT)
+    except GrammarError as error:
+        raise placed(error, schema, "") from None
+
+    @lru_cache(maxsize=256)
+    def types_of(key: str) -> frozenset[str]:
+        # Where some case declares the key, a case that merely tolerates it has no say.
+        declaring = [shape for shape in shapes if key in shape.properties]
+        kinds = 0
+        with metered(limits.compile_work):
+            for shape in declaring or shapes:
+                kinds |= lowering.kinds(shape.value_at(key))
+        return frozenset(name for kind, name in TYPE_NAMES.items() if kinds & kind)
+
+    return types_of

@@ -1,0 +1,320 @@
+"""Writes an array that has tallies or unique items, offering only what can be completed."""
+
+from bisect import insort
+from collections.abc import Callable, Hashable
+from functools import cached_property, lru_cache, partial
+from typing import TYPE_CHECKING, Any
+
+from handrail.grammar.frontends.schema.algebra import close, shapes_of
+from handrail.grammar.frontends.schema.array_plans import ArrayLayout, Progress, Seen
+from handrail.grammar.frontends.schema.cells import PLENTY, frozen, shallowest, simplest, size_of
+from handrail.grammar.frontends.schema.emptiness import Search, is_plain
+from handrail.grammar.frontends.schema.examples import some_values
+from handrail.grammar.frontends.schema.naming import can_be_blank, name_of
+from handrail.grammar.frontends.schema.nodes import (
+    ALL_OF,
+    UNBOUNDED,
+    ArrayShape,
+    Node,
+    ObjectShape,
+    both,
+    combine,
+    negate,
+    of_kinds,
+    scalars_of,
+)
+from handrail.grammar.frontends.schema.numbers import NumberSet
+from handrail.grammar.frontends.schema.scalars import ALL, ARRAY, NUMBER, OBJECT, STRING
+from handrail.grammar.frontends.schema.shapes import constant, enumeration
+from handrail.grammar.frontends.schema.syntax import Syntax
+from handrail.grammar.meter import spend
+from handrail.grammar.regular.expressions import NOTHING, Regex
+from handrail.grammar.terms import (
+    JSON_KEY,
+    NEVER,
+    RAW,
+    Lazy,
+    Term,
+    alt,
+    chain,
+    distinct,
+    literal,
+    recorded,
+    seq,
+    words,
+)
+
+if TYPE_CHECKING:
+    from handrail.grammar.frontends.schema.lowering import Lowering
+
+MAX_SHARED_STATES = 256
+MAX_LISTED_VALUES = 64  # for a syntax that cannot read its items back
+
+
+class ArrayWalker:
+    def __init__(
+        self, lowering: "Lowering", node: Node, shape: ArrayShape, syntax: Syntax, search: Search
+    ) -> None:
+        spend(30)
+        self.lowering, self.node, self.syntax, self.search = lowering, node, syntax, search
+        self.layout = layout = ArrayLayout(shape, search)
+        self.uniform = not layout.tail and not layout.tallies
+        self.states: dict[Progress, ArrayState] = {}
+        self.start: ArrayState
+        if layout.unique and self.uniform and syntax.is_json:
+            self.start = UniqueJsonState(self, layout.start, {}, None, Spelled(), Spelled())
+        else:
+            self.start = ArrayState(self, layout.start, {})
+
+    def state(self, progress: Progress) -> "ArrayState":
+        state = self.states.get(progress) or ArrayState(self, progress, {})
+        if len(self.states) < MAX_SHARED_STATES:
+            self.states[progress] = state
+        return state
+
+    @cached_property
+    def lexemes(self) -> "Lexemes":
+        return Lexemes(self.layout.shape.rest, self.syntax)
+
+    @cached_property
+    def endless(self) -> list[int]:
+        """Those of ARRAY and OBJECT whose items cannot be used up."""
+        rest, kinds = self.layout.shape.rest, (ARRAY, OBJECT)
+        return [kind for kind in kinds if _is_endless(both(rest, of_kinds(kind)), self.search, 3)]
+
+    def item(self, node: Node) -> Term:
+        return self.syntax.item(node, self.lowering) if self.search.height(node) else NEVER
+
+    def other_item(self, node: Node) -> Term:
+        """The same for JSON, but an array or object is not looked into until it is opened."""
+        options = [self.item(both(node, of_kinds(ALL - sum(self.endless))))]
+        for kind in self.endless:
+            shapes_of(node, kind)  # the next item's node builds on these
+            mark = self.syntax.object_open if kind == OBJECT else self.syntax.array_open
+            options.append(seq(mark, Deferred(self.lowering.containers, node, self.syntax, kind)))
+        return alt(options)
+
+
+def _count_of(numbers: NumberSet) -> int:
+    """Arithmetic comes first, since the automaton of a large step has too many states to count."""
+    size = numbers.count(PLENTY)
+    if size is None:
+        return size_of(numbers.regex(True, canonical=True))
+    return UNBOUNDED if size == PLENTY else size
+
+
+def _is_endless(node: Node, search: Search, depth: int) -> bool:
+    """Whether it is cheap to see that no output can use up the values of `node`."""
+    spend(50)
+    values = scalars_of(node)
+    if not isinstance(values.strings, frozenset) and size_of(values.strings) == UNBOUNDED:
+        return True
+    if values.kinds & NUMBER and _count_of(values.numbers) == UNBOUNDED:
+        return True
+    for shape in shapes_of(node, ARRAY) + shapes_of(node, OBJECT) if depth else ():
+        if not is_plain(shape) or not search.shape_height(shape):
+            continue
+        if isinstance(shape, ObjectShape):
+            shape = close(shape) if search.narrow else shape
+            children = [*shape.properties.values(), *([] if shape.patterns else [shape.rest])]
+        else:
+            children = [shape.item_at(0)] if shape.high else []
+        if any(_is_endless(child, search, depth - 1) for child in children[:MAX_LISTED_VALUES]):
+            return True
+    return False
+
+
+class Deferred(Lazy):
+    """A term that is known to match. A mask passes many commas for each item that it enters."""
+
+    name = "item"
+
+    def __init__(self, make: Callable[..., Term], *arguments: Any) -> None:
+        self._make = partial(make, *arguments)
+        self._body: Term | None = None
+
+    def expand(self) -> Term:
+        self._body = self._body or self._make()
+        return self._body
+
+
+class ArrayState(Lazy):
+    """The rest of an array."""
+
+    def __init__(self, walker: ArrayWalker, progress: Progress, seen: Seen) -> None:
+        self.walker, self.progress, self.seen = walker, progress, seen
+        self._body: Term | None = None
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return name_of(self.walker.node, "items" if self.progress.size else "array")
+
+    @property
+    def nullable(self) -> bool:  # type: ignore[override]
+        return can_be_blank(self._close())
+
+    @property
+    def likeness(self) -> Hashable:
+        return self.walker, self.progress
+
+    def _close(self) -> Term:
+        if any(self.walker.layout.lacking(self.progress)):
+            return NEVER
+        syntax = self.walker.syntax
+        return syntax.array_close if self.progress.size else syntax.array_empty
+
+    def _mark(self) -> Term:
+        syntax = self.walker.syntax
+        return syntax.next_item if self.progress.size else syntax.first_item
+
+    def expand(self) -> Term:
+        if self._body is None:
+            layout = self.walker.layout
+            options = []
+            for node, passed in layout.cells(self.progress.size, self.progress.owed):
+                after = layout.after(self.progress, passed)
+                if after is not None:
+                    options.append(self._item(node, after))
+            self._body = alt([seq(self._mark(), alt(options)), self._close()])
+        return self._body
+
+    def _item(self, node: Node, after: Progress) -> Term:
+        """An item of `node` that leads to `after`, and all that follows it."""
+        walker, layout = self.walker, self.walker.layout
+        banned = list(self.seen.values())
+        if not walker.uniform:  # if it is, any fresh value leaves as many as any other
+            steps = layout.plan(after, self.seen)
+            if steps is None:
+                return NEVER
+            for _, value in steps if layout.unique else ():
+                if layout.plan(after, self.seen | {frozen(value): value}) is None:
+                    banned.append(value)  # a later item needs it
+        if not layout.unique:
+            return seq(walker.syntax.item(node, walker.lowering), walker.state(after))
+        node = both(node, negate(enumeration(banned)))
+        if walker.syntax.reads:
+            return self._recorded(walker.item(node), partial(self._with, after))
+        others = both(node, of_kinds(ALL & ~STRING & ~NUMBER))
+        listed = [
+            seq(walker.syntax.item(constant(value), walker.lowering), self._with(after, value))
+            for value in some_values(others, MAX_LISTED_VALUES, walker.search)
+        ]
+        scalar = walker.syntax.scalar_item(node, walker.lowering, partial(self._with, after))
+        return alt([scalar, *listed])
+
+    def _recorded(self, item: Term, then: Callable[[Any], Term]) -> Term:
+        """An item, and `then(value)`."""
+        read = self.walker.syntax.read
+        # One mask tries many tokens that end the item, and some of them end the same text.
+        return recorded(item, lru_cache(maxsize=16)(lambda text: then(read(text))))
+
+    def _with(self, after: Progress, value: Any) -> Term:
+        spend(len(self.seen))
+        return ArrayState(self.walker, after, self.seen | {frozen(value): value})
+
+    def _all_seen(self) -> Seen:
+        return self.seen
+
+    def way_out(self) -> Term:
+        if self._close() is not NEVER:
+            return self._close()
+        walker, syntax = self.walker, self.walker.syntax
+        plan = partial(walker.layout.plan, self.progress, self._all_seen())
+        steps = plan() if walker.layout.unique else shallowest(plan, walker.search)
+        assert steps
+        parts: list[Term] = []
+        for node, _ in steps:
+            node = simplest(node, walker.search)
+            parts += [
+                syntax.next_item if parts else self._mark(),
+                syntax.item(node, walker.lowering),
+            ]
+        return chain([*parts, syntax.array_close])
+
+
+class Lexemes:
+    """The items of a unique JSON array that have one spelling each: strings, and integers."""
+
+    def __init__(self, node: Node, syntax: Syntax) -> None:
+        values = scalars_of(node)
+        self.words: list[bytes] = []
+        self.strings: Regex = NOTHING
+        if isinstance(values.strings, frozenset):
+            spend(5 * len(values.strings))
+            self.words = sorted(map(syntax.spell_key, values.strings))
+        else:
+            self.strings = values.strings
+        whole = values.numbers.only_integers
+        self.integers = values.numbers.regex(True, canonical=True) if whole else NOTHING
+        self.string_count = size_of(self.strings)
+        self.integer_count = _count_of(values.numbers) if whole else 0
+        self.others = both(node, of_kinds(ALL & ~STRING & ~(NUMBER if whole else 0)))
+
+
+class Spelled:
+    """The sorted spellings of some items. `size` also counts one that is not known yet."""
+
+    def __init__(self, taken: list[bytes] | None = None, size: int = 0) -> None:
+        self.taken, self.size = taken or [], size
+
+    def plus(self, word: bytes | None) -> "Spelled":
+        spend(5 + self.size // 4)
+        taken = list(self.taken)
+        if word is not None:
+            insort(taken, word)
+        return Spelled(taken, self.size + 1)
+
+
+class UniqueJsonState(ArrayState):
+    """The rest of a unique JSON array whose positions are all alike.
+
+    Strings and integers are lexemes less the spellings so far. `seen` holds the other items, and
+    `others` the values that they leave.
+    """
+
+    def __init__(
+        self,
+        walker: ArrayWalker,
+        progress: Progress,
+        seen: Seen,
+        others: Node | None,
+        strings: Spelled,
+        integers: Spelled,
+    ) -> None:
+        super().__init__(walker, progress, seen)
+        self.others, self.strings, self.integers = others, strings, integers
+
+    def _item(self, node: Node, after: Progress) -> Term:
+        walker, lexemes = self.walker, self.walker.lexemes
+
+        others = self.others or lexemes.others
+        following = partial(UniqueJsonState, walker, after)
+
+        def after_string(word: bytes | None) -> Term:
+            return following(self.seen, others, self.strings.plus(word), self.integers)
+
+        def after_integer(word: bytes | None) -> Term:
+            return following(self.seen, others, self.strings, self.integers.plus(word))
+
+        def after_other(value: Any) -> Term:
+            spend(len(self.seen))
+            # Built on the last node and not merged with it, so only the new item is subtracted.
+            fewer = combine(ALL_OF, (others, negate(enumeration([value]))), others.source)
+            seen = self.seen | {frozen(value): value}
+            return following(seen, fewer, self.strings, self.integers)
+
+        spend(20 + len(lexemes.words) // 2)
+        taken = set(self.strings.taken) if lexemes.words else ()
+        string = words([word for word in lexemes.words if word not in taken], after_string)
+        if self.strings.size < lexemes.string_count:
+            string = distinct(lexemes.strings, JSON_KEY, self.strings.taken, after_string)
+        integer = NEVER
+        if self.integers.size < lexemes.integer_count:
+            integer = distinct(lexemes.integers, RAW, self.integers.taken, after_integer)
+        other = self._recorded(walker.other_item(others), after_other)
+        return alt([seq(literal('"'), string), integer, other])
+
+    def _all_seen(self) -> Seen:
+        texts = [b'"' + word for word in self.strings.taken] + self.integers.taken
+        spend(20 * len(texts))
+        return self.seen | {value: value for value in map(self.walker.syntax.read, texts)}

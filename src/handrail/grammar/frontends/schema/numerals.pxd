@@ -1,0 +1,5 @@
+from handrail.grammar.meter cimport spend
+from handrail.grammar.regular.expressions cimport (
+    EPSILON, NOTHING, Regex, chars, concat, repeat, sequence, text, union,
+)
+from handrail.grammar.frontends.schema.digits cimport Style, whole

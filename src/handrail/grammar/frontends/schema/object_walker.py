@@ -1,0 +1,182 @@
+"""Writes an object that has counts or excluded shapes, offering only what can be completed."""
+
+from bisect import insort
+from collections.abc import Hashable
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
+
+from handrail.grammar.frontends.schema.cells import bits_of, shallowest, simplest
+from handrail.grammar.frontends.schema.emptiness import Search
+from handrail.grammar.frontends.schema.examples import strings_of
+from handrail.grammar.frontends.schema.naming import can_be_blank, name_of
+from handrail.grammar.frontends.schema.nodes import UNBOUNDED, Node, ObjectShape
+from handrail.grammar.frontends.schema.object_plans import ObjectLayout, Progress
+from handrail.grammar.frontends.schema.syntax import Syntax
+from handrail.grammar.meter import spend
+from handrail.grammar.terms import Lazy, Term, alt, chain, literal, seq, words
+
+if TYPE_CHECKING:
+    from handrail.grammar.frontends.schema.lowering import Lowering
+
+MAX_SHARED_STATES = 256
+
+
+class ObjectWalker:
+    def __init__(
+        self, lowering: "Lowering", node: Node, shape: ObjectShape, syntax: Syntax, search: Search
+    ) -> None:
+        spend(20)
+        self.lowering, self.node, self.shape = lowering, node, shape
+        self.syntax, self.search = syntax, search
+        self.start = ObjectState(self, None, None)
+        self._states: dict[Progress, ObjectState] = {}
+
+    @cached_property
+    def layout(self) -> ObjectLayout:
+        return ObjectLayout(self.shape, self.search)
+
+    @cached_property
+    def spelled(self) -> list[bytes]:
+        keys = (slot.key for slot in self.layout.slots)
+        return [self.syntax.spell_key(key) for key in keys if isinstance(key, str)]
+
+    @cached_property
+    def ranked(self) -> list[bytes]:
+        return sorted(self.spelled)
+
+    def state(self, progress: Progress, taken: list[bytes] | None) -> "ObjectState":
+        state = self._states.get(progress) if taken is None else None
+        if state is None:
+            state = ObjectState(self, progress, taken)
+            if taken is None and len(self._states) < MAX_SHARED_STATES:
+                self._states[progress] = state
+        return state
+
+
+class ObjectState(Lazy):
+    """The rest of an object. `taken` is every key that is named or written, once those differ."""
+
+    def __init__(
+        self, walker: ObjectWalker, progress: Progress | None, taken: list[bytes] | None
+    ) -> None:
+        self.walker = walker
+        self.first = progress is None
+        self._progress = progress
+        self.taken = taken
+        self._body: Term | None = None
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return name_of(self.walker.node, "object" if self.first else "members")
+
+    @property
+    def nullable(self) -> bool:  # type: ignore[override]
+        return can_be_blank(self._close()) and self._may_close()
+
+    @property
+    def likeness(self) -> Hashable:
+        return self.walker, self._progress
+
+    @property
+    def progress(self) -> Progress:
+        return self._progress or self.walker.layout.start
+
+    def _close(self) -> Term:
+        return self.walker.syntax.object_empty if self.first else self.walker.syntax.object_close
+
+    def _may_close(self) -> bool:
+        layout, progress = self.walker.layout, self.progress
+        if layout.required & ~progress.gone or progress.size < layout.shape.low:
+            return False
+        return not layout.without(progress, (1 << layout.named) - 1).owed
+
+    def expand(self) -> Term:
+        if self._body is not None:
+            return self._body
+        walker, syntax = self.walker, self.walker.syntax
+        offered, others = {}, []
+        for number, before in self._next_slots():
+            key = walker.layout.slots[number].key
+            if isinstance(key, str):
+                offered[walker.spelled[number]] = number, before
+            else:
+                then = partial(self._after, number, before)
+                others.append(syntax.free_key(key, self.taken or walker.ranked, then))
+        keys = alt(
+            [words(sorted(offered), lambda word: self._after(*offered[word], word)), *others]
+        )
+        body = seq(syntax.first_key if self.first else syntax.next_key, keys)
+        self._body = alt([body, self._close()]) if self._may_close() else body
+        return self._body
+
+    def _next_slots(self) -> list[tuple[int, Progress]]:
+        """The slots that may come next, each with the progress once earlier ones are passed."""
+        layout, progress = self.walker.layout, self.progress
+        ordered = 0 if self.walker.lowering.any_order else layout.declared
+        # A slot whose absence pays no debt can join a plan, unless that passes over a step.
+        steps = layout.plan(progress) or ()
+        first_step = min((step.slot for step in steps if step.slot < ordered), default=UNBOUNDED)
+        found = []
+        for number in bits_of(((1 << len(layout.slots)) - 1) & ~progress.gone):
+            spend(15)
+            slot = layout.slots[number]
+            if number >= layout.named and not progress.rooms[number - layout.named]:
+                continue
+            if (
+                number <= first_step
+                and not slot.missed & self.progress.owed
+                and layout.shape.high == UNBOUNDED
+            ):
+                possible = bool(layout.search.height(slot.node))
+            else:
+                possible = self._is_free(number, progress) or bool(self._outcomes(number, progress))
+            if possible:
+                found.append((number, progress))
+            if number < ordered:
+                if layout.required >> number & 1:
+                    break
+                progress = layout.without(progress, 1 << number)
+        return found
+
+    def _is_free(self, number: int, before: Progress) -> bool:
+        """Whether the object can be completed after any value of a slot."""
+        layout = self.walker.layout
+        has_value = layout.search.height(layout.slots[number].node) > 0
+        return has_value and layout.plan(layout.after(before, number, 0)) is not None
+
+    def _outcomes(self, number: int, before: Progress) -> list[tuple[Node, Progress]]:
+        """The kinds of value for a slot after which the object can be completed."""
+        layout = self.walker.layout
+        cells = layout.cells(number, before.owed)
+        outcomes = [(node, layout.after(before, number, paid)) for node, paid in cells]
+        if len(cells) > 1 and self._is_free(number, before):
+            return outcomes
+        return [(node, after) for node, after in outcomes if layout.plan(after) is not None]
+
+    def _after(self, number: int, before: Progress, word: bytes | None) -> Term:
+        walker, taken = self.walker, self.taken
+        if word is not None and number >= walker.layout.named:
+            taken = list(taken or walker.ranked)
+            insort(taken, word)
+        return alt(
+            seq(walker.syntax.member(word, node, walker.lowering), walker.state(after, taken))
+            for node, after in self._outcomes(number, before)
+        )
+
+    def way_out(self) -> Term:
+        if self._may_close():
+            return self._close()
+        walker, syntax = self.walker, self.walker.syntax
+        taken = set(self.taken or walker.ranked)
+        parts: list[Term] = []
+        steps = shallowest(partial(walker.layout.plan, self.progress), walker.search)
+        for _, key, node, times in sorted(steps, key=lambda step: step.slot):
+            names = iter([key]) if isinstance(key, str) else strings_of(key)
+            node = simplest(node, walker.search)
+            spellings = map(syntax.spell_key, names)
+            for _ in range(times):
+                word = next(each for each in spellings if isinstance(key, str) or each not in taken)
+                taken.add(word)
+                mark = syntax.first_key if self.first and not parts else syntax.next_key
+                parts += [mark, literal(word), syntax.member(word, node, walker.lowering)]
+        return chain([*parts, syntax.object_close])

@@ -1,0 +1,6 @@
+from handrail.grammar.regular.languages cimport matches
+from handrail.grammar.meter cimport spend
+from handrail.grammar.regular.expressions cimport ANYTHING, NOTHING, complement, union
+from handrail.grammar.frontends.schema.nodes cimport *
+from handrail.grammar.frontends.schema.scalars cimport *
+from handrail.grammar.frontends.schema.shapes cimport enumeration

@@ -1,0 +1,503 @@
+# cython: language_level=3
+"""Reads a schema document into nodes, checking each keyword that can affect an instance."""
+
+from typing import Any
+
+import cython
+
+from handrail.errors import GrammarError
+from handrail.grammar.frontends.schema.faults import SchemaError, blame
+from handrail.grammar.frontends.schema.keywords import (
+    is_text,
+    read_count,
+    read_numbers,
+    read_pattern,
+    read_strings,
+)
+from handrail.grammar.frontends.schema.numbers import NO_NUMBERS
+from handrail.grammar.frontends.schema.references import References, draft_of
+
+if not cython.compiled:
+    from handrail.grammar.frontends.schema.nodes import (
+        ANY_ARRAY,
+        ANY_OBJECT,
+        ANY_OF,
+        ANY_VALUE,
+        DECLARES,
+        EVALUATES_ALL,
+        IF_ELSE,
+        MAX_DEPTH,
+        NO_VALUE,
+        NOT,
+        ONE_OF,
+        SPEAKS,
+        UNBOUNDED,
+        UNIQUE,
+        ArrayShape,
+        Node,
+        ObjectShape,
+        both,
+        combine,
+        new_node,
+        of_kinds,
+    )
+    from handrail.grammar.frontends.schema.scalars import (
+        ALL,
+        ARRAY,
+        BOOLEAN,
+        CONTAINERS,
+        FRACTION,
+        INTEGER,
+        NULL_,
+        NUMBER,
+        OBJECT,
+        STRING,
+        Scalars,
+        meet,
+        scalars,
+    )
+    from handrail.grammar.frontends.schema.shapes import enumeration
+    from handrail.grammar.meter import spend
+    from handrail.grammar.regular.expressions import ANYTHING, complement, union
+    from handrail.grammar.regular.languages import matches
+
+TYPES: dict = {"null": NULL_, "boolean": BOOLEAN, "integer": INTEGER, "number": NUMBER}
+TYPES.update(string=STRING, array=ARRAY, object=OBJECT)
+
+# A keyword's group is the types that it applies to, or one of these.
+ENUMERATES = cython.declare(cython.int, 256)
+APPLIES = cython.declare(cython.int, 512)
+IDENTIFIES = cython.declare(cython.int, 1024)
+RARE = cython.declare(cython.int, 2048)  # spares everyday arrays and objects many look-ups
+LONG_LIST = cython.declare(cython.int, 1000)  # an `enum` past this may be too wide for masks
+GROUPS = cython.declare(dict, {})
+for _group, _keywords in [
+    (STRING, "minLength maxLength pattern"),
+    (NUMBER, "minimum maximum exclusiveMinimum exclusiveMaximum multipleOf"),
+    (STRING | NUMBER, "format"),
+    (ARRAY, "items prefixItems minItems maxItems"),
+    (ARRAY | RARE, "uniqueItems contains unevaluatedItems"),
+    (OBJECT, "properties required additionalProperties"),
+    (OBJECT | RARE, "patternProperties propertyNames unevaluatedProperties"),
+    (OBJECT | RARE, "minProperties maxProperties"),
+    (ENUMERATES, "enum const"),
+    (APPLIES, "$ref $dynamicRef $recursiveRef allOf anyOf oneOf not if"),
+    (APPLIES, "dependencies dependentRequired dependentSchemas"),
+    (IDENTIFIES, "$id id"),
+]:
+    GROUPS.update(dict.fromkeys(_keywords.split(), _group))
+
+
+@cython.final
+@cython.cclass
+class Scope:
+    """The resource that references are relative to, and the dynamic anchors that are bound."""
+
+    resource: Any
+    bound: tuple
+    resolved: dict
+
+    def __init__(self, resource: Any, bound: tuple) -> None:
+        self.resource, self.bound, self.resolved = resource, bound, {}
+
+
+def read_document(document: Any, max_nesting: int) -> tuple[Node, list[Node], list[str]]:
+    """The root, the nodes that may be costly to work out, and notes for the user."""
+    reader: Reader = Reader(document, max_nesting, False)
+    root = reader.read_all()
+    if reader.met_dynamic:  # only then is it worth indexing the document to follow its scopes
+        reader = Reader(document, max_nesting, True)
+        root = reader.read_all()
+    return root, reader.costly, list(reader.notes)
+
+
+@cython.final
+@cython.cclass
+class Reader:
+    document: Any
+    references: Any
+    draft: cython.int
+    max_nesting: cython.int
+    depth: cython.int
+    dynamic: cython.bint
+    met_dynamic: cython.bint
+    scope: Scope
+    targets: dict
+    pending: list
+    costly: list
+    notes: dict
+
+    def __init__(self, document: Any, max_nesting: int, dynamic: bool) -> None:
+        self.document, self.dynamic = document, dynamic
+        self.draft = draft_of(document)
+        self.references = References(document, self.draft)
+        self.max_nesting = min(max_nesting, MAX_DEPTH)
+        self.scope = Scope(None, ())
+        self.targets, self.pending, self.costly, self.notes = {}, [], [], {}
+
+    @cython.cfunc
+    def read_all(self) -> Node:
+        if not isinstance(self.document, dict | bool):
+            raise SchemaError("a schema must be an object or a boolean")
+        root: Node = self.target(self.document, self.document)
+        node: Node
+        while self.pending:
+            node, self.scope = self.pending.pop()
+            self.read(node.source, node)
+            self.costly.append(node)
+        return root
+
+    @cython.cfunc
+    def enter(self, resource: Any) -> Scope:
+        if resource is self.scope.resource:
+            return self.scope
+        bound = self.references.enter(resource, self.scope.bound) if self.dynamic else ()
+        return Scope(resource, bound)
+
+    @cython.cfunc
+    def target(self, schema: Any, resource: Any) -> Node:
+        """The node of a schema that is referred to. It is filled in later."""
+        if isinstance(schema, bool):
+            return ANY_VALUE if schema else NO_VALUE
+        scope: Scope = self.enter(resource)
+        key: Any = id(schema)
+        if scope.bound:
+            spend(3 * len(scope.bound))
+            key = (key, frozenset([(name, id(holder)) for name, holder in scope.bound]))
+        if key not in self.targets:
+            self.targets[key] = new_node(schema)
+            self.pending.append((self.targets[key], scope))
+        return self.targets[key]
+
+    @cython.cfunc
+    def follow(self, schema: dict, keyword: str) -> Node:
+        reference = schema[keyword]
+        if not isinstance(reference, str):
+            raise SchemaError(f"`{keyword}` must be a string", schema, keyword)
+        plain: cython.bint = keyword == "$ref"
+        if plain and reference in self.scope.resolved:
+            return self.scope.resolved[reference]
+        try:
+            found, holder = self.references.resolve(reference, self.scope.resource)
+        except GrammarError as error:
+            raise SchemaError(error.reason, schema, keyword) from None
+        if plain:
+            self.scope.resolved[reference] = self.target(found, holder)
+            return self.scope.resolved[reference]
+        self.met_dynamic = True
+        found, holder = self.references.rebind(reference, found, holder, self.scope.bound)
+        return self.target(found, holder)
+
+    @cython.cfunc
+    def child(self, value: Any, holder: Any, step: Any) -> Node:
+        """The node of `value`, which is `holder[step]`."""
+        if isinstance(value, dict):
+            return self.read(value, None)
+        if value is True or value is False:
+            return ANY_VALUE if value else NO_VALUE
+        raise SchemaError("a schema must be an object or a boolean", holder, step)
+
+    @cython.cfunc
+    def optional(self, schema: dict, keyword: str) -> Node:
+        return self.child(schema.get(keyword, True), schema, keyword)
+
+    @cython.cfunc
+    def children(self, schema: dict, keyword: str) -> tuple:
+        values = schema[keyword]
+        if not isinstance(values, list):
+            raise SchemaError(f"`{keyword}` must be a list of schemas", schema, keyword)
+        spend(len(values))
+        return tuple([self.child(value, values, i) for i, value in enumerate(values)])
+
+    @cython.cfunc
+    def read(self, schema: dict, node: Node | None) -> Node:
+        """The node of `schema`. If `node` is given, it is filled in."""
+        spend(1 + len(schema))
+        groups: cython.int = 0
+        for keyword in schema:
+            groups |= cython.cast(cython.int, GROUPS.get(keyword, 0))
+        kinds: cython.int = self.types(schema)
+        overruled: cython.bint = groups & APPLIES and 0 < self.draft <= 7 and "$ref" in schema
+        if overruled:
+            if groups & ~(APPLIES | IDENTIFIES) or kinds != ALL:
+                self.notes[f"draft {self.draft} ignores the keywords beside `$ref`"] = None
+            groups, kinds = APPLIES, ALL
+        groups &= kinds | ~ALL
+        if not groups & ~(IDENTIFIES | RARE) and node is None:
+            return of_kinds(kinds)
+
+        if self.depth >= self.max_nesting:
+            reason = f"the schema is nested deeper than grammar_nesting ({self.max_nesting})"
+            raise SchemaError(reason, schema)
+        outer: Scope = self.scope
+        if groups & IDENTIFIES and groups & (CONTAINERS | APPLIES):
+            self.scope = self.enter(schema) if self.references.is_resource(schema) else outer
+        self.depth += 1
+        try:
+            spend(4)
+            operands: tuple = ()
+            if overruled:
+                operands = (self.follow(schema, "$ref"),)
+            elif groups & APPLIES and node is None and groups & ~IDENTIFIES == APPLIES:
+                operands = self.operands(schema, None)
+            if node is None and len(operands) == 1 and kinds == ALL:
+                node = operands[0]
+            else:
+                node = new_node(schema) if node is None else node
+                self.fill(node, kinds, groups, operands)
+        except GrammarError as error:
+            raise blame(error, schema) from None
+        self.depth -= 1
+        self.scope = outer
+        return node
+
+    @cython.cfunc
+    def fill(self, node: Node, kinds: cython.int, groups: cython.int, operands: tuple) -> None:
+        schema: dict = node.source
+        own: Scalars = of_kinds(kinds).own
+        numbers, loose, strings, possible = own.numbers, own.loose, own.strings, own.possible
+        if groups & STRING:
+            strings, possible = read_strings(schema, self.notes)
+        if groups & NUMBER:
+            numbers = read_numbers(schema, not kinds & FRACTION)
+            loose = numbers if kinds & FRACTION else NO_NUMBERS
+        if groups & ARRAY:
+            node.own_arrays = (self.items(schema, node, groups & RARE),)
+        if groups & OBJECT:
+            node.own_objects = (self.members(schema, node, groups & RARE),)
+        if groups & ALL:
+            own = scalars(kinds, ~groups, numbers, loose, strings, possible)
+        if groups & APPLIES and not operands:
+            operands = self.operands(schema, node)
+        if groups & ENUMERATES:
+            if not isinstance(schema.get("enum", []), list):
+                raise SchemaError("`enum` must be a list", schema, "enum")
+            for keyword in ("enum", "const"):
+                if keyword in schema:
+                    values = schema["enum"] if keyword == "enum" else (schema["const"],)
+                    listed: Node = enumeration(values, schema)
+                    if listed.own.kinds & CONTAINERS:
+                        operands = (listed, *operands)
+                        node.lead += 1
+                    else:
+                        own = meet(own, listed.own)
+                        if len(values) > LONG_LIST:
+                            self.costly.append(node)
+        node.own, node.operands = own, operands
+        if not operands:
+            node.scalars = own
+        if operands or groups & RARE or (groups & STRING and strings is not ANYTHING):
+            self.costly.append(node)
+
+    @cython.cfunc
+    def types(self, schema: dict) -> cython.int:
+        names = schema.get("type")
+        if names is None and "type" not in schema:
+            return ALL
+        kinds: cython.int = TYPES.get(names, 0) if isinstance(names, str) else 0
+        if not kinds:
+            spend(len(names) if isinstance(names, list) else 0)
+            for name in names if isinstance(names, list) else (names,):
+                if not isinstance(name, str) or name not in TYPES:
+                    reason = f"{str(name)[:80]!r} is not a type; use one of {', '.join(TYPES)}"
+                    raise SchemaError(reason, schema, "type")
+                kinds |= TYPES[name]
+        if not self.draft and schema.get("nullable") is True:  # OpenAPI 3.0
+            kinds |= NULL_
+        return kinds
+
+    @cython.cfunc
+    def items(self, schema: dict, node: Node, rare: cython.bint) -> ArrayShape:
+        shape: ArrayShape = ANY_ARRAY.copy()
+        rest_keyword = "items"
+        if isinstance(schema.get("items"), list):
+            shape.prefix, rest_keyword = self.children(schema, "items"), "additionalItems"
+        elif "prefixItems" in schema:
+            shape.prefix = self.children(schema, "prefixItems")
+        shape.rest = self.optional(schema, rest_keyword)
+        if rest_keyword == "items" and 0 < self.draft <= 2019:  # there it means every item
+            shape.prefix = tuple([both(item, shape.rest) for item in shape.prefix])
+        shape.evaluated = UNBOUNDED if rest_keyword in schema else len(shape.prefix)
+        if "minItems" in schema:
+            shape.low = read_count(schema, "minItems", 0)
+        if "maxItems" in schema:
+            shape.high = read_count(schema, "maxItems", UNBOUNDED)
+        if not rare:
+            return shape
+        if not isinstance(schema.get("uniqueItems", False), bool):
+            raise SchemaError("`uniqueItems` must be true or false", schema, "uniqueItems")
+        shape.flags = UNIQUE if schema.get("uniqueItems") else 0
+        if "contains" in schema:
+            tally: ArrayShape = ANY_ARRAY.copy()
+            tally.rest = self.optional(schema, "contains")
+            tally.low = read_count(schema, "minContains", 1)
+            if 0 < self.draft <= 7:  # there `contains` always needs an item
+                tally.low = max(tally.low, 1)
+            tally.high = read_count(schema, "maxContains", UNBOUNDED)
+            shape.tallies = (tally,) if tally.low or tally.high < UNBOUNDED else ()
+            shape.evaluated_by = () if self.draft == 2019 else (tally.rest,)
+        if "unevaluatedItems" in schema:
+            node.unevaluated_items = self.optional(schema, "unevaluatedItems")
+        return shape
+
+    @cython.cfunc
+    def members(self, schema: dict, node: Node, rare: cython.bint) -> ObjectShape:
+        shape: ObjectShape = ANY_OBJECT.copy()
+        properties: dict = {}
+        if "properties" in schema:
+            declared: dict = _mapping(schema, "properties")
+            spend(3 * len(declared))
+            for key, value in declared.items():
+                properties[key] = self.child(value, declared, key)
+                if not key.isascii():
+                    _check_key(key, declared)
+            shape.properties, shape.evaluated, shape.flags = properties, (properties,), DECLARES
+        if "required" in schema:
+            shape.required = _keys(schema, "required")
+        if "additionalProperties" in schema:
+            shape.rest = self.optional(schema, "additionalProperties")
+            shape.flags |= SPEAKS | EVALUATES_ALL
+        if not rare:
+            return shape
+        patterns = []
+        declared = _mapping(schema, "patternProperties")
+        for pattern, value in declared.items():
+            keys = read_pattern(pattern, schema, "patternProperties", pattern)
+            patterns.append((keys, self.child(value, declared, pattern)))
+            for key in properties:
+                if matches(keys, key):
+                    properties[key] = both(properties[key], patterns[-1][1])
+        shape.evaluated += tuple([pair[0] for pair in patterns])
+        if patterns and shape.rest is not ANY_VALUE:
+            patterns.append((complement(union([pair[0] for pair in patterns])), shape.rest))
+            shape.rest = ANY_VALUE
+        shape.patterns = tuple(patterns)
+        shape.low = read_count(schema, "minProperties", 0)
+        shape.high = read_count(schema, "maxProperties", UNBOUNDED)
+        if "propertyNames" in schema:
+            node.names = self.optional(schema, "propertyNames")
+        if "unevaluatedProperties" in schema:
+            node.unevaluated_properties = self.optional(schema, "unevaluatedProperties")
+        return shape
+
+    @cython.cfunc
+    def operands(self, schema: dict, node: Node | None) -> tuple:
+        """The nodes that apply to the same value as `schema` does, in written order."""
+        found: list = []
+        late: list = []
+        for keyword in schema:
+            if keyword == "properties" and node is not None:
+                node.lead = len(found)
+            elif GROUPS.get(keyword) != APPLIES:
+                continue
+            elif keyword.startswith("$"):
+                found.append(self.follow(schema, keyword))
+            elif keyword == "allOf":
+                found += self.children(schema, keyword)
+            elif keyword.startswith("depend"):
+                late += self.dependencies(schema, keyword)
+            else:
+                found.append(self.branching(schema, keyword))
+        return tuple(found + late) or (ANY_VALUE,)
+
+    @cython.cfunc
+    def branching(self, schema: dict, keyword: str) -> Node:
+        node: Node
+        if keyword == "not":
+            node = combine(NOT, (self.optional(schema, "not"),), schema)
+        elif keyword == "if":
+            parts = [self.optional(schema, name) for name in ("if", "then", "else")]
+            node = combine(IF_ELSE, tuple(parts), schema)
+        else:
+            branches: tuple = self.children(schema, keyword)
+            if len(branches) < 2:
+                return branches[0] if branches else NO_VALUE
+            node = combine(ANY_OF if keyword == "anyOf" else ONE_OF, branches, schema)
+        self.costly.append(node)
+        return node
+
+    @cython.cfunc
+    def dependencies(self, schema: dict, keyword: str) -> list:
+        found = []
+        needs: ObjectShape = ANY_OBJECT.copy()
+        needs.properties = {}
+        excluded = []
+        triggers: dict = _mapping(schema, keyword)
+        for key, value in triggers.items():
+            _check_key(key, triggers)
+            has_key: ObjectShape = ANY_OBJECT.copy()
+            has_key.required = {key: None}
+            if keyword == "dependentRequired" or isinstance(value, list):
+                for name in _keys(triggers, key):
+                    spend(10)
+                    lacks: ObjectShape = has_key.copy()
+                    lacks.properties = {name: NO_VALUE}
+                    excluded.append(lacks)
+                    needs.properties[key] = needs.properties[name] = ANY_VALUE
+            else:
+                test: Node = _objects(has_key, OBJECT, schema)
+                branches = (test, self.child(value, triggers, key), ANY_VALUE)
+                found.append(combine(IF_ELSE, branches, schema))
+        needs.excluded = tuple(excluded)
+        if excluded:
+            found.append(_objects(needs, ALL, schema))
+        self.costly += found
+        return found
+
+
+@cython.cfunc
+def _objects(shape: ObjectShape, kinds: cython.int, source: Any) -> Node:
+    """The values of `kinds`, in which objects have this shape."""
+    own: Scalars = of_kinds(kinds).own
+    node: Node = new_node(source)
+    node.own = scalars(kinds, ARRAY, own.numbers, own.loose, own.strings, own.possible)
+    node.own_objects = (shape,)
+    return node
+
+
+@cython.cfunc
+def _mapping(schema: dict, keyword: str) -> dict:
+    value = schema.get(keyword, {})
+    if not isinstance(value, dict):
+        raise SchemaError(f"`{keyword}` must be an object", schema, keyword)
+    return value
+
+
+@cython.cfunc
+def _keys(holder: dict, step: str) -> dict:
+    names = holder[step]
+    keys: dict = {}
+    for name in names if isinstance(names, list) else (None,):
+        if not isinstance(name, str):
+            raise SchemaError(f"`{step[:80]}` must be a list of property names", holder, step)
+        if not name.isascii():
+            _check_key(name, names)
+        keys[name] = None
+    spend(len(names))
+    return keys
+
+
+@cython.cfunc
+def _check_key(key: str, holder: Any) -> None:
+    if not is_text(key):
+        raise SchemaError(f"the name {key[:80]!a} holds a lone surrogate", holder)
+
+
+def spellable(
+    strings: Any = ANYTHING, keys: Any = ANYTHING, children: Any = None, kinds: int = ALL
+) -> Node:
+    """The values of `kinds` whose own text is in `strings`, and whose own keys are in `keys`.
+
+    Their members and items are in `children`, which by default is this same node.
+    """
+    own: Scalars = of_kinds(kinds).own
+    strings = strings if kinds & STRING else own.strings
+    node: Node = new_node(None)
+    node.own = scalars(kinds, 0, own.numbers, own.loose, strings, strings)
+    array: ArrayShape = ANY_ARRAY.copy()
+    shape: ObjectShape = ANY_OBJECT.copy()
+    array.rest = shape.rest = node if children is None else children
+    if keys is not ANYTHING:
+        shape.patterns = ((complement(keys), NO_VALUE),)
+    node.own_arrays, node.own_objects = (array,), (shape,)
+    return node

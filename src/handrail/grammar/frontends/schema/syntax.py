@@ -1,0 +1,177 @@
+"""How values are spelled. The lowering decides which keys and values may come."""
+
+import json
+from collections.abc import Callable, Collection
+from decimal import Decimal
+from functools import lru_cache
+from json.encoder import encode_basestring
+from typing import TYPE_CHECKING, Any
+
+from handrail.errors import GrammarError
+from handrail.grammar.frontends.schema.nodes import Node
+from handrail.grammar.meter import spend
+from handrail.grammar.regular.expressions import (
+    ANYTHING,
+    Regex,
+    chars,
+    repeat,
+    sequence,
+    text,
+    union,
+)
+from handrail.grammar.terms import (
+    EMPTY,
+    JSON_KEY,
+    JSON_STRING,
+    Term,
+    distinct,
+    lexeme,
+    literal,
+    seq,
+    words,
+)
+
+if TYPE_CHECKING:
+    from handrail.grammar.frontends.schema.lowering import Lowering
+
+MAX_BLANKS = 8  # in a gap without a line break
+MAX_INDENT = 40
+
+_BLANK = chars([(9, 9), (32, 32)])
+_LINE_BREAK = union([text("\n"), text("\r\n")])
+_QUOTE = literal('"')
+_ANY_STRING = seq(_QUOTE, lexeme(ANYTHING, JSON_STRING))
+_CONSTANTS = {True: literal("true"), False: literal("false"), None: literal("null")}
+
+
+class Syntax:
+    """A way to write values. It holds no state, so grammars and threads can share one.
+
+        object_open (object_empty | first_key KEY member (next_key KEY member)* object_close)
+        array_open (array_empty | first_item item (next_item item)* array_close)
+
+    A syntax spells every value that it is given. What it cannot spell is cut from the schema
+    beforehand (see `spellable`), so that the test for emptiness knows of it.
+    """
+
+    object_open: Term
+    object_empty: Term
+    first_key: Term
+    next_key: Term
+    object_close: Term
+    array_open: Term
+    array_empty: Term
+    first_item: Term
+    next_item: Term
+    array_close: Term
+    is_json = False
+    """Whether an item is plain JSON, which gives unique strings and integers a fast path."""
+    reads = False
+    """Whether `read` works. If not, a unique array's containers come from a finite list."""
+
+    def spell_key(self, key: str) -> bytes:
+        """KEY, with whatever ends it."""
+        raise NotImplementedError
+
+    def free_key(self, keys: Regex, taken: list[bytes], then: Callable[..., Term]) -> Term:
+        """KEY for any of `keys` whose spelling is not `taken`, and `then` as for `distinct`."""
+        raise NotImplementedError
+
+    def member(self, spelled: bytes | None, node: Node, lowering: "Lowering") -> Term:
+        """All of a member that follows KEY."""
+        raise NotImplementedError
+
+    def item(self, node: Node, lowering: "Lowering") -> Term:
+        raise NotImplementedError
+
+    def string(self, texts: Regex) -> Term:
+        raise NotImplementedError
+
+    def strings(self, texts: Collection[str]) -> Term:
+        raise NotImplementedError
+
+    def number(self, spellings: Regex) -> Term:
+        raise NotImplementedError
+
+    def constant(self, value: bool | None) -> Term:
+        raise NotImplementedError
+
+    def read(self, text: bytes) -> Any:
+        """The value that `item` matched."""
+        raise NotImplementedError
+
+    def scalar_item(self, node: Node, lowering: "Lowering", then: Callable[[Any], Term]) -> Term:
+        """An item that is a string or a number, and `then(value)`. For a syntax with no `read`."""
+        raise NotImplementedError
+
+
+class JsonSyntax(Syntax):
+    """JSON. `max_whitespace` replaces the flexible layout by any so many blanks at each gap."""
+
+    is_json = True
+    reads = True
+
+    def __init__(self, whitespace: str = "flexible", max_whitespace: int | None = None) -> None:
+        self.object_open, self.array_open = literal("{"), literal("[")
+        if whitespace == "flexible":
+            self._lay_out_flexibly(max_whitespace)
+        elif whitespace in ("compact", "spaced"):
+            space = " " if whitespace == "spaced" else ""
+            self.first_key, self.next_key = _QUOTE, literal(f',{space}"')
+            self.first_item, self.next_item = EMPTY, literal(f",{space}")
+            self.colon = literal(f":{space}")
+            self.object_close, self.array_close = literal("}"), literal("]")
+        else:
+            raise GrammarError(
+                f"whitespace must be 'flexible', 'spaced' or 'compact', not {whitespace!r}"
+            )
+        self.object_empty, self.array_empty = self.object_close, self.array_close
+
+    def _lay_out_flexibly(self, max_whitespace: int | None) -> None:
+        # Each mark and its gaps are one lexeme, whose masks all grammars share.
+        if max_whitespace is None:
+            before_colon = repeat(text(" "), 0, 1)
+            breaks = [before_colon, repeat(_LINE_BREAK, 1, 2), repeat(_BLANK, 0, MAX_INDENT)]
+            gap = union([repeat(_BLANK, 0, MAX_BLANKS), sequence(breaks)])
+        else:
+            gap = before_colon = repeat(chars([(9, 10), (13, 13), (32, 32)]), 0, max_whitespace)
+        self.first_key = lexeme(sequence([gap, text('"')]))
+        self.next_key = lexeme(sequence([gap, text(","), gap, text('"')]))
+        self.first_item = lexeme(gap)
+        self.next_item = lexeme(sequence([gap, text(","), gap]))
+        self.colon = lexeme(sequence([before_colon, text(":"), gap]))
+        self.object_close = lexeme(sequence([gap, text("}")]))
+        self.array_close = lexeme(sequence([gap, text("]")]))
+
+    def spell_key(self, key: str) -> bytes:
+        return encode_basestring(key).encode()[1:]
+
+    def free_key(self, keys: Regex, taken: list[bytes], then: Callable[..., Term]) -> Term:
+        return distinct(keys, JSON_KEY, taken, then)
+
+    def member(self, spelled: bytes | None, node: Node, lowering: "Lowering") -> Term:
+        return seq(self.colon, lowering.value(node, self))
+
+    def item(self, node: Node, lowering: "Lowering") -> Term:
+        return lowering.value(node, self)
+
+    def string(self, texts: Regex) -> Term:
+        return _ANY_STRING if texts is ANYTHING else seq(_QUOTE, lexeme(texts, JSON_STRING))
+
+    def strings(self, texts: Collection[str]) -> Term:
+        spend(3 * len(texts))
+        return words(sorted(map(str.encode, map(encode_basestring, texts))))
+
+    def number(self, spellings: Regex) -> Term:
+        return lexeme(spellings)
+
+    def constant(self, value: bool | None) -> Term:
+        return _CONSTANTS[value]
+
+    def read(self, text: bytes) -> Any:
+        return json.loads(text, parse_float=Decimal)
+
+
+@lru_cache(maxsize=32)
+def json_syntax(whitespace: str = "flexible", max_whitespace: int | None = None) -> JsonSyntax:
+    return JsonSyntax(whitespace, max_whitespace)

@@ -1,5 +1,0 @@
-"""Lark grammars, in llguidance's dialect."""
-
-from handrail.grammar.lark.parser import lower_lark
-
-__all__ = ["lower_lark"]

@@ -1,1 +1,0 @@
-from handrail.grammar.ebnf.cursor cimport Cursor

@@ -1,1 +1,0 @@
-from handrail.grammar.normalize.nodes cimport Choice, Loop, Named, Node

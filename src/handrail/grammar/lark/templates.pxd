@@ -1,2 +1,0 @@
-from handrail.grammar.meter cimport spend
-from handrail.grammar.normalize.nodes cimport Choice, Loop, Named, Node, Sequence

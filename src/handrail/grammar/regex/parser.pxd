@@ -1,2 +1,0 @@
-from handrail.grammar.meter cimport spend
-from handrail.grammar.regular cimport ANY_CHAR, EPSILON, Regex, chars, repeat, sequence, text, union

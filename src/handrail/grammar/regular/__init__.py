@@ -1,0 +1,1 @@
+"""Regular languages: their expressions, derivatives and byte automata."""

@@ -1,0 +1,270 @@
+# cython: language_level=3, boundscheck=False, wraparound=False
+"""Derivatives of regular expressions, which are the states of a lazily built automaton."""
+
+from heapq import heappop, heappush
+
+import cython
+from cython.cimports.cpython.bytes import PyBytes_FromStringAndSize
+
+if not cython.compiled:
+    from handrail.grammar.meter import spend
+    from handrail.grammar.regular.expressions import (
+        ANY_CHAR,
+        ANYTHING,
+        BOTH,
+        BOUNDED,
+        CONCAT,
+        ENDLESS,
+        EPSILON,
+        NOT,
+        NOTHING,
+        REPEAT,
+        UNION,
+        Edges,
+        Regex,
+        bounded,
+        complement,
+        concat,
+        counted,
+        edges_of_ranges,
+        intersection,
+        new_edges,
+        union,
+    )
+    from handrail.native.table import untrack
+
+MOST_STATES_FOR_REACH = cython.declare(cython.int, 300)
+
+_derived = cython.declare(list, [])
+untrack(_derived)
+
+
+def forget_derivatives() -> cython.int:
+    regex: Regex
+    while _derived:
+        regex = _derived.pop()
+        regex.edges = None
+    return 0
+
+
+def derive(regex: Regex) -> Edges:
+    """What is left of `regex` after each code point. A target may be empty: ask `is_alive`."""
+    edges: Edges | None = regex.edges
+    if edges is None:
+        edges = regex.edges = _derive(regex)
+        _derived.append(regex)
+    return edges
+
+
+@cython.cfunc
+def _derive(regex: Regex) -> Edges:
+    edges: Edges
+    target: Regex
+    if regex.kind == CONCAT:
+        edges = _append(derive(regex.first), regex.rest)
+        return _merge(edges, derive(regex.rest), False) if regex.first.nullable else edges
+    if regex.kind == REPEAT:
+        target = counted(regex.first, max(regex.low - 1, 0), max(regex.high - 1, -1))
+        return _append(derive(regex.first), target)
+    if regex.kind in (UNION, BOTH):
+        return _merge_all([derive(item) for item in regex.items], regex.kind == BOTH)
+    if regex.kind == NOT:
+        edges = derive(regex.first)
+        edges = new_edges(edges.storage, [complement(target) for target in edges.targets])
+        return _merge(edges, derive(ANYTHING), True)  # which leaves the surrogates out again
+    if regex.kind == BOUNDED:
+        if regex.high == 0:
+            return derive(NOTHING)
+        edges = derive(regex.first)
+        spend(edges.size)
+        low: cython.longlong = max(regex.low - 1, 0)
+        high: cython.longlong = max(regex.high - 1, -1)
+        return new_edges(edges.storage, [bounded(target, low, high) for target in edges.targets])
+    transitions = cython.cast(object, regex).transitions()
+    spend(20 + 10 * len(transitions))
+    return edges_of_ranges(list(transitions))
+
+
+@cython.cfunc
+def _append(edges: Edges, rest: Regex) -> Edges:
+    """Put `rest` after each target. Unions are spread out, so that states stay flat sets."""
+    spend(2 + (edges.size >> 2))
+    targets: list[Regex] = []
+    last: Regex = NOTHING
+    result: Regex = NOTHING
+    target: Regex
+    for target in edges.targets:
+        if target is NOTHING:
+            targets.append(NOTHING)
+            continue
+        if target is not last:
+            last = target
+            if target.kind == UNION and rest is not EPSILON:
+                result = union([concat(item, rest) for item in target.items])
+            else:
+                result = concat(target, rest)
+        targets.append(result)
+    return new_edges(edges.storage, targets)
+
+
+@cython.cfunc
+def _merge(left: Edges, right: Edges, both: cython.bint) -> Edges:
+    """The union of two partitions' targets, or their intersection."""
+    spend(2 + ((left.size + right.size) >> 1))
+    storage: bytes = PyBytes_FromStringAndSize(cython.NULL, 4 * (left.size + right.size + 1))
+    starts: cython.p_int = cython.cast(cython.p_int, cython.cast(cython.p_char, storage))
+    targets: list[Regex] = []
+    previous: Regex | None = None
+    last_a: Regex = NOTHING
+    last_b: Regex = NOTHING
+    last: Regex = NOTHING
+    a: Regex
+    b: Regex
+    target: Regex
+    i: cython.int = 0
+    j: cython.int = 0
+    point: cython.int = 0
+    while point < 0x110000:
+        a, b = left.targets[i], right.targets[j]
+        if a is NOTHING or b is NOTHING:
+            target = NOTHING if both else (b if a is NOTHING else a)
+        else:
+            if a is not last_a or b is not last_b:
+                last_a, last_b = a, b
+                last = intersection((a, b)) if both else union((a, b))
+            target = last
+        if target is not previous:
+            starts[len(targets)] = point
+            targets.append(target)
+            previous = target
+        point = min(left.starts[i + 1], right.starts[j + 1])
+        i += left.starts[i + 1] == point
+        j += right.starts[j + 1] == point
+    starts[len(targets)] = point
+    return new_edges(storage, targets)
+
+
+@cython.cfunc
+def _merge_all(parts: list, both: cython.bint) -> Edges:
+    while len(parts) > 1:
+        parts = [
+            _merge(parts[i], parts[i + 1], both) if i + 1 < len(parts) else parts[i]
+            for i in range(0, len(parts), 2)
+        ]
+    return parts[0]
+
+
+def is_alive(regex: Regex) -> cython.bint:
+    """Whether `regex` has a member."""
+    if regex.plain or regex.nullable:
+        return True
+    if regex.life == 0:
+        regex.life = _evident_life(regex)
+    if regex.life == 0:
+        _search(regex)
+    return regex.life > 0
+
+
+@cython.cfunc
+def _evident_life(regex: Regex) -> cython.int:
+    """1 or -1 where the operands settle it, and otherwise 0."""
+    if regex.kind == UNION:
+        for item in regex.items:
+            if is_alive(item):
+                return 1
+        return -1
+    if regex.kind == BOUNDED:
+        if not is_alive(regex.first):
+            return -1
+        endless: cython.bint = regex.first.plain and regex.first.max_length == ENDLESS
+        return 1 if endless and regex.high < 0 and regex.first.min_length < ENDLESS else 0
+    if regex.kind == REPEAT:
+        return 1 if is_alive(regex.first) else -1
+    if regex.kind == CONCAT:
+        while regex.kind == CONCAT and not regex.plain:
+            if not is_alive(regex.first):
+                return -1
+            regex = regex.rest
+        return 1 if is_alive(regex) else -1
+    return 0
+
+
+@cython.cfunc
+def _search(start: Regex) -> cython.int:
+    """Look for a member, trying first the states that seem nearest to one."""
+    parents: dict[Regex, Regex | None] = {start: None}
+    queue: list[tuple[int, int, Regex]] = [(0, 0, start)]
+    state: Regex | None
+    target: Regex
+    while queue:
+        state = heappop(queue)[2]
+        spend(15)
+        for target in derive(state).targets:
+            if target.plain or target.nullable or target.life > 0:
+                while state is not None:
+                    state.life = 1
+                    state = parents[state]
+                return 0
+            if target.life == 0 and target not in parents:
+                parents[target] = state
+                spend(4)
+                # Among equals, depth first, unless a length bound makes every deeper state new.
+                order = len(parents) if target.kind == BOUNDED else -len(parents)
+                heappush(queue, (target.min_length, order, target))
+    for target in parents:
+        target.life = -1
+    return 0
+
+
+@cython.cfunc
+def _reach(regex: Regex) -> cython.longlong:
+    """A length within which every live derivative of `regex` can finish."""
+    if regex.reach < 0:
+        states: list[Regex] = [regex]
+        seen = {regex}
+        for state in states:
+            if len(states) > MOST_STATES_FOR_REACH:
+                break
+            for target in derive(state).targets:
+                if target not in seen:
+                    seen.add(target)
+                    states.append(target)
+        reach: cython.longlong = ENDLESS if len(states) > MOST_STATES_FOR_REACH else len(states)
+        for state in states:
+            if state.reach < 0:
+                state.reach = reach
+    return regex.reach
+
+
+def within(regex: Regex, horizon: cython.longlong) -> Regex:
+    """An expression that no text of up to `horizon` characters can tell from `regex`.
+
+    Large counts all become the same, so that the states of a long counted run share one mask.
+    """
+    if regex.largest_count <= horizon:
+        return regex
+    if regex.kind == BOUNDED:
+        if regex.high > horizon + regex.low + _reach(regex.first) * (2 if regex.low else 1):
+            inner: Regex = regex.first
+            return bounded(inner, regex.low, -1) if regex.low else within(inner, horizon)
+        return regex
+    if regex.kind == UNION:
+        return union([within(item, horizon) for item in regex.items])
+    if regex.kind == REPEAT:
+        low: cython.longlong = min(regex.low, horizon + 1)
+        high: cython.longlong = -1 if regex.high > horizon else regex.high
+        return counted(within(regex.first, horizon), low, high)
+    # Only the parts that begin within the horizon matter.
+    parts: list[Regex] = []
+    distance: cython.longlong = 0
+    while regex.kind == CONCAT and regex.largest_count > horizon and distance <= horizon:
+        parts.append(within(regex.first, horizon))
+        distance += regex.first.min_length
+        regex = regex.rest
+    if distance > horizon and is_alive(regex):
+        regex = ANY_CHAR
+    elif regex.kind != CONCAT:
+        regex = within(regex, horizon)
+    for part in reversed(parts):
+        regex = concat(part, regex)
+    return regex

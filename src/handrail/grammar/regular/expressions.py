@@ -1,0 +1,533 @@
+# cython: language_level=3, boundscheck=False, wraparound=False
+"""Regular languages over code points, as hash-consed expressions.
+
+Equal expressions are one object, so what is learnt about one (its derivatives, its masks) serves
+every grammar. That is only a cache: after `forget_regexes`, an equal expression is a new object.
+A count of -1 is unbounded.
+"""
+
+from array import array
+from collections.abc import Hashable, Iterable
+from typing import Any, TypeAlias
+
+import cython
+
+from handrail.errors import GrammarError
+
+if not cython.compiled:
+    from handrail.grammar.meter import spend
+    from handrail.native.table import Table, untrack
+
+Count: TypeAlias = int
+
+VOID, BLANK, CHARS, CONCAT, UNION, REPEAT = 0, 1, 2, 3, 4, 5
+BOTH, NOT, BOUNDED, COMPUTED = 6, 7, 8, 9
+ENDLESS = 1 << 40  # lengths and counts saturate here
+MAX_DEPTH = cython.declare(cython.int, 2000)  # of the recursion that takes a derivative
+NODE_BYTES = cython.declare(cython.int, 260)
+
+stored_bytes = 0
+_next_id = cython.declare(cython.ulonglong, 0)
+_by_fields = cython.declare(Table, Table())
+_by_key = cython.declare(dict, {})
+
+
+@cython.no_gc
+@cython.final
+@cython.cclass
+class Edges:
+    """A partition of all code points: those from `starts[i]` on lead to `targets[i]`.
+
+    `starts[size]` is one past the last code point.
+    """
+
+    storage: bytes
+    starts: cython.p_const_int
+    targets: list["Regex"]
+    size: cython.int
+
+    def index(self, point: cython.int) -> cython.int:
+        low: cython.int = 0
+        high: cython.int = self.size
+        middle: cython.int
+        while high - low > 1:
+            middle = (low + high) >> 1
+            if self.starts[middle] <= point:
+                low = middle
+            else:
+                high = middle
+        return low
+
+
+def new_edges(starts: bytes, targets: list) -> Edges:
+    global stored_bytes
+    edges: Edges = Edges.__new__(Edges)
+    edges.storage = starts
+    edges.starts = cython.cast(cython.p_const_int, cython.cast(cython.p_const_char, starts))
+    edges.targets = targets
+    edges.size = len(targets)
+    untrack(targets)
+    stored_bytes += 200 + 12 * edges.size
+    return edges
+
+
+def edges_of_ranges(ranges: list) -> Edges:
+    """From sorted, disjoint (low, high, target). Surrogates lead nowhere."""
+    starts: list[int] = [0]
+    targets: list[Regex] = [NOTHING]
+    low: cython.int
+    high: cython.int
+    for low, high, target in ranges:
+        if low < 0xD800:
+            _add_range(starts, targets, low, min(high, 0xD7FF), target)
+        if high > 0xDFFF:
+            _add_range(starts, targets, max(low, 0xE000), high, target)
+    if starts[len(starts) - 1] == 0x110000:
+        targets.pop()
+    else:
+        starts.append(0x110000)
+    return new_edges(array("i", starts).tobytes(), targets)
+
+
+@cython.cfunc
+def _add_range(
+    starts: list, targets: list, low: cython.int, high: cython.int, target: "Regex"
+) -> cython.int:
+    if target is NOTHING:
+        return 0
+    if starts[len(starts) - 1] == low:
+        starts.pop()
+        targets.pop()
+    if not targets or targets[len(targets) - 1] is not target:
+        starts.append(low)
+        targets.append(target)
+    starts.append(high + 1)
+    targets.append(NOTHING)
+    return 0
+
+
+@cython.trashcan(True)
+@cython.cclass
+class Regex:
+    kind: cython.int
+    nullable: cython.bint
+    plain: cython.bint  # known not to be empty, as are its derivatives, with exact `min_length`
+    first: "Regex"
+    rest: "Regex"
+    items: tuple["Regex", ...]
+    low: cython.longlong
+    high: cython.longlong
+    min_length: cython.longlong  # a lower bound
+    max_length: cython.longlong  # an upper bound
+    reach: cython.longlong  # no derivative needs more characters to finish; -1 if not known
+    largest_count: cython.longlong
+    id: cython.ulonglong
+    depth: cython.int
+    life: cython.int  # 1 if it has a member, -1 if it has none, 0 if not known yet
+    edges: Edges | None
+
+    def __cinit__(self) -> None:
+        global _next_id, stored_bytes
+        _next_id += 1
+        stored_bytes += NODE_BYTES
+        self.id = _next_id
+        self.max_length = ENDLESS
+        self.reach = -1
+
+
+@cython.cclass
+class Automaton(Regex):
+    """A state of a computed machine. Get instances from `automaton`."""
+
+    def __init__(self, nullable: bool) -> None:
+        self.kind = COMPUTED
+        self.nullable = nullable
+
+    def transitions(self) -> list[tuple[int, int, Regex]]:
+        """Sorted, disjoint, inclusive ranges of code points, and the state after each."""
+        raise NotImplementedError
+
+
+def automaton(cls: type, *arguments: Hashable) -> Any:
+    key = (cls, *arguments)
+    state = _by_key.get(key)
+    if state is None:
+        global stored_bytes
+        spend(20)
+        stored_bytes += 400
+        state = cls(*arguments)
+        _remember(key, state)
+    return state
+
+
+@cython.cfunc
+def _remember(key: tuple, regex: Regex) -> cython.int:
+    _by_key[key] = regex
+    untrack(_by_key)  # or each full collection would read all of it
+    return 0
+
+
+def forget_regexes() -> cython.int:
+    global stored_bytes
+    stored_bytes = 0
+    _by_fields.clear()
+    _by_key.clear()
+    return 0
+
+
+@cython.cfunc
+def _node(kind: cython.int, depth: cython.int) -> Regex:
+    if depth > MAX_DEPTH:
+        raise GrammarError("the pattern is nested too deeply, or has too many optional parts")
+    spend(8)  # for its memory more than its time
+    node: Regex = Regex.__new__(Regex)
+    node.kind = kind
+    node.depth = depth
+    untrack(node)  # only derivatives form cycles, and `forget_derivatives` breaks those
+    return node
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _times(length: cython.longlong, count: cython.longlong) -> cython.longlong:
+    if length == 0 or count == 0:
+        return 0
+    return ENDLESS if count < 0 or count > ENDLESS // length else length * count
+
+
+@cython.cfunc
+def _clamp(count: Count) -> cython.longlong:
+    return ENDLESS - 1 if count >= ENDLESS else count
+
+
+def chars(ranges: Iterable[tuple[int, int]]) -> Regex:
+    """One code point from any of these inclusive ranges."""
+    merged: list[tuple[int, int, Regex]] = []
+    start: cython.int = -1
+    stop: cython.int = -2
+    low: cython.int
+    high: cython.int
+    for low, high in sorted(ranges):
+        high = min(high, 0x10FFFF)
+        if low > high:
+            continue
+        if low > stop + 1:
+            if start >= 0:
+                merged.append((start, stop, EPSILON))
+            start = low
+        stop = max(stop, high)
+    if start >= 0:
+        merged.append((start, stop, EPSILON))
+    spend(5 + 3 * len(merged))
+    return _char_set(edges_of_ranges(merged))
+
+
+@cython.cfunc
+def _char_set(edges: Edges) -> Regex:
+    if edges.size == 1:
+        return NOTHING
+    key = (edges.storage, edges.targets[0] is EPSILON)
+    node: Regex | None = _by_key.get(key)
+    if node is None:
+        if ANY_CHAR is not None and key == _ANY_CHAR_KEY:
+            return ANY_CHAR
+        node = _node(CHARS, 0)
+        node.plain = True
+        node.min_length = node.max_length = node.reach = 1
+        node.edges = edges
+        _remember(key, node)
+    return node
+
+
+def ranges_of(char_set: Regex) -> list[tuple[int, int]]:
+    edges: Edges | None = char_set.edges
+    assert char_set.kind == CHARS and edges is not None
+    return [
+        (edges.starts[i], edges.starts[i + 1] - 1)
+        for i in range(edges.size)
+        if edges.targets[i] is EPSILON
+    ]
+
+
+def text(string: str) -> Regex:
+    result: Regex = EPSILON
+    char: cython.Py_UCS4
+    point: cython.int
+    node: Regex | None
+    for char in reversed(string):
+        point = ord(char)
+        node = _by_fields.get(CHARS, point, 0)
+        if node is None:
+            node = chars([(point, point)])
+            _by_fields.put(CHARS, point, 0, node)
+        result = concat(node, result)
+    return result
+
+
+def concat(first: Regex, rest: Regex) -> Regex:
+    if first is NOTHING or rest is NOTHING:
+        return NOTHING
+    if first is EPSILON:
+        return rest
+    if rest is EPSILON:
+        return first
+    if first is ANYTHING and (rest is ANYTHING or (rest.first is ANYTHING and rest.kind == CONCAT)):
+        return rest
+    node: Regex | None = _by_fields.get(CONCAT, first.id, rest.id)
+    if node is not None:
+        return node
+    if first.kind == CONCAT:  # keep it nested to the right, so that equal texts are one object
+        parts: list[Regex] = []
+        part: Regex = first
+        while part.kind == CONCAT:
+            parts.append(part.first)
+            part = part.rest
+        spend(len(parts))
+        node = concat(part, rest)
+        for part in reversed(parts):
+            node = concat(part, node)
+    else:
+        node = _node(CONCAT, max(first.depth + 1, rest.depth + first.nullable))
+        node.first, node.rest = first, rest
+        node.nullable = first.nullable and rest.nullable
+        node.plain = first.plain and rest.plain
+        node.min_length = min(first.min_length + rest.min_length, ENDLESS)
+        node.max_length = min(first.max_length + rest.max_length, ENDLESS)
+        node.largest_count = max(first.largest_count, rest.largest_count)
+        if node.plain:
+            node.reach = min(max(first.reach + rest.min_length, rest.reach), ENDLESS)
+    _by_fields.put(CONCAT, first.id, rest.id, node)
+    return node
+
+
+def sequence(parts: Iterable[Regex]) -> Regex:
+    result: Regex = EPSILON
+    for part in reversed(list(parts)):
+        result = concat(part, result)
+    return result
+
+
+@cython.cfunc
+def _operands(parts: Iterable[Regex], kind: cython.int, neutral: Regex) -> list:
+    """The distinct operands of a union or an intersection, flattened, in a fixed order."""
+    found: dict[int, Regex] = {}
+    part: Regex
+    item: Regex
+    for part in parts:
+        if part is None:
+            raise TypeError("expected a Regex")
+        if part.kind == kind:
+            for item in part.items:
+                found[item.id] = item
+        elif part is not neutral:
+            found[part.id] = part
+    spend(2 + 2 * len(found))
+    return [found[key] for key in sorted(found)]
+
+
+@cython.cfunc
+def _combination(kind: cython.int, items: list) -> Regex:
+    global stored_bytes
+    key = (kind, tuple(items))
+    node: Regex | None = _by_key.get(key)
+    if node is not None:
+        return node
+    depth: cython.int = 0
+    item: Regex
+    for item in items:
+        depth = max(depth, item.depth + 1)
+    node = _node(kind, depth)
+    node.items = key[1]
+    untrack(node.items)
+    untrack(key)
+    stored_bytes += 150 + 8 * len(items)
+    if kind == UNION:
+        node.plain, node.min_length, node.max_length = True, ENDLESS, 0
+        for item in items:
+            node.nullable |= item.nullable
+            node.plain &= item.plain
+            node.min_length = min(node.min_length, item.min_length)
+            node.max_length = max(node.max_length, item.max_length)
+            node.largest_count = max(node.largest_count, item.largest_count)
+            node.reach = max(node.reach, item.reach)
+        if not node.plain:
+            node.reach = -1
+    else:
+        node.nullable = True
+        for item in items:
+            node.nullable &= item.nullable
+            node.min_length = max(node.min_length, item.min_length)
+            node.max_length = min(node.max_length, item.max_length)
+        if node.min_length > node.max_length:
+            node = NOTHING
+    _remember(key, node)
+    return node
+
+
+@cython.cfunc
+@cython.inline
+def _run_of(regex: Regex) -> Regex | None:
+    """The bounded or counted repetition that begins `regex`."""
+    head: Regex = regex.first if regex.kind == CONCAT else regex
+    return head if head.kind == REPEAT and (head.low > 1 or head.high > 1) else None
+
+
+@cython.cfunc
+def _joined_runs(items: list) -> list:
+    """`x{2,3}y | x{4}y` is `x{2,4}y`. So a search for a long run has small states."""
+    joined: list[Regex] = []
+    runs: list[tuple] = []
+    item: Regex
+    run: Regex | None
+    rest: Regex
+    for item in items:
+        run = _run_of(item)
+        if run is None:
+            joined.append(item)
+        else:
+            rest = EPSILON if item is run else item.rest
+            high = ENDLESS if run.high < 0 else run.high
+            runs.append(((run.first.id, rest.id), run.low, high, run.first, rest))
+    spend(4 * len(runs))
+    runs.sort(reverse=True)
+    while runs:
+        key, low, high, body, rest = runs.pop()
+        while runs and runs[len(runs) - 1][0] == key and runs[len(runs) - 1][1] <= high + 1:
+            high = max(high, runs.pop()[2])
+        joined.append(concat(counted(body, low, -1 if high == ENDLESS else high), rest))
+    return joined
+
+
+def union(options: Iterable[Regex]) -> Regex:
+    items: list[Regex] = _operands(options, UNION, NOTHING)
+    item: Regex
+    sets: cython.int = 0
+    runs: cython.int = 0
+    for item in items:
+        if item is ANYTHING:
+            return ANYTHING
+        sets += item.kind == CHARS
+        runs += _run_of(item) is not None
+    if runs > 1:
+        joined = _joined_runs(items)
+        if len(joined) < len(items):
+            return union(joined)
+    if sets > 1:
+        merged = chars([r for item in items if item.kind == CHARS for r in ranges_of(item)])
+        return union([merged, *[item for item in items if item.kind != CHARS]])
+    if len(items) < 2:
+        return items[0] if items else NOTHING
+    return _combination(UNION, items)
+
+
+def intersection(parts: Iterable[Regex]) -> Regex:
+    items: list[Regex] = _operands(parts, BOTH, ANYTHING)
+    for item in items:
+        if item is NOTHING or (item.kind == NOT and item.first in items):
+            return NOTHING
+    if len(items) < 2:
+        return items[0] if items else ANYTHING
+    return _combination(BOTH, items)
+
+
+def complement(regex: Regex) -> Regex:
+    if regex is NOTHING:
+        return ANYTHING
+    if regex is ANYTHING:
+        return NOTHING
+    if regex.kind == NOT:
+        return regex.first
+    node: Regex | None = _by_fields.get(NOT, regex.id, 0)
+    if node is None:
+        node = _node(NOT, regex.depth + 1)
+        node.first = regex
+        node.nullable = not regex.nullable
+        _by_fields.put(NOT, regex.id, 0, node)
+    return node
+
+
+def repeat(body: Regex, low: Count, high: Count) -> Regex:
+    return counted(body, _clamp(low), _clamp(high))
+
+
+def counted(body: Regex, low: cython.longlong, high: cython.longlong) -> Regex:
+    if 0 <= high < low:
+        return NOTHING
+    if high == 0 or body is EPSILON:
+        return EPSILON
+    if body is NOTHING:
+        return EPSILON if low == 0 else NOTHING
+    if body.nullable:
+        low = 0
+        if high == 1 or (body.kind == REPEAT and body.high < 0):
+            return body
+    if low == 1 and high == 1:
+        return body
+    if body.kind == REPEAT and body.high < 0 and body.low == 1:
+        return counted(body.first, low, -1)
+    if body is ANY_CHAR and low == 0 and high < 0 and ANYTHING is not None:
+        return ANYTHING
+    node: Regex | None = _by_fields.get(body.id << 4 | REPEAT, low, high)
+    if node is None:
+        node = _node(REPEAT, body.depth + 1)
+        node.first, node.low, node.high = body, low, high
+        node.nullable = low == 0 or body.nullable
+        node.plain = body.plain
+        node.min_length = _times(body.min_length, low)
+        node.max_length = _times(body.max_length, high)
+        node.largest_count = max(body.largest_count, low, high)
+        if node.plain:
+            node.reach = min(body.reach + node.min_length, ENDLESS)
+        _by_fields.put(body.id << 4 | REPEAT, low, high, node)
+    return node
+
+
+def length_between(regex: Regex, low: Count, high: Count) -> Regex:
+    """The members of `regex` that have from `low` to `high` code points."""
+    return bounded(regex, _clamp(low), _clamp(high))
+
+
+def bounded(regex: Regex, low: cython.longlong, high: cython.longlong) -> Regex:
+    if regex is NOTHING or regex.max_length < low or 0 <= high < max(low, regex.min_length):
+        return NOTHING
+    if regex.kind == BOUNDED or (regex.kind == REPEAT and regex.first.kind == CHARS):
+        low = max(low, regex.low)
+        if high < 0 or 0 <= regex.high < high:
+            high = regex.high
+        if regex.kind == REPEAT:
+            return counted(regex.first, low, high)
+        regex = regex.first
+    if low <= regex.min_length:
+        low = 0
+    if high >= regex.max_length:
+        high = -1
+    if low == 0 and high < 0:
+        return regex
+    node: Regex | None = _by_fields.get(regex.id << 4 | BOUNDED, low, high)
+    if node is None:
+        node = _node(BOUNDED, regex.depth + 1)
+        node.first, node.low, node.high = regex, low, high
+        node.nullable = regex.nullable and low == 0
+        node.plain = regex.plain and low == 0
+        node.min_length = max(regex.min_length, low)
+        node.max_length = regex.max_length if high < 0 else high
+        node.largest_count = high
+        if node.plain:
+            node.reach = regex.reach
+        _by_fields.put(regex.id << 4 | BOUNDED, low, high, node)
+    return node
+
+
+NOTHING: Regex = _node(VOID, 0)
+NOTHING.life, NOTHING.max_length = -1, 0
+EPSILON: Regex = _node(BLANK, 0)
+EPSILON.nullable, EPSILON.plain, EPSILON.max_length, EPSILON.reach = True, True, 0, 0
+NOTHING.edges = EPSILON.edges = edges_of_ranges([])
+_ANY_CHAR_KEY = (edges_of_ranges([(0, 0x10FFFF, EPSILON)]).storage, True)
+ANY_CHAR: Regex = chars([(0, 0x10FFFF)])
+ANYTHING: Regex = counted(ANY_CHAR, 0, -1)
+
+# C-level names are not attributes of the module until they are published.
+globals().update(NOTHING=NOTHING, EPSILON=EPSILON, ANY_CHAR=ANY_CHAR, ANYTHING=ANYTHING)
+globals().update(CHARS=CHARS, CONCAT=CONCAT, UNION=UNION, REPEAT=REPEAT, BOTH=BOTH, NOT=NOT)
+globals().update(BOUNDED=BOUNDED, COMPUTED=COMPUTED, ENDLESS=ENDLESS)

@@ -1,5 +1,0 @@
-"""Structural tags: free text and constrained parts, composed by JSON."""
-
-from handrail.grammar.tags.formats import lower_tag
-
-__all__ = ["lower_tag"]

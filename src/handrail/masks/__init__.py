@@ -1,0 +1,1 @@
+"""Works out which tokens a parser state allows."""

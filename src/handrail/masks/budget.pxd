@@ -1,0 +1,29 @@
+cimport cython
+from handrail.grammar.regular.lexemes cimport DEAD, State, blurred, step
+from handrail.grammar.meter cimport spend
+from handrail.grammar.regular.expressions cimport BOUNDED, Regex
+from handrail.native.table cimport Table
+from handrail.grammar.terms cimport Distinct, Lexeme
+from handrail.masks.walk cimport Tokenization, Walk, mask_of
+from handrail.masks.quotients cimport ROOT, Quotient
+from handrail.parsing.stacks cimport Arena, Stack
+from handrail.native.tokensets cimport Ints, TokenSet, compact_set, dense_set, listed_set
+from handrail.vocabulary.trie cimport Node, Trie
+
+@cython.final
+cdef class Plan:
+    cdef readonly long long left
+    cdef readonly bint steered
+    cdef list ways
+    cdef frozenset banned
+    cdef TokenSet mask
+    cdef bint narrowed
+    cdef int next_token
+    cdef str rest
+    cdef Plan stopped(self)
+    cdef list cheapest(self, Tokenization tokenization)
+    cdef TokenSet allowed(self, Tokenization tokenization, Arena arena, Stack stack)
+    cdef Plan after(self, Tokenization tokenization, Arena arena, Stack stack, int token, Stack target)
+
+cdef object completions_of(Tokenization tokenization, Arena arena)
+cdef Plan first_plan(Tokenization tokenization, Arena arena, Stack stack, long long budget, frozenset stops)

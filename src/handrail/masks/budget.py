@@ -1,0 +1,302 @@
+# cython: language_level=3, boundscheck=False
+"""Narrows masks so that the output is complete within a number of tokens.
+
+A matcher with a budget always holds a completion that fits. A token is allowed if a completion
+after it fits too, and the first token of the one in hand always does.
+"""
+
+import re
+from typing import Any
+
+import cython
+
+from handrail.errors import BudgetError
+from handrail.parsing.completion import Completions, finish_lexeme, symbols
+
+if not cython.compiled:
+    from handrail.grammar.meter import spend
+    from handrail.grammar.regular.expressions import BOUNDED, Regex
+    from handrail.grammar.regular.lexemes import DEAD, State, blurred, step
+    from handrail.grammar.terms import Distinct, Lexeme
+    from handrail.masks.quotients import ROOT, Quotient
+    from handrail.masks.walk import Tokenization, Walk, mask_of
+    from handrail.native.table import Table
+    from handrail.native.tokensets import Ints, TokenSet, compact_set, dense_set, listed_set
+    from handrail.parsing.stacks import Arena, Stack
+    from handrail.vocabulary.trie import Trie
+
+    Node = Any
+
+BY_ENDING = cython.declare(cython.int, 5)  # the first word of a key in `Quotients.known`
+SLACK = 12  # bytes, for a completion that depends on a word not yet known
+_RUNS = re.compile("[\x00-\xff]+|.", re.DOTALL)
+
+
+@cython.final
+@cython.cclass
+class _Option:
+    """Some tokens, and a way to finish after any of them."""
+
+    tokens: TokenSet
+    way: str
+    certain: cython.bint
+    cost: cython.longlong  # the tokens that `way` takes, or -1 if not known yet
+
+    @cython.cfunc
+    def fits(self, room: cython.longlong, trie: Trie, banned: frozenset) -> cython.bint:
+        if not self.certain:
+            return len(self.way) + SLACK <= room
+        if len(self.way) <= room:
+            return True
+        if len(self.way) > room * trie.longest:
+            return False
+        if banned:
+            return len(_tokens(self.way, trie, banned)) <= room
+        if self.cost < 0:
+            self.cost = len(_tokens(self.way, trie, banned))
+        return self.cost <= room
+
+
+@cython.cfunc
+def _tokens(way: str, trie: Trie, banned: frozenset) -> list:
+    spend(3 * len(way))
+    ids: list[int] = []
+    for run in _RUNS.findall(way):
+        if ord(run[0]) > 255:
+            ids.append(ord(run) - 256)
+        else:
+            text = run.encode("latin-1")
+            ids += trie.split(text, banned) or trie.split(text, frozenset()) or [-1] * len(text)
+    return ids
+
+
+def completions_of(tokenization: Tokenization, arena: Arena) -> Any:
+    if arena.completions is None:
+        arena.completions = Completions(tokenization.vocabulary)
+    return arena.completions
+
+
+@cython.final
+@cython.cclass
+class _Endings:
+    """Groups the tokens that stay inside a lexeme by the text that then finishes it."""
+
+    trie: Trie
+    by_state: Table
+    by_text: dict[str, Ints]
+    visited: cython.longlong
+
+    @cython.cfunc
+    def visit(self, index: cython.int, state: State) -> cython.int:
+        self.visited += 1
+        target: State = step(state, self.trie.labels[index])
+        if target is DEAD:
+            return 0
+        node: cython.pointer[Node] = self.trie.nodes + index
+        if node.own_end > node.first_token:
+            ids: Ints | None = self.by_state.get(target.id, 0, 0)
+            if ids is None:
+                ids = self.by_text.setdefault(symbols(finish_lexeme(target)), Ints())
+                self.by_state.put(target.id, 0, 0, ids)
+            ids.extend(self.trie.ids + node.first_token, node.own_end - node.first_token)
+        child: cython.int
+        for child in range(node.first_child, node.child_end):
+            self.visit(child, target)
+        return 0
+
+
+@cython.final
+@cython.cclass
+class _OptionWalk(Walk):
+    completions: Any
+    options: list[_Option]
+
+    @cython.cfunc
+    def offer(self, tokens: TokenSet, way: str, certain: cython.bint) -> cython.int:
+        option: _Option = _Option.__new__(_Option)
+        option.tokens, option.way, option.certain, option.cost = tokens, way, certain, -1
+        self.options.append(option)
+        self.arena.charge(200 + len(way))
+        return spend(len(way) >> 5)
+
+    @cython.cfunc
+    def offer_in(self, tokens: TokenSet, text: str, thread: Stack) -> cython.int:
+        """`text` finishes the top of `thread`."""
+        certain = not (self.guessing or thread.is_recording or isinstance(thread.term, Distinct))
+        way = text + self.completions.estimate(self.arena, thread.below)
+        return self.offer(tokens, way, certain)
+
+    @cython.cfunc
+    @cython.exceptval(-1, check=False)
+    def take_lexeme(
+        self, frontier: cython.int, state: State, thread: Stack, quotient: Quotient
+    ) -> cython.int:
+        trie: Trie = self.quotients.trie
+        near: State = blurred(state, trie.longest)
+        unbounded: Regex = state.regex.first if state.regex.kind == BOUNDED else state.regex
+        if 0 <= unbounded.reach <= trie.longest:  # so no way to finish was cut short by blurring
+            state = near
+        groups = self.quotients.known.get(BY_ENDING, frontier, state.id)
+        tokens: TokenSet
+        if groups is None:
+            endings: _Endings = _Endings()
+            endings.trie, endings.by_state, endings.by_text = trie, Table(), {}
+            nodes: Ints = Ints()
+            self.quotients.entries(frontier, nodes)
+            for i in range(nodes.size):
+                endings.visit(nodes.items[i], state)
+            groups = [(compact_set(None, ids, trie.width), t) for t, ids in endings.by_text.items()]
+            size = sum([tokens.size + len(text) for tokens, text in groups])
+            self.quotients.keep(BY_ENDING, frontier, state.id, groups, size)
+            spend(endings.visited >> 3)
+        if isinstance(thread.term, Distinct):
+            after = self.arena.after_distinct(cython.cast(Distinct, thread.term), None)
+            tail = self.completions.of_term(self.arena, after)
+        else:
+            tail = symbols(cython.cast(Lexeme, thread.term).separator)
+        for tokens, text in groups:
+            self.offer_in(tokens, text + tail, thread)
+        return 0
+
+    @cython.cfunc
+    @cython.exceptval(-1, check=False)
+    def take_words(
+        self, first: cython.int, thread: Stack, low: cython.int, high: cython.int, depth: cython.int
+    ) -> cython.int:
+        if self.ids.size:
+            text = self.completions.of_words(self.arena, thread.term, low, high, depth)
+            self.offer_in(listed_set(None, self.ids), text, thread)
+            self.ids.size = 0
+        return 0
+
+    @cython.cfunc
+    @cython.exceptval(-1, check=False)
+    def take_tokens(self, thread: Stack) -> cython.int:
+        Walk.take_tokens(self, thread)
+        self.offer_in(listed_set(self.base, self.ids), "", thread)
+        self.base, self.ids.size = None, 0
+        return 0
+
+
+@cython.cfunc
+def _options(tokenization: Tokenization, arena: Arena, stack: Stack) -> list:
+    completions = completions_of(tokenization, arena)
+    if stack not in completions.options:
+        walk: _OptionWalk = _OptionWalk()
+        walk.start(tokenization, arena)
+        walk.completions, walk.options = completions, []
+        walk.run(ROOT, stack)
+        for token in walk.doubted():
+            target: Stack = tokenization.after(arena, stack, token)
+            if target is not arena.dead:
+                walk.ids.add(token)
+                walk.offer(listed_set(None, walk.ids), completions.of_stack(arena, target), True)
+                walk.ids.size = 0
+        completions.options[stack] = walk.options
+    return completions.options[stack]
+
+
+@cython.final
+@cython.cclass
+class Plan:
+    """The budget at one place in the output."""
+
+    left: cython.longlong  # tokens, the stop token among them
+    steered: cython.bint  # an earlier mask was narrowed
+    ways: list[str]  # completions, of which at least one fits
+    banned: frozenset[int]  # ordinary tokens that stop, or lie past the model's output layer
+    mask: TokenSet | None
+    narrowed: cython.bint
+    next_token: cython.int  # if narrowed: the cheapest way's first token, or -1, and its rest
+    rest: str
+
+    def stopped(self) -> "Plan":
+        """The plan after one more token, with nothing left to finish."""
+        plan: Plan = Plan.__new__(Plan)
+        plan.left, plan.banned, plan.ways = self.left - 1, self.banned, [""]
+        plan.steered = self.steered or self.narrowed
+        self.mask = None  # which a long history would otherwise keep
+        return plan
+
+    def cheapest(self, tokenization: Tokenization) -> list:
+        best: list[int] | None = None
+        for way in dict.fromkeys(self.ways):
+            ids = _tokens(way, tokenization.trie, self.banned)
+            if best is None or len(ids) < len(best):
+                best = ids
+                first_is_text = ids and ord(way[0]) < 256
+                self.rest = way[len(tokenization.texts[ids[0]]) if first_is_text else 1 :]
+        assert best is not None
+        return best
+
+    def allowed(self, tokenization: Tokenization, arena: Arena, stack: Stack) -> TokenSet:
+        if self.mask is not None:
+            return self.mask
+        whole: TokenSet = mask_of(tokenization, arena, stack)
+        trie: Trie = tokenization.trie
+        option: _Option
+        options: list[_Option] = _options(tokenization, arena, stack)
+        fitting = [option for option in options if option.fits(self.left - 2, trie, self.banned)]
+        self.next_token = -1
+        if len(fitting) == len(options):
+            self.mask = whole
+            return whole
+        mask: TokenSet = dense_set(trie.width)
+        for option in fitting:
+            option.tokens.add_to(mask.words, trie.width)
+        ids = self.cheapest(tokenization)
+        if ids and ids[0] >= 0 and (self.left > 1 or not stack.accepting):
+            self.next_token = ids[0]
+            mask.words[self.next_token >> 5] |= cython.cast(cython.uint, 1) << (
+                self.next_token & 31
+            )
+        full: TokenSet = dense_set(trie.width)
+        whole.write(full.words, trie.width)
+        anything: cython.uint = 0
+        i: cython.int
+        for i in range(trie.width):
+            mask.words[i] &= full.words[i]
+            anything |= mask.words[i]
+            self.narrowed |= mask.words[i] != full.words[i]
+        self.mask = mask if self.narrowed and (anything or stack.accepting) else whole
+        return self.mask
+
+    def after(
+        self,
+        tokenization: Tokenization,
+        arena: Arena,
+        stack: Stack,
+        token: cython.int,
+        target: Stack,
+    ) -> "Plan":
+        """For a token that `allowed` holds."""
+        plan: Plan = self.stopped()
+        if not target.accepting:
+            plan.ways = [arena.completions.of_stack(arena, target)]
+        if len(plan.ways[0]) >= plan.left:
+            option: _Option
+            for option in _options(tokenization, arena, stack):
+                if option.certain and option.tokens.contains(token):
+                    plan.ways.append(option.way)
+            if token == self.next_token:
+                plan.ways.append(self.rest)
+        return plan
+
+
+def first_plan(
+    tokenization: Tokenization,
+    arena: Arena,
+    stack: Stack,
+    budget: cython.longlong,
+    stops: frozenset,
+) -> Plan:
+    plan: Plan = Plan.__new__(Plan)
+    plan.left = budget
+    beyond = range(tokenization.vocabulary.model_size, len(tokenization.texts))
+    plan.banned = frozenset([token for token in (*stops, *beyond) if tokenization.texts[token]])
+    plan.ways = [completions_of(tokenization, arena).of_stack(arena, stack)]
+    if len(plan.ways[0]) >= budget:
+        sufficient = len(plan.cheapest(tokenization)) + 1
+        if sufficient > budget:
+            raise BudgetError(budget, sufficient)
+    return plan

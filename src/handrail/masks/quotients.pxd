@@ -1,0 +1,51 @@
+cimport cython
+from handrail.grammar.regular cimport lexemes
+from handrail.grammar.regular.lexemes cimport GREEDY, JSON_STRING, RAW, State, blurred, step
+from handrail.grammar.meter cimport spend
+from handrail.native.table cimport Table
+from handrail.masks.openers cimport ANY_START, NO_OPENERS, START, kinds_of, state_starts
+from handrail.masks.scans cimport Difference, Scan, has, meet
+from handrail.masks.slices cimport ANY_LENGTH, Slice, other_kinds, risky_kinds, slice_of, tokens_outside
+from handrail.native.tokensets cimport Ints, TokenSet, compact_set, dense_set, listed_set
+from handrail.vocabulary.trie cimport HAS_CHILDREN, SEVERAL_TOKENS, Kinds, Node, Trie
+
+cdef int ROOT, NOWHERE
+
+@cython.final
+cdef class Quotient:
+    cdef TokenSet inside
+    cdef int leftover
+
+@cython.final
+cdef class Frontier:
+    cdef bytes storage
+    cdef const int* nodes
+    cdef int size
+    cdef int number
+    cdef unsigned long long starts
+
+@cython.final
+cdef class Quotients:
+    cdef Trie trie
+    cdef Table known
+    cdef list frontiers
+    cdef dict numbers
+    cdef dict named
+    cdef readonly long long size
+    cdef size_t counted
+    cdef TokenSet text_tokens
+    cdef bytearray marks
+    cdef void drop_repeats(self, Ints nodes) noexcept
+    cdef int number_of(self, Ints nodes) except -2
+    cdef int entries(self, int frontier, Ints nodes) except -1
+    cdef unsigned long long starts(self, int frontier) noexcept
+    cdef int descend(self, int frontier, int byte, Ints tokens) except -2
+    cdef Quotient divide(self, int frontier, State state, int openers)
+    cdef Quotient amend(self, State state, int openers)
+    cdef Quotient scan(self, int frontier, State state, int openers)
+    cdef Slice slice_of(self, State state)
+    cdef TokenSet slice_tokens(self, Slice found, int frontier)
+    cdef TokenSet second_tokens(self, int frontier)
+    cdef TokenSet absorb(self, TokenSet base, TokenSet tokens, Ints ids)
+    cdef TokenSet merge(self, TokenSet a, TokenSet b)
+    cdef int keep(self, unsigned long long a, unsigned long long b, unsigned long long c, object value, long long size) except -1

@@ -1,0 +1,400 @@
+# cython: language_level=3, boundscheck=False, wraparound=False
+"""Divides the vocabulary by a lexeme: the tokens that stay inside it, and what is left of the rest.
+
+A *frontier* stands for the unread ends of some tokens. It is a set of trie nodes whose bytes come
+next, known by a number: a trie node's own number stands for its children, and larger numbers for
+other sets. A quotient's key names no grammar, so all grammars on a vocabulary share it.
+"""
+
+from typing import Any
+
+import cython
+from cython.cimports.cpython.bytes import PyBytes_FromStringAndSize
+
+if not cython.compiled:
+    from handrail.grammar.meter import spend
+    from handrail.grammar.regular import lexemes
+    from handrail.grammar.regular.lexemes import GREEDY, JSON_STRING, RAW, State, blurred, step
+    from handrail.masks.openers import ANY_START, NO_OPENERS, START, kinds_of, state_starts
+    from handrail.masks.scans import Difference, Scan, has, meet
+    from handrail.masks.slices import (
+        ANY_LENGTH,
+        Slice,
+        other_kinds,
+        risky_kinds,
+        slice_of,
+        tokens_outside,
+    )
+    from handrail.native.table import Table
+    from handrail.native.tokensets import Ints, TokenSet, compact_set, dense_set, listed_set
+    from handrail.vocabulary.trie import HAS_CHILDREN, SEVERAL_TOKENS, Trie
+
+    Kinds = Any
+    Node = Any
+
+ROOT, NOWHERE = 0, -1
+
+# The first word of a key in `Quotients.known`. A slice's key is its kinds, with the top bit set.
+BY_LEXEME = cython.declare(cython.int, 64)  # plus the openers
+BY_BYTE = cython.declare(cython.int, 3)
+MERGED = cython.declare(cython.int, 4)
+SLICE = cython.declare(cython.int, 2)
+SECOND = cython.declare(cython.int, 6)
+SLICED = cython.declare(cython.ulonglong, 1 << 40)  # plus the frontier
+ENTRY_BYTES = cython.declare(cython.int, 100)
+RARE_LETTER = cython.declare(cython.int, ord("z"))
+ONE = cython.declare(cython.ulonglong, 1)
+
+
+@cython.no_gc
+@cython.final
+@cython.cclass
+class Quotient:
+    inside: TokenSet
+    leftover: cython.int  # a frontier
+
+
+@cython.no_gc
+@cython.final
+@cython.cclass
+class Frontier:
+    storage: bytes
+    nodes: cython.p_const_int
+    size: cython.int
+    number: cython.int
+    starts: cython.ulonglong
+
+
+@cython.final
+@cython.cclass
+class Quotients:
+    """Only grows. Its owner evicts by starting a new one, so frontier numbers never dangle."""
+
+    trie: Trie
+    known: Table
+    frontiers: list[Frontier]
+    numbers: dict[bytes, Frontier]
+    named: dict[frozenset[int], TokenSet]  # all tokens but these
+    size: cython.longlong  # bytes
+    counted: cython.size_t  # entries of `known` that are in `size`; `slices` adds some too
+    text_tokens: TokenSet
+    marks: bytearray  # a bit for each trie node, clear between calls
+
+    def __init__(self, trie: Trie) -> None:
+        self.trie, self.known, self.frontiers, self.numbers = trie, Table(), [], {}
+        self.named, self.marks = {}, bytearray(trie.size // 8 + 1)
+        ids: Ints = Ints()
+        ids.extend(trie.ids, trie.nodes[0].token_end)
+        self.text_tokens = dense_set(trie.width)
+        listed_set(None, ids).patch(self.text_tokens.words)
+
+    def keep(
+        self,
+        a: cython.ulonglong,
+        b: cython.ulonglong,
+        c: cython.ulonglong,
+        value: object,
+        size: cython.longlong,
+    ) -> cython.int:
+        self.known.put(a, b, c, value)
+        self.size += size + ENTRY_BYTES * (self.known.count - self.counted)
+        self.counted = self.known.count
+        return 0
+
+    def number_of(self, nodes: Ints) -> cython.int:
+        if nodes.size == 0:
+            return NOWHERE
+        self.drop_repeats(nodes)
+        storage: bytes = PyBytes_FromStringAndSize(
+            cython.cast(cython.p_char, nodes.items), 4 * nodes.size
+        )
+        frontier: Frontier | None = self.numbers.get(storage)
+        if frontier is None:
+            frontier = Frontier.__new__(Frontier)
+            frontier.storage, frontier.size = storage, nodes.size
+            frontier.nodes = cython.cast(cython.p_const_int, cython.cast(cython.p_char, storage))
+            i: cython.int
+            for i in range(nodes.size):
+                frontier.starts |= START[self.trie.labels[nodes.items[i]]]
+            frontier.number = self.trie.size + len(self.frontiers)
+            self.frontiers.append(frontier)
+            self.numbers[storage] = frontier
+            self.size += 200 + len(storage)
+        return frontier.number
+
+    def drop_repeats(self, nodes: Ints) -> cython.void:
+        """Tokens can reach a node in several ways, which would multiply from lexeme to lexeme."""
+        marks: cython.p_uchar = self.marks
+        count: cython.int = 0
+        i: cython.int
+        for i in range(nodes.size):
+            node: cython.int = nodes.items[i]
+            nodes.items[count] = node
+            count += not marks[node >> 3] >> (node & 7) & 1
+            marks[node >> 3] |= 1 << (node & 7)
+        nodes.size = count
+        for i in range(count):
+            marks[nodes.items[i] >> 3] = 0
+
+    def entries(self, frontier: cython.int, nodes: Ints) -> cython.int:
+        """Add the frontier's trie nodes to `nodes`."""
+        if frontier >= self.trie.size:
+            merged: Frontier = self.frontiers[frontier - self.trie.size]
+            return nodes.extend(merged.nodes, merged.size)
+        first: cython.int = self.trie.nodes[frontier].first_child
+        count: cython.int = self.trie.nodes[frontier].child_end - first
+        nodes.reserve(count)
+        items: cython.p_int = nodes.items + nodes.size
+        i: cython.int
+        for i in range(count):
+            items[i] = first + i
+        nodes.size += count
+        return 0
+
+    def starts(self, frontier: cython.int) -> cython.ulonglong:
+        """At least the bytes that come next."""
+        if frontier >= self.trie.size:
+            return cython.cast(Frontier, self.frontiers[frontier - self.trie.size]).starts
+        node: cython.pointer[Node] = self.trie.nodes + frontier
+        if frontier == ROOT or node.child_end - node.first_child > 24:
+            return ANY_START
+        starts: cython.ulonglong = 0
+        i: cython.int
+        for i in range(node.first_child, node.child_end):
+            starts |= START[self.trie.labels[i]]
+        return starts
+
+    def descend(self, frontier: cython.int, byte: cython.int, tokens: Ints) -> cython.int:
+        """Add the tokens that end with this byte, and return the frontier after it."""
+        trie: Trie = self.trie
+        node: cython.pointer[Node]
+        child: cython.int
+        if frontier < trie.size:
+            child = trie.child(frontier, byte)
+            if child < 0:
+                return NOWHERE
+            token: cython.int = trie.steps[child].token
+            if token == SEVERAL_TOKENS:
+                node = trie.nodes + child
+                tokens.extend(trie.ids + node.first_token, node.own_end - node.first_token)
+            else:
+                if tokens.size == tokens.capacity:
+                    tokens.reserve(1)
+                tokens.items[tokens.size] = token
+                tokens.size += token >= 0
+            return child if trie.steps[child].letters & HAS_CHILDREN else NOWHERE
+        merged: Frontier = self.frontiers[frontier - trie.size]
+        if not merged.starts & START[byte]:
+            return NOWHERE
+        quotient: Quotient | None = self.known.get(BY_BYTE, frontier, byte)
+        if quotient is None:
+            ending: Ints = Ints()
+            following: Ints = Ints()
+            parents: cython.int = 0
+            parent: cython.int = NOWHERE
+            i: cython.int
+            for i in range(merged.size):
+                child = merged.nodes[i]
+                if trie.labels[child] == byte:
+                    node = trie.nodes + child
+                    ending.extend(trie.ids + node.first_token, node.own_end - node.first_token)
+                    if node.first_child < node.child_end:
+                        self.entries(child, following)
+                        parents, parent = parents + 1, child
+            quotient = Quotient.__new__(Quotient)
+            quotient.inside = listed_set(None, ending)
+            quotient.leftover = self.number_of(following) if parents > 1 else parent
+            self.keep(BY_BYTE, frontier, byte, quotient, quotient.inside.size)
+            spend(5 + (merged.size >> 6))
+        tokens.extend(quotient.inside.ids, quotient.inside.count)
+        return quotient.leftover
+
+    def divide(self, frontier: cython.int, state: State, openers: cython.int) -> Quotient:
+        """The leftover may omit tokens that are inside anyway, or that leave on no opener."""
+        if state.regex.largest_count > self.trie.longest:
+            state = blurred(state, self.trie.longest)
+        key: cython.int = BY_LEXEME + openers
+        quotient: Quotient | None = self.known.get(key, frontier, state.id)
+        if quotient is None:
+            if frontier == ROOT and state.encoding == RAW:
+                quotient = self.amend(state, openers)
+            if quotient is None:
+                quotient = self.scan(frontier, state, openers)
+            self.keep(key, frontier, state.id, quotient, quotient.inside.size)
+        return quotient
+
+    def amend(self, state: State, openers: cython.int) -> Quotient | None:
+        """From the quotient of the loop that `state` falls into, if that allows only a little more.
+
+        So it is with free text that has begun a trigger, and with the first letter of a name.
+        """
+        loop: State = step(state, RARE_LETTER)
+        if loop is state or loop.final or step(loop, RARE_LETTER) is not loop:
+            return None
+        trie: Trie = self.trie
+        difference: Difference = Difference(trie, openers != NO_OPENERS)
+        ours: Kinds = risky_kinds(state, self.known)
+        theirs: Kinds = risky_kinds(loop, self.known)
+        i: cython.int
+        for i in range(3):
+            difference.risky.bits[i] = ours.bits[i] | theirs.bits[i]
+        if not difference.visit(ROOT, state, loop, True):
+            return None
+        wider: Quotient = self.divide(ROOT, loop, openers)
+        quotient: Quotient = Quotient.__new__(Quotient)
+        quotient.inside = difference.narrowed(wider.inside)
+        if wider.leftover != NOWHERE:
+            nodes: Ints = Ints.__new__(Ints)
+            self.entries(wider.leftover, nodes)
+            difference.keep_leaving(nodes)
+        quotient.leftover = self.number_of(difference.leaving)
+        return quotient
+
+    def scan(self, frontier: cython.int, state: State, openers: cython.int) -> Quotient:
+        trie: Trie = self.trie
+        last: cython.bint = openers == NO_OPENERS
+        scan: Scan = Scan.__new__(Scan)
+        scan.trie, scan.inside, scan.leaving = trie, Ints.__new__(Ints), Ints.__new__(Ints)
+        scan.wants_leftover, scan.greedy = not last, state.encoding == GREEDY
+        scan.following = kinds_of(openers)
+        nodes: Ints = Ints.__new__(Ints)
+        self.entries(frontier, nodes)
+        starts: cython.ulonglong = state_starts(state)
+        node: cython.pointer[Node]
+        tokens: cython.int = 0
+        i: cython.int
+        count: cython.int = 0
+        for i in range(nodes.size):
+            nodes.items[count] = nodes.items[i]
+            count += START[trie.labels[nodes.items[i]]] & starts != 0
+        for i in range(count):
+            node = trie.nodes + nodes.items[i]
+            tokens += node.token_end - node.first_token
+        found: Slice | None = self.slice_of(state) if tokens > trie.width >> 3 else None
+        base: TokenSet | None = None
+        notable = cython.declare(Kinds)
+        closed: cython.bint = False
+        if found is not None:
+            for i in range(3):
+                scan.outside.bits[i] = ~found.kinds.bits[i]
+        if found is not None and tokens > trie.width:
+            base = self.slice_tokens(found, frontier)
+            scan.given = base.words
+            # A token outside the slice matters if it may stay inside, or may leave on an opener.
+            notable = other_kinds(state, found)
+            leaving: Kinds = kinds_of(NO_OPENERS if state.encoding >= JSON_STRING else openers)
+            closed = found.closed and not meet(leaving, found.kinds)
+            for i in range(3):
+                notable.bits[i] |= leaving.bits[i] & ~(found.kinds.bits[i] if scan.greedy else 0)
+        # Whoever enters any other lexeme sees to it that it may match nothing more.
+        ends: cython.bint = scan.greedy and state.accepting and not last
+        quotient: Quotient
+        index: cython.int
+        lexemes.borrowers += 1
+        try:
+            for i in range(count):
+                index = nodes.items[i]
+                node = trie.nodes + index
+                if frontier == ROOT and node.token_end - node.first_token > trie.width >> 3:
+                    # Tokens that begin with a space or a mark may have a slice of their own.
+                    target: State = step(state, trie.labels[index])
+                    sliced: cython.bint = found is not None and not has(
+                        scan.outside, trie.labels[index]
+                    )
+                    if not (sliced or target.final or (target.accepting and not last)):
+                        quotient = self.divide(index, target, openers)
+                        base = self.absorb(base, quotient.inside, scan.inside)
+                        scan.take(node.first_token, node.own_end)
+                        if quotient.leftover != NOWHERE:
+                            self.entries(quotient.leftover, scan.leaving)
+                        continue
+                second: cython.bint = trie.second_start <= index < trie.second_end
+                scan.covered = scan.given != cython.NULL and (frontier == ROOT or second)
+                if found is not None:
+                    scan.length = found.length + second
+                    scan.skips_longer = closed and scan.covered
+                    scan.notable = notable if scan.covered else scan.outside
+                scan.visit(index, index + 1, state, found is not None, ends)
+        finally:
+            lexemes.borrowers -= 1
+        quotient = Quotient.__new__(Quotient)
+        quotient.inside = compact_set(base, scan.inside, trie.width)
+        quotient.leftover = self.number_of(scan.leaving)
+        spend(10 + (scan.visited >> 4))
+        return quotient
+
+    def slice_of(self, state: State) -> Slice | None:
+        found: Slice | None = self.known.get(SLICE, state.id, 0)
+        if found is None:
+            found = slice_of(state, self.trie, self.known)
+            if found is not None:
+                self.keep(SLICE, state.id, 0, found, 80)
+        return found
+
+    def slice_tokens(self, found: Slice, frontier: cython.int) -> TokenSet:
+        """At the root, all tokens of the slice. Elsewhere, those of `second_tokens`."""
+        bits: cython.p_ulonglong = found.kinds.bits
+        key: cython.ulonglong = bits[2] | ONE << 63 | (0 if frontier == ROOT else ONE << 62)
+        others: TokenSet | None = self.known.get(key, bits[0], bits[1])
+        if others is None:
+            others = tokens_outside(found.kinds, self.trie, frontier != ROOT)
+            self.keep(key, bits[0], bits[1], others, others.size)
+        tokens: TokenSet | None = self.known.get(SLICED + frontier, others.id, found.length)
+        if tokens is None:
+            width: cython.int = self.trie.width
+            pool: TokenSet = self.text_tokens if frontier == ROOT else self.second_tokens(frontier)
+            short: cython.p_uint = pool.words
+            if found.length != ANY_LENGTH:
+                short = self.trie.up_to_length + (found.length + (frontier != ROOT)) * width
+            tokens = dense_set(width)
+            words: cython.p_uint = tokens.words
+            wanted: cython.p_uint = pool.words
+            unwanted: cython.p_uint = others.words
+            i: cython.int
+            for i in range(width):
+                words[i] = wanted[i] & short[i] & ~unwanted[i]
+            self.keep(SLICED + frontier, others.id, found.length, tokens, tokens.size)
+        return tokens
+
+    def second_tokens(self, frontier: cython.int) -> TokenSet:
+        """The frontier's tokens of which just one ASCII character has been read."""
+        tokens: TokenSet | None = self.known.get(SECOND, frontier, 0)
+        if tokens is None:
+            trie: Trie = self.trie
+            nodes: Ints = Ints.__new__(Ints)
+            self.entries(frontier, nodes)
+            tokens = dense_set(trie.width)
+            words: cython.p_uint = tokens.words
+            ids: cython.p_int = trie.ids
+            node: cython.pointer[Node]
+            i: cython.int
+            j: cython.int
+            for i in range(nodes.size):
+                if trie.second_start <= nodes.items[i] < trie.second_end:
+                    node = trie.nodes + nodes.items[i]
+                    for j in range(node.first_token, node.token_end):
+                        words[ids[j] >> 5] |= ONE << (ids[j] & 31)
+            self.keep(SECOND, frontier, 0, tokens, tokens.size)
+            spend(trie.width >> 3)
+        return tokens
+
+    def absorb(self, base: TokenSet | None, tokens: TokenSet, ids: Ints) -> TokenSet | None:
+        """Add `tokens` to a set that is held as `base` and `ids`, and return its new base."""
+        ids.extend(tokens.ids, tokens.count)
+        dense: TokenSet | None = tokens if tokens.words != cython.NULL else tokens.base
+        if base is None or dense is None:
+            return dense if base is None else base
+        return self.merge(base, dense)
+
+    def merge(self, a: TokenSet, b: TokenSet) -> TokenSet:
+        """The union of two bitmasks."""
+        if a is b:
+            return a
+        merged: TokenSet | None = self.known.get(MERGED, min(a.id, b.id), max(a.id, b.id))
+        if merged is None:
+            merged = dense_set(self.trie.width)
+            a.write(merged.words, self.trie.width)
+            b.add_to(merged.words, self.trie.width)
+            self.keep(MERGED, min(a.id, b.id), max(a.id, b.id), merged, merged.size)
+            spend(20)
+        return merged

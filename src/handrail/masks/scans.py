@@ -1,0 +1,193 @@
+# cython: language_level=3, boundscheck=False, wraparound=False
+"""Walks the token trie beside a lexeme's automaton."""
+
+from typing import Any
+
+import cython
+
+if not cython.compiled:
+    from handrail.grammar.meter import spend
+    from handrail.grammar.regular.lexemes import DEAD, State, step
+    from handrail.masks.openers import START, state_starts
+    from handrail.native.tokensets import Ints, TokenSet, dense_set
+    from handrail.vocabulary.trie import Trie
+
+    Kinds = Any
+    Node = Any
+
+MOST_VISITS = cython.declare(cython.int, 1500)  # for a difference; past these, a scan is quicker
+MOST_CUTS = cython.declare(cython.int, 32)
+
+
+def meet(a: Kinds, b: Kinds) -> cython.bint:
+    return a.bits[0] & b.bits[0] | a.bits[1] & b.bits[1] | a.bits[2] & b.bits[2] != 0
+
+
+def has(kinds: Kinds, byte: cython.int) -> cython.bint:
+    """Whether a byte begins a character of these kinds."""
+    if byte < 0x80:
+        return kinds.bits[byte >> 6] >> (byte & 63) & 1
+    return byte >= 0xC0 and kinds.bits[2] >> (byte & 63) & 1
+
+
+@cython.final
+@cython.cclass
+class Scan:
+    """Finds the tokens that stay inside, and the nodes at which the others may leave."""
+
+    trie: Trie
+    inside: Ints
+    leaving: Ints
+    wants_leftover: cython.bint
+    greedy: cython.bint
+    following: Kinds  # that can begin what comes after the lexeme
+    outside: Kinds  # that the slice lacks
+    notable: Kinds  # a token that is not the slice's matters only if it has one of these
+    length: cython.int  # of the slice, in characters of whole tokens
+    given: cython.p_uint  # tokens that need not be listed, or NULL
+    covered: cython.bint  # those include all of the slice's tokens under the nodes at hand
+    skips_longer: cython.bint  # longer tokens of the slice's kinds are of no interest
+    visited: cython.longlong
+
+    def visit(
+        self, first: cython.int, end: cython.int, state: State, pure: cython.bint, ends: cython.bint
+    ) -> cython.bint:
+        """Walk some sibling nodes, and tell whether all their tokens stay inside.
+
+        `pure`: the text so far is of the slice's kinds. `ends`: the lexeme may be left before them.
+        """
+        nodes: cython.pointer[Node] = self.trie.nodes
+        labels: cython.p_uchar = self.trie.labels
+        node: cython.pointer[Node]
+        known: cython.p_void
+        target: State
+        starts: cython.ulonglong = state.starts or state_starts(state)
+        all_inside: cython.bint = True
+        i: cython.int
+        self.visited += end - first
+        for i in range(first, end):
+            node = nodes + i
+            known = state.table[labels[i]]
+            if START[labels[i]] & starts and known != cython.cast(cython.p_void, DEAD):
+                if pure and (node.longest <= self.length or self.skips_longer):
+                    if not meet(self.trie.kinds[i], self.outside):
+                        if node.longest > self.length:
+                            all_inside = False
+                        elif not self.covered:
+                            self.take(node.first_token, node.token_end)
+                        continue
+                    if not meet(self.trie.kinds[i], self.notable):
+                        all_inside = False
+                        continue
+                target = cython.cast(State, known) if known else step(state, labels[i])
+                if target is not DEAD:
+                    self.take(node.first_token, node.own_end)
+                    if node.first_child == node.child_end:
+                        continue
+                    if self.visit(
+                        node.first_child,
+                        node.child_end,
+                        target,
+                        pure and not has(self.outside, labels[i]),
+                        target.accepting and self.wants_leftover,
+                    ):
+                        continue
+                    if self.greedy:
+                        all_inside = False
+                        continue
+            all_inside = False
+            if ends and (labels[i] >= 0x80 or has(self.following, labels[i])):
+                self.leaving.add(i)
+        return all_inside
+
+    def take(self, first: cython.int, end: cython.int) -> cython.int:
+        inside: Ints = self.inside
+        if inside.size + end - first > inside.capacity:
+            inside.reserve(end - first)
+        i: cython.int
+        token: cython.int
+        for i in range(first, end):
+            token = inside.items[inside.size] = self.trie.ids[i]
+            inside.size += (
+                self.given == cython.NULL or not self.given[token >> 5] >> (token & 31) & 1
+            )
+        return 0
+
+
+@cython.final
+@cython.cclass
+class Difference:
+    """Finds what one state of a RAW lexeme lacks of another, looking only where they differ."""
+
+    trie: Trie
+    wants_leftover: cython.bint
+    risky: Kinds  # a token with none of these stays inside from both states
+    cuts: Ints  # the nodes at which only the wider state goes on
+    leaving: Ints
+    room: cython.int  # nodes that may still be visited
+
+    def __init__(self, trie: Trie, wants_leftover: cython.bint) -> None:
+        self.trie, self.wants_leftover, self.room = trie, wants_leftover, MOST_VISITS
+        self.cuts, self.leaving = Ints.__new__(Ints), Ints.__new__(Ints)
+
+    def visit(
+        self, parent: cython.int, state: State, wider: State, safe: cython.bint
+    ) -> cython.bint:
+        """False if they differ in many places, or in any other way. `safe`: no risky kind yet."""
+        node: cython.pointer[Node] = self.trie.nodes + parent
+        self.room -= node.child_end - node.first_child
+        ends: cython.bint = parent != 0 and self.wants_leftover
+        if self.room < 0 or (ends and state.accepting != wider.accepting):
+            return False
+        spend(1 + ((node.child_end - node.first_child) >> 3))
+        i: cython.int
+        for i in range(node.first_child, node.child_end):
+            if safe and not meet(self.trie.kinds[i], self.risky):
+                continue
+            ours: State = step(state, self.trie.labels[i])
+            theirs: State = step(wider, self.trie.labels[i])
+            if ours is theirs:
+                continue
+            if ours is DEAD:
+                self.cuts.add(i)
+                self.room -= (self.trie.nodes[i].token_end - self.trie.nodes[i].first_token) >> 3
+            elif theirs is DEAD or not self.visit(
+                i, ours, theirs, safe and not has(self.risky, self.trie.labels[i])
+            ):
+                return False
+            if ends and state.accepting:
+                self.leaving.add(i)
+        return self.room >= 0 and self.cuts.size <= MOST_CUTS
+
+    def narrowed(self, inside: TokenSet) -> TokenSet:
+        if self.cuts.size == 0:
+            return inside
+        tokens: TokenSet = dense_set(self.trie.width)
+        inside.write(tokens.words, self.trie.width)
+        ids: cython.p_int = self.trie.ids
+        one: cython.uint = 1
+        i: cython.int
+        j: cython.int
+        for i in range(self.cuts.size):
+            node: cython.pointer[Node] = self.trie.nodes + self.cuts.items[i]
+            for j in range(node.first_token, node.token_end):
+                tokens.words[ids[j] >> 5] &= ~(one << (ids[j] & 31))
+        return tokens
+
+    def keep_leaving(self, nodes: Ints) -> cython.int:
+        """Add those of the wider state's leftover that lie under no cut."""
+        spend((nodes.size * self.cuts.size) >> 6)
+        i: cython.int
+        j: cython.int
+        for i in range(nodes.size):
+            first: cython.int = self.trie.nodes[nodes.items[i]].first_token
+            for j in range(self.cuts.size):
+                cut: cython.pointer[Node] = self.trie.nodes + self.cuts.items[j]
+                if (
+                    nodes.items[i] >= self.cuts.items[j]
+                    and cut.first_token <= first < cut.token_end
+                ):
+                    break
+            else:
+                self.leaving.add(nodes.items[i])
+        return 0

@@ -1,0 +1,20 @@
+cimport cython
+from handrail.grammar.regular.derivatives cimport derive, is_alive
+from handrail.grammar.regular.lexemes cimport BOUNDARY, JSON_STRING, State
+from handrail.grammar.meter cimport spend
+from handrail.grammar.regular.expressions cimport *
+from handrail.native.table cimport Table
+from handrail.native.tokensets cimport TokenSet, dense_set
+from handrail.vocabulary.trie cimport LENGTHS, Kinds, Trie, group_of
+
+@cython.final
+cdef class Slice:
+    cdef Kinds kinds
+    cdef int length
+    cdef bint closed
+
+cdef int ANY_LENGTH
+cdef Kinds risky_kinds(State state, Table known)
+cdef Slice slice_of(State state, Trie trie, Table known)
+cdef Kinds other_kinds(State state, Slice found)
+cdef TokenSet tokens_outside(Kinds kinds, Trie trie, bint later)

@@ -1,0 +1,340 @@
+# cython: language_level=3, boundscheck=False, wraparound=False
+"""Finds a large slice of the vocabulary that a lexeme admits, without trying its tokens.
+
+A slice is a set of character kinds (see the trie) and a length: every text of those kinds, up to
+that length, stays inside the lexeme. Any such slice is right; a larger one leaves less to scan.
+"""
+
+from typing import Any
+
+import cython
+
+if not cython.compiled:
+    from handrail.grammar.meter import spend
+    from handrail.grammar.regular.derivatives import derive, is_alive
+    from handrail.grammar.regular.expressions import (
+        BOTH,
+        CHARS,
+        COMPUTED,
+        CONCAT,
+        EPSILON,
+        NOT,
+        NOTHING,
+        REPEAT,
+        UNION,
+        Edges,
+        Regex,
+    )
+    from handrail.grammar.regular.lexemes import BOUNDARY, JSON_STRING, State
+    from handrail.native.table import Table
+    from handrail.native.tokensets import TokenSet, dense_set
+    from handrail.vocabulary.trie import LENGTHS, Trie, group_of
+
+    Kinds = Any
+
+ANY_LENGTH = 1 << 30
+MOST_STATES = cython.declare(cython.int, 800)
+MOST_PARTS = cython.declare(cython.int, 200)
+WIDE = cython.declare(cython.int, 20)  # letters or non-ASCII kinds that make a slice worth having
+NEEDED = cython.declare(cython.int, 7)  # the first word of a key in `Quotients.known`
+UTF8_LEADS = cython.declare(cython.ulonglong, 0x001FFFFFFFFFFFFC)  # the kinds C2 to F4
+ONE = cython.declare(cython.ulonglong, 1)
+ALL = cython.declare(cython.ulonglong, 0xFFFFFFFFFFFFFFFF)
+
+
+@cython.final
+@cython.cclass
+class Slice:
+    kinds: Kinds
+    length: cython.int
+    closed: cython.bint  # every longer text of these kinds leaves the lexeme
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _kind(point: cython.int) -> cython.int:
+    if point < 0x80:
+        return point
+    if point < 0x800:
+        return 0x80 + (point >> 6)
+    return 0xA0 + (point >> 12) if point < 0x10000 else 0xB0 + (point >> 18)
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _touched(edges: Edges, i: cython.int) -> Kinds:
+    """The kinds that have a character on this edge."""
+    low: cython.int = edges.starts[i]
+    high: cython.int = edges.starts[i + 1] - 1
+    if 0xD800 <= low <= 0xDFFF:
+        low = 0xE000
+    kinds = cython.declare(Kinds)
+    first: cython.int = _kind(low)
+    last: cython.int = _kind(high) if low <= high else -1
+    k: cython.int
+    for k in range(3):
+        kinds.bits[k] = 0
+        if first < 64 * k + 64 and last >= 64 * k:
+            kinds.bits[k] = ALL << max(first - 64 * k, 0) & ALL >> max(64 * k + 63 - last, 0)
+    return kinds
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _both(a: Kinds, b: Kinds) -> Kinds:
+    k: cython.int
+    for k in range(3):
+        a.bits[k] &= b.bits[k]
+    return a
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _either(a: Kinds, b: Kinds) -> Kinds:
+    k: cython.int
+    for k in range(3):
+        a.bits[k] |= b.bits[k]
+    return a
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _less(a: Kinds, b: Kinds) -> Kinds:
+    k: cython.int
+    for k in range(3):
+        a.bits[k] &= ~b.bits[k]
+    return a
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _any(kinds: Kinds) -> cython.bint:
+    return kinds.bits[0] | kinds.bits[1] | kinds.bits[2] != 0
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _weight(kinds: Kinds, trie: Trie) -> cython.longlong:
+    """About how many tokens hold these kinds."""
+    total: cython.longlong = 0
+    k: cython.int
+    for k in range(192):
+        total += trie.weights[k] * (kinds.bits[k >> 6] >> (k & 63) & 1)
+    return total
+
+
+@cython.cfunc
+def _fitting(regex: Regex, kinds: Kinds, alive: cython.bint) -> Kinds:
+    """Those of `kinds` whose characters all lead on, or if not `alive`, all lead nowhere."""
+    edges: Edges = derive(regex)
+    i: cython.int
+    for i in range(edges.size):
+        if _any(_both(kinds, _touched(edges, i))) and is_alive(edges.targets[i]) != alive:
+            kinds = _less(kinds, _touched(edges, i))
+    return kinds
+
+
+@cython.cfunc
+def _looping(regex: Regex, kinds: Kinds) -> Kinds:
+    """Those of `kinds` whose characters all lead back to `regex`."""
+    edges: Edges = derive(regex)
+    i: cython.int
+    for i in range(edges.size):
+        if edges.targets[i] is not regex:
+            kinds = _less(kinds, _touched(edges, i))
+    return kinds
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _is_wide(kinds: Kinds) -> cython.bint:
+    letters: cython.ulonglong = kinds.bits[1] & 0x07FFFFFE07FFFFFE
+    others: cython.ulonglong = kinds.bits[2]
+    count: cython.int = 0
+    while letters or others:
+        count += (letters != 0) + (others != 0)
+        letters, others = letters & (letters - 1), others & (others - 1)
+    return count >= WIDE
+
+
+@cython.cfunc
+def _needed(regex: Regex, known: Table) -> Kinds:
+    """Kinds of which each member of `regex` holds one: those of its last part that is not empty."""
+    last: Regex = regex
+    steps: cython.int = 8
+    while regex.kind == CONCAT:
+        last = last if regex.first.nullable else regex.first
+        regex, steps = regex.rest, steps + 1
+    last = last if regex.nullable else regex
+    spend(steps >> 3)
+    kinds = cython.declare(Kinds)
+    if last.nullable or last.kind not in (CHARS, REPEAT, UNION):
+        kinds.bits[0], kinds.bits[1], kinds.bits[2] = ALL, ALL, ALL
+        return kinds
+    if last.kind == REPEAT:
+        return _needed(last.first, known)
+    if last.kind == CHARS:
+        return _kinds_in(derive(last))
+    found: Slice | None = known.get(NEEDED, last.id, 0)
+    if found is None:
+        found = Slice.__new__(Slice)
+        for item in last.items:
+            found.kinds = _either(found.kinds, _needed(item, known))
+        known.put(NEEDED, last.id, 0, found)
+    return found.kinds
+
+
+@cython.cfunc
+def _kinds_in(edges: Edges) -> Kinds:
+    kinds = cython.declare(Kinds)
+    kinds.bits[0], kinds.bits[1], kinds.bits[2] = 0, 0, 0
+    i: cython.int
+    for i in range(edges.size):
+        if edges.targets[i] is not NOTHING:
+            kinds = _either(kinds, _touched(edges, i))
+    return kinds
+
+
+def risky_kinds(state: State, known: Table) -> Kinds:
+    """Kinds without which no text leaves the language. They are few if it only avoids markers."""
+    avoids: cython.bint = state.phase == BOUNDARY and state.regex.kind == NOT
+    kinds: Kinds = _needed(state.regex.first if avoids else EPSILON, known)
+    kinds.bits[2] |= ~UTF8_LEADS
+    return kinds
+
+
+def slice_of(state: State, trie: Trie, known: Table) -> Slice | None:
+    if state.phase != BOUNDARY:
+        return None
+    kinds = cython.declare(Kinds)
+    kinds.bits[0], kinds.bits[1], kinds.bits[2] = ALL, ALL, UTF8_LEADS
+    if state.encoding >= JSON_STRING:  # less the control characters, the quote and the backslash
+        kinds.bits[0] &= ALL << 32 & ~(ONE << 0x22)
+        kinds.bits[1] &= ~(ONE << (0x5C - 64))
+    kinds = _fitting(state.regex, kinds, True)
+    if not _is_wide(kinds):
+        return None
+    found: Slice = Slice.__new__(Slice)
+    found.kinds = _looping(state.regex, kinds)
+    if not _any(found.kinds):
+        found.kinds = _less(kinds, risky_kinds(state, known))
+    if _any(found.kinds) and 50 * _weight(_less(kinds, found.kinds), trie) <= _weight(kinds, trie):
+        found.length = ANY_LENGTH  # and the states that the rare kinds lead to are never built
+        return found
+    found.kinds = kinds
+    level: list[Regex] = [state.regex]  # where texts of the length so far can lead
+    seen: set[Regex] = {state.regex}
+    while True:
+        found.length += 1
+        kinds = found.kinds
+        following: list[Regex] = []
+        blocked: cython.bint = False
+        for regex in level:
+            blocked |= _follow(regex, found, following, trie)
+        if blocked:
+            found.closed = not _any(_less(kinds, found.kinds))
+            found.kinds = kinds  # nothing need be given up for a step that is not taken
+            for regex in following:
+                found.closed &= not _any(_less(found.kinds, _fitting(regex, found.kinds, False)))
+            return found
+        before = len(seen)
+        seen.update(following)
+        if len(seen) == before:
+            found.length = ANY_LENGTH
+        if found.length >= LENGTHS - 2 or len(seen) > MOST_STATES:
+            return found
+        level = following
+
+
+@cython.cfunc
+def _holds(states: list, wanted: Regex) -> cython.bint:
+    for state in states:  # noqa: SIM110 (`in` would also try equality, which costs far more)
+        if state is wanted:
+            return True
+    return False
+
+
+@cython.cfunc
+def _follow(regex: Regex, found: Slice, following: list, trie: Trie) -> cython.bint:
+    """Collect the next states, giving up rare kinds to go on. True if that would cost too much."""
+    edges: Edges = derive(regex)
+    spend(2 + (edges.size >> 2))
+    blocked: cython.bint = False
+    i: cython.int
+    j: cython.int
+    for i in range(edges.size):
+        leading: Kinds = _both(found.kinds, _touched(edges, i))
+        if not _any(leading):
+            continue
+        target: Regex = edges.targets[i]
+        if _holds(following, target):
+            continue
+        lacking: Kinds = _less(found.kinds, _fitting(target, found.kinds, True))
+        if _any(lacking):
+            for j in range(i + 1, edges.size):
+                if edges.targets[j] is target:
+                    leading = _either(leading, _both(found.kinds, _touched(edges, j)))
+            cost: cython.longlong = _weight(leading, trie)
+            loss: cython.longlong = _weight(lacking, trie)
+            if 4 * min(cost, loss) > _weight(found.kinds, trie):
+                blocked = True
+            elif cost < loss:
+                found.kinds = _less(found.kinds, leading)
+                continue
+            else:
+                found.kinds = _less(found.kinds, lacking)
+        following.append(target)
+    return blocked
+
+
+def other_kinds(state: State, found: Slice) -> Kinds:
+    """The kinds outside the slice that the lexeme may hold anywhere."""
+    kinds = cython.declare(Kinds)
+    kinds.bits[0], kinds.bits[1], kinds.bits[2] = 0, 0, 0
+    if state.encoding >= JSON_STRING:  # past either of these, anything may come
+        kinds.bits[0], kinds.bits[1] = ONE << 0x22, ONE << (0x5C - 64)
+    pending: list[Regex] = [state.regex]
+    regex: Regex
+    looked: cython.int = 0
+    while pending:
+        regex, looked = pending.pop(), looked + 1
+        if regex.kind in (NOT, COMPUTED) or looked > MOST_PARTS:
+            kinds.bits[0], kinds.bits[1], kinds.bits[2] = ALL, ALL, ALL
+            break
+        if regex.kind == CHARS:
+            kinds = _either(kinds, _kinds_in(derive(regex)))
+        elif regex.items is not None:  # of an intersection, any one operand will do
+            pending += regex.items[:1] if regex.kind == BOTH else regex.items
+        elif regex.first is not None:
+            pending.append(regex.first)
+            if regex.rest is not None:
+                pending.append(regex.rest)
+    return _less(kinds, found.kinds)
+
+
+def tokens_outside(kinds: Kinds, trie: Trie, later: cython.bint) -> TokenSet:
+    """The tokens that hold some other kind; if `later`, after their first character."""
+    tree: cython.p_uint = trie.with_later_kind if later else trie.with_kind
+    tokens: TokenSet = dense_set(trie.width)
+    words: cython.p_uint = tokens.words
+    width: cython.int = trie.width
+    others: cython.p_uint
+    start: cython.int = 0
+    end: cython.int
+    size: cython.int
+    i: cython.int
+    while start < 192:
+        end = start
+        while end < 192 and not (kinds.bits[end >> 6] >> (end & 63) & 1 and trie.weights[end]):
+            end += 1
+        while start < end:
+            size = 64
+            while start & (size - 1) or start + size > end:
+                size >>= 2
+            others = tree + group_of(start, size) * width
+            for i in range(width):
+                words[i] |= others[i]
+            start += size
+        start += 1
+    spend(width >> 6)
+    return tokens

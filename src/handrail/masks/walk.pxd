@@ -1,0 +1,55 @@
+cimport cython
+from handrail.grammar.regular.lexemes cimport BOUNDARY, DEAD, JSON_STRING, State, state_of, step
+from handrail.grammar.regular.expressions cimport bounded
+from handrail.grammar.meter cimport spend
+from handrail.native.table cimport Table, untrack
+from handrail.grammar.terms cimport Distinct, Lexeme, Term, Tokens, Words, first_with, has_fresh_word
+from handrail.masks.openers cimport ALL_OPENERS, ANY_START, openers_after, thread_starts
+from handrail.masks.quotients cimport NOWHERE, ROOT, Quotient, Quotients
+from handrail.parsing.closure cimport close, resolved
+from handrail.parsing.stacks cimport Arena, Stack
+from handrail.parsing.stepping cimport after_token, is_taken
+from handrail.native.tokensets cimport Ints, TokenSet, compact_set, dense_set, listed_set
+from handrail.vocabulary.trie cimport SHORT_TOKEN, Node, Trie
+
+@cython.final
+cdef class Tokenization:
+    cdef readonly object vocabulary
+    cdef readonly list texts
+    cdef object size
+    cdef readonly Trie trie
+    cdef readonly frozenset wildcards
+    cdef readonly Quotients quotients
+    cdef readonly long long limit
+    cdef readonly long long evictions
+    cdef Quotients current(self)
+    cpdef Stack after(self, Arena arena, Stack stack, int token)
+
+cdef class Walk:
+    cdef Tokenization tokenization
+    cdef Quotients quotients
+    cdef Arena arena
+    cdef TokenSet base
+    cdef Ints ids
+    cdef Ints doubtful
+    cdef Ints places
+    cdef Ints queue
+    cdef Table seen
+    cdef bint guessing
+    cdef int start(self, Tokenization tokenization, Arena arena) except -1
+    cdef void forget(self) noexcept
+    cdef int run(self, int frontier, Stack stack) except -1
+    cdef int go_on(self, int frontier, Stack stack, bint guessing) except -1
+    cdef int take(self, TokenSet tokens) except -1
+    cdef int take_lexeme(self, int frontier, State state, Stack thread, Quotient quotient) except -1
+    cdef int take_words(self, int first, Stack thread, int low, int high, int depth) except -1
+    cdef int take_tokens(self, Stack thread) except -1
+    cdef int walk_words(self, int frontier, Stack thread) except -1
+    cdef int walk_distinct(self, int frontier, Stack thread) except -1
+    cdef int doubt_taken(self, int frontier, Distinct term, State state, int low, int high, int depth) except -1
+    cdef int doubt_all(self, int frontier, State unless) except -1
+    cdef set doubted(self)
+    cdef TokenSet result(self, Stack stack)
+
+cdef TokenSet mask_of(Tokenization tokenization, Arena arena, Stack stack)
+cpdef bint can_extend(Tokenization tokenization, Arena arena, Stack stack, bytes start) except -1

@@ -1,0 +1,350 @@
+# cython: language_level=3, boundscheck=False, wraparound=False
+"""Works out the tokens that a stack allows.
+
+    mask(frontier, thread) = inside(frontier, top) | mask(leftover(frontier, top), what is below)
+
+Where that depends on the very text of a token (a key that must be new, a recorded value), the
+few tokens concerned are set aside as doubtful and then tried one by one.
+"""
+
+from typing import Any
+
+import cython
+from cython.cimports.cpython.bytes import PyBytes_AS_STRING, PyBytes_GET_SIZE
+
+from handrail.errors import GrammarError
+from handrail.vocabulary import Vocabulary
+
+if not cython.compiled:
+    from handrail.grammar.meter import spend
+    from handrail.grammar.regular.expressions import bounded
+    from handrail.grammar.regular.lexemes import BOUNDARY, DEAD, JSON_STRING, State, state_of, step
+    from handrail.grammar.terms import Distinct, Term, Tokens, Words, first_with, has_fresh_word
+    from handrail.masks.openers import ALL_OPENERS, ANY_START, openers_after, thread_starts
+    from handrail.masks.quotients import NOWHERE, ROOT, Quotient, Quotients
+    from handrail.native.table import Table, untrack
+    from handrail.native.tokensets import Ints, TokenSet, compact_set, dense_set, listed_set
+    from handrail.parsing.closure import close, resolved
+    from handrail.parsing.stacks import Arena, Stack
+    from handrail.parsing.stepping import after_token, is_taken
+    from handrail.vocabulary.trie import SHORT_TOKEN, Trie
+
+    Node = Any
+
+STEPS_BEFORE_MEMORY = cython.declare(cython.int, 24)  # a short walk cannot repeat itself much
+
+
+@cython.final
+@cython.cclass
+class Tokenization:
+    """What all grammars of one compiler share about its vocabulary."""
+
+    vocabulary: Vocabulary
+    texts: list[bytes]
+    size: Any  # their number, as an object: ids are compared with it as they come
+    trie: Trie
+    wildcards: frozenset[int]  # the special tokens that "any token" includes
+    quotients: Quotients
+    limit: cython.longlong
+    evictions: cython.longlong
+
+    def __init__(self, vocabulary: Vocabulary, trie: Trie, limit: int) -> None:
+        self.vocabulary, self.texts, self.trie = vocabulary, list(vocabulary.tokens), trie
+        self.size = len(self.texts)
+        untrack(self.texts)  # they hold only bytes, and are long
+        untrack(cython.cast(list, vocabulary.tokens, typecheck=True))
+        self.wildcards = frozenset(vocabulary.special_names) - set(vocabulary.stop_token_ids)
+        self.quotients, self.limit = Quotients(trie), limit
+
+    def current(self) -> Quotients:
+        if self.quotients.size > self.limit:
+            self.quotients = Quotients(self.trie)
+            self.evictions += 1
+        return self.quotients
+
+    def after(self, arena: Arena, stack: Stack, token: cython.int) -> Stack:
+        assert 0 <= token < len(self.texts)
+        text: cython.p_const_uchar = self.trie.spellings[token].text
+        size: cython.int = self.trie.spellings[token].size
+        if size > SHORT_TOKEN:
+            whole: bytes = self.texts[token]
+            text, size = whole, len(whole)
+        return after_token(arena, stack, token, text, size, size > 0 or token in self.wildcards)
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _byte(words: list, index: cython.int, depth: cython.int) -> cython.int:
+    return cython.cast(cython.uchar, PyBytes_AS_STRING(words[index])[depth])
+
+
+@cython.no_gc
+@cython.cclass
+class Walk:
+    """Collects tokens through its `take` methods, which a subclass may replace."""
+
+    tokenization: Tokenization
+    quotients: Quotients
+    arena: Arena
+    base: TokenSet | None
+    ids: Ints
+    doubtful: Ints | None
+    places: Ints  # pairs: a stack's id, and its frontier times two, plus one if it is a guess
+    queue: Ints  # for `walk_words`: of frontier, low, high and depth
+    seen: Table | None
+    guessing: cython.bint  # the stack at hand was reached past a word that is not known
+
+    def start(self, tokenization: Tokenization, arena: Arena) -> cython.int:
+        self.tokenization, self.quotients, self.arena = tokenization, tokenization.current(), arena
+        if self.ids is None:
+            self.ids, self.places = Ints.__new__(Ints), Ints.__new__(Ints)
+            self.queue = Ints.__new__(Ints)
+        return 0
+
+    def forget(self) -> cython.void:
+        """Keep only the emptied arrays, for another `start`."""
+        self.ids.size = self.places.size = 0
+        self.base = self.doubtful = self.seen = None
+        self.tokenization = self.quotients = self.arena = None  # type: ignore[assignment]
+
+    def go_on(self, frontier: cython.int, stack: Stack, guessing: cython.bint) -> cython.int:
+        if frontier == NOWHERE or stack is self.arena.bottom:
+            return 0
+        if self.places.size > 2 * STEPS_BEFORE_MEMORY:
+            if self.seen is None:
+                self.seen = Table.__new__(Table)
+            if self.seen.get(frontier, stack.id, guessing) is not None:
+                return 0
+            self.seen.put(frontier, stack.id, guessing, stack)
+        self.places.add(stack.id)
+        return self.places.add(2 * frontier + guessing)
+
+    def run(self, frontier: cython.int, stack: Stack) -> cython.int:
+        self.go_on(frontier, resolved(self.arena, stack), False)
+        quotient: Quotient
+        thread: Stack
+        i: cython.int = 0
+        while i < self.places.size:
+            stack = self.arena.stacks[self.places.items[i]]
+            frontier, self.guessing = self.places.items[i + 1] >> 1, self.places.items[i + 1] & 1
+            threads: tuple[Stack, ...] = close(self.arena, stack)
+            spend(1 + len(threads))
+            starts: cython.ulonglong = self.quotients.starts(frontier)
+            for thread in threads:
+                if starts != ANY_START and not starts & thread_starts(thread):
+                    continue
+                if thread.state is not None:
+                    openers: cython.int = openers_after(self.arena, thread)
+                    quotient = self.quotients.divide(frontier, thread.state, openers)
+                    self.take_lexeme(frontier, thread.state, thread, quotient)
+                    self.go_on(quotient.leftover, thread.below, self.guessing)
+                elif isinstance(thread.term, Words):
+                    self.walk_words(frontier, thread)
+                elif isinstance(thread.term, Tokens):
+                    if frontier == ROOT:
+                        self.take_tokens(thread)
+                elif isinstance(thread.term, Distinct) and not self.guessing:
+                    self.walk_distinct(frontier, thread)
+                else:
+                    self.doubt_all(frontier, None)
+            i += 2
+        return 0
+
+    def take(self, tokens: TokenSet) -> cython.int:
+        self.base = self.quotients.absorb(self.base, tokens, self.ids)
+        return 0
+
+    def take_lexeme(
+        self, frontier: cython.int, state: State, thread: Stack, quotient: Quotient
+    ) -> cython.int:
+        return self.take(quotient.inside)
+
+    def take_words(
+        self, first: cython.int, thread: Stack, low: cython.int, high: cython.int, depth: cython.int
+    ) -> cython.int:
+        """The tokens `ids[first:]` lead to this place in the thread's words."""
+        return 0
+
+    def take_tokens(self, thread: Stack) -> cython.int:
+        term: Tokens = cython.cast(Tokens, thread.term)
+        size = len(self.tokenization.texts)
+        named = [token for token in term.ids if 0 <= token < size]
+        spend(len(named))
+        token: cython.int
+        if not term.negate:
+            for token in named:
+                self.ids.add(token)
+            return 0
+        tokens: TokenSet | None = self.quotients.named.get(term.ids)
+        if tokens is None:
+            changes: Ints = Ints()
+            for token in self.tokenization.wildcards:
+                changes.add(token)
+            for token in named:
+                changes.add(~token)
+            tokens = dense_set(self.quotients.trie.width)
+            listed_set(self.quotients.text_tokens, changes).write(
+                tokens.words, self.quotients.trie.width
+            )
+            self.quotients.named[term.ids] = tokens
+            self.quotients.size += tokens.size + 60 * len(term.ids)
+        return self.take(tokens)
+
+    def walk_words(self, frontier: cython.int, thread: Stack) -> cython.int:
+        """Breadth first, so that the cache misses of different words overlap."""
+        term: Words = cython.cast(Words, thread.term)
+        words: list[bytes] = term.words
+        quotients: Quotients = self.quotients
+        queue: Ints = self.queue
+        queue.size = 0
+        head: cython.int = 0
+        low: cython.int = thread.low + is_taken(words, thread.low, thread.high, thread.depth)
+        high: cython.int = thread.high
+        depth: cython.int = thread.depth
+        steps: cython.int = 0
+        while True:
+            while low < high:
+                steps += 1
+                byte: cython.int = _byte(words, low, depth)
+                end: cython.int = high
+                if _byte(words, high - 1, depth) != byte:
+                    end = first_with(words, low + 1, high - 1, depth, byte + 1)
+                first: cython.int = self.ids.size
+                following: cython.int = quotients.descend(frontier, byte, self.ids)
+                self.take_words(first, thread, low, end, depth + 1)
+                if following != NOWHERE:
+                    if PyBytes_GET_SIZE(words[low]) == depth + 1:
+                        after: Term = self.arena.after_word(term, low)
+                        self.go_on(following, self.arena.push(after, thread.below), self.guessing)
+                        low += 1
+                    if head == queue.size:
+                        head = queue.size = 0
+                    if queue.size + 4 > queue.capacity:
+                        queue.reserve(4)
+                    item: cython.p_int = queue.items + queue.size
+                    item[0], item[1], item[2], item[3] = following, low, end, depth + 1
+                    queue.size += 4
+                low = end
+            if head == queue.size:
+                return spend(steps >> 2)
+            item = queue.items + head
+            frontier, low, high, depth = item[0], item[1], item[2], item[3]
+            head += 4
+
+    def walk_distinct(self, frontier: cython.int, thread: Stack) -> cython.int:
+        term: Distinct = cython.cast(Distinct, thread.term)
+        state: State = term.state
+        low: cython.int = term.low
+        if state.encoding >= JSON_STRING and state.phase == BOUNDARY and state.regex.nullable:
+            # The text so far is often a whole taken word. Then the lexeme just may not end here.
+            low = first_with(term.taken, low, term.high, len(term.text), 0x22)
+            if low < term.high and _byte(term.taken, low, len(term.text)) == 0x22:
+                state = state_of(bounded(state.regex, 1, -1), state.encoding)
+        quotient: Quotient = self.quotients.divide(frontier, state, ALL_OPENERS)
+        self.take_lexeme(frontier, state, thread, quotient)
+        if quotient.leftover != NOWHERE:
+            after: Stack = self.arena.push(self.arena.after_distinct(term, None), thread.below)
+            self.go_on(quotient.leftover, after, True)
+        return self.doubt_taken(frontier, term, state, term.low, term.high, len(term.text))
+
+    def doubt_taken(
+        self,
+        frontier: cython.int,
+        term: Distinct,
+        state: State,
+        low: cython.int,
+        high: cython.int,
+        depth: cython.int,
+    ) -> cython.int:
+        """Doubt the tokens that finish a taken word, or leave only taken words to finish."""
+        byte: cython.int
+        end: cython.int
+        following: cython.int
+        target: State
+        low += is_taken(term.taken, low, high, depth)
+        while low < high:
+            byte = _byte(term.taken, low, depth)
+            end = first_with(term.taken, low + 1, high, depth, byte + 1)
+            target = step(state, byte)
+            if target is not DEAD:
+                if self.doubtful is None:
+                    self.doubtful = Ints.__new__(Ints)
+                first: cython.int = self.doubtful.size
+                following = self.quotients.descend(frontier, byte, self.doubtful)
+                if self.doubtful.size > first and has_fresh_word(
+                    target, term.taken, low, end, depth + 1
+                ):
+                    self.doubtful.size = first
+                if following != NOWHERE:
+                    if is_taken(term.taken, low, end, depth + 1):
+                        self.doubt_all(following, target)
+                    self.doubt_taken(following, term, target, low, end, depth + 1)
+            low = end
+        return 0
+
+    def doubt_all(self, frontier: cython.int, unless: State | None) -> cython.int:
+        """Doubt the frontier's tokens, but for those whose next byte continues `unless`."""
+        trie: Trie = self.quotients.trie
+        if self.doubtful is None:
+            self.doubtful = Ints.__new__(Ints)
+        nodes: Ints = Ints.__new__(Ints)
+        self.quotients.entries(frontier, nodes)
+        node: cython.pointer[Node]
+        i: cython.int
+        for i in range(nodes.size):
+            if unless is None or step(unless, trie.labels[nodes.items[i]]) is DEAD:
+                node = trie.nodes + nodes.items[i]
+                self.doubtful.extend(trie.ids + node.first_token, node.token_end - node.first_token)
+        return spend(1 + (nodes.size >> 3))
+
+    def doubted(self) -> set:
+        doubtful: Ints | None = self.doubtful
+        return set() if doubtful is None else {doubtful.items[i] for i in range(doubtful.size)}
+
+    def result(self, stack: Stack) -> TokenSet:
+        if self.doubtful is not None and self.doubtful.size:
+            token: cython.int
+            for token in self.doubted():
+                target: Stack = self.tokenization.after(self.arena, stack, token)
+                self.ids.add(~token if target is self.arena.dead else token)
+        width: cython.int = self.quotients.trie.width
+        if self.ids.size > width >> 2:
+            return compact_set(self.base, self.ids, width)
+        return listed_set(self.base, self.ids)
+
+
+# The last mask's walk. Making one anew would take a tenth of a small mask's time.
+_spare = cython.declare(Walk, None)
+
+
+def mask_of(tokenization: Tokenization, arena: Arena, stack: Stack) -> TokenSet:
+    """Stop tokens are the matcher's business."""
+    global _spare
+    if stack.mask is None:
+        walk: Walk = Walk.__new__(Walk) if _spare is None else _spare
+        _spare = None  # another thread may run in the middle of a walk
+        walk.start(tokenization, arena)
+        walk.run(ROOT, stack)
+        mask: TokenSet = walk.result(stack)
+        if mask.words == cython.NULL and mask.base is None and not (mask.count or stack.accepting):
+            raise GrammarError("it needs a byte that no token of this vocabulary supplies")
+        arena.charge(0 if mask is walk.base else mask.size)
+        stack.mask = mask
+        walk.forget()
+        _spare = walk
+    return stack.mask
+
+
+def can_extend(tokenization: Tokenization, arena: Arena, stack: Stack, start: bytes) -> cython.bint:
+    """Whether a token that begins with `start` might go on past it, with `stack` to match that."""
+    node: cython.int = ROOT
+    byte: cython.uchar
+    for byte in start:
+        node = tokenization.trie.child(node, byte)
+        if node < 0:
+            return False
+    walk: Walk = Walk.__new__(Walk)
+    walk.start(tokenization, arena)
+    walk.run(node, stack)
+    return walk.base is not None or walk.ids.size > 0 or len(walk.doubted()) > 0

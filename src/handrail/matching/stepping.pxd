@@ -1,9 +1,0 @@
-from handrail.grammar.lexemes cimport DEAD, GREEDY, State, step
-from handrail.grammar.meter cimport spend
-from handrail.grammar.terms cimport Distinct, Term, Tokens, Words, first_with, has_fresh_word
-from handrail.matching.closure cimport resolved
-from handrail.matching.stacks cimport COUNTS, RECORDS, Arena, Countdown, Recording, Stack
-
-cpdef Stack after_text(Arena arena, Stack stack, bytes text)
-cdef Stack after_token(Arena arena, Stack stack, int token, const unsigned char* text, int size, bint any_token)
-cdef bint is_taken(list taken, int low, int high, int depth) noexcept

@@ -1,0 +1,1 @@
+"""Tables and buffers: the code that holds raw pointers."""

@@ -1,0 +1,1 @@
+"""Parser states, and how they move over bytes and tokens."""

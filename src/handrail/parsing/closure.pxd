@@ -1,0 +1,11 @@
+from handrail.grammar.regular.lexemes cimport GREEDY, State
+from handrail.grammar.meter cimport spend
+from handrail.native.table cimport untrack
+from handrail.grammar.terms cimport (
+    NEVER, Alt, Captured, Distinct, Lazy, Lexeme, Limited, Recorded, Repeat, Rule, Seq, Term,
+    Tokens, Words,
+)
+from handrail.parsing.stacks cimport Arena, Countdown, Recording, Stack
+
+cpdef Stack resolved(Arena arena, Stack stack)
+cdef tuple close(Arena arena, Stack stack)

@@ -1,0 +1,353 @@
+# cython: language_level=3, boundscheck=False, wraparound=False
+"""Parser states: immutable, hash-consed stacks of what is still to be matched.
+
+A stack is a term on top of another stack, or a union of stacks. Equal stacks are one object, so
+their threads (see `closure`), masks and successors are worked out once.
+"""
+
+import random
+import time
+from collections.abc import Callable
+from typing import Any
+
+import cython
+from cython.cimports.cpython.bytes import PyBytes_GET_SIZE
+
+if not cython.compiled:
+    from handrail.grammar.meter import begin, end, spend
+    from handrail.grammar.regular.lexemes import State
+    from handrail.grammar.terms import (
+        EMPTY,
+        NEVER,
+        Distinct,
+        Lazy,
+        Lexeme,
+        Recorded,
+        Repeat,
+        Term,
+        Words,
+        repeated,
+    )
+    from handrail.native.table import Table, untrack
+    from handrail.native.tokensets import TokenSet
+
+RECORDS, COUNTS = 1, 2  # marks: the stack holds a Recording, or a Countdown
+
+# In `Arena.known`, the middle word of a key is the id of the stack below, or one of these.
+FOLLOWS = cython.declare(cython.ulonglong, 1 << 40)
+COUNTDOWNS = cython.declare(cython.ulonglong, 2 << 40)
+UNIONS = cython.declare(cython.ulonglong, 3 << 40)
+SALT = cython.declare(cython.ulonglong, random.SystemRandom().getrandbits(64))
+SPREAD = cython.declare(cython.ulonglong, 0xD6E8FEB86659FD93)
+STACK_BYTES = cython.declare(cython.int, 330)
+EXPANSION_BYTES = cython.declare(cython.int, 500)
+
+
+@cython.final
+@cython.cclass
+class Recording(Term):
+    """Lies under the body of a `Recorded`, with its text so far, or of a `Captured`."""
+
+    source: Any  # a Recorded or a Captured
+    text: bytes
+    start: cython.int
+
+
+@cython.final
+@cython.cclass
+class Countdown(Term):
+    """Lies under the body of a `Limited`."""
+
+    left: cython.longlong
+
+
+@cython.no_gc
+@cython.final
+@cython.cclass
+class Stack:
+    term: Any  # a Term; None at the bottom and in a union
+    below: Any  # a Stack, where there is a term
+    members: tuple["Stack", ...] | None
+    state: State  # how far a Lexeme has come
+    low: cython.int  # how far Words have come: `words[low:high]` match the `depth` bytes read
+    high: cython.int
+    depth: cython.int
+    id: cython.uint
+    marks: cython.int
+    stamp: cython.uint  # of the closure that last resumed it, and that last called its rule
+    called: cython.uint
+    merged: cython.uint  # of the merge that last took it
+
+    threads: Any  # a tuple of stacks. These and the next three are set by `closure.close`
+    accepting: cython.bint
+    stalls: cython.bint  # a thread has a Recording on top, since its text may not be up to date
+    expired: list["Stack"] | None  # the spent Countdowns that it can get past
+    resolves: cython.bint  # its Recordings are up to date
+
+    openers: cython.int  # kept by `openers`; 0 until then
+    mask: TokenSet | None
+    first_token: cython.int  # the first successor asked for; the others are in `Arena.known`
+    first_target: "Stack | None"
+
+    @property
+    def is_recording(self) -> bool:
+        return self.marks & RECORDS != 0
+
+
+@cython.final
+@cython.cclass
+class Turn:
+    """Whether a thread is working on a grammar. All its arenas share one."""
+
+    busy: cython.bint
+    outer_budget: cython.longlong
+
+
+@cython.final
+@cython.cclass
+class Ledger:
+    """The bytes that several arenas take."""
+
+    size: cython.longlong
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _address(value: object) -> cython.size_t:
+    return cython.cast(cython.size_t, cython.cast(cython.p_void, value))
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _scrambled(number: cython.ulonglong) -> cython.ulonglong:
+    """Keyed for each process, so that no grammar can be built to make two unions collide."""
+    number = (number + SALT) * SPREAD
+    number = (number ^ (number >> 32)) * SPREAD
+    number = (number ^ (number >> 29)) * SPREAD
+    return number ^ (number >> 32)
+
+
+@cython.no_gc
+@cython.final
+@cython.cclass
+class Arena:
+    """Owns the stacks of one grammar. It only grows, and one thread uses it at a time."""
+
+    known: Table
+    merging: cython.uint
+    stacks: list[Stack]
+    kept: list[Term]  # terms whose addresses are keys
+    bottom: Stack
+    dead: Stack
+    size: cython.longlong
+    ledger: Ledger | None
+    captures: list[tuple[Recording, Stack]] | None  # if set, each capture that ends is added
+    position: cython.int  # in the text, for captures
+    completions: Any  # their cache, which may not refer to the arena
+    turn: Turn
+    stamp: cython.uint  # counts closures
+
+    def __init__(self) -> None:
+        self.known, self.stacks, self.kept = Table(), [], []
+        self.turn = Turn.__new__(Turn)
+        self.bottom = self.add(None, None)
+        self.dead = self.add(None, None)
+        self.dead.members = ()
+
+    def __dealloc__(self) -> None:
+        # Unlinked while all are still held, stacks form no cycles and no long chains.
+        stack: Stack
+        for stack in self.stacks or ():
+            stack.below = stack.first_target = None
+            stack.members = stack.threads = stack.expired = None
+
+    def enter(self, steps: cython.longlong) -> cython.int:
+        """Take the arena for one metered operation. The GIL guards the flag."""
+        while self.turn.busy:
+            time.sleep(0.0001)
+        self.turn.busy = True
+        self.turn.outer_budget = begin(steps)
+        return 0
+
+    def leave(self) -> cython.int:
+        self.turn.busy = False
+        return end(self.turn.outer_budget)
+
+    def alone(self, operation: Callable[[], Any]) -> Any:
+        """Run something that expands this grammar's terms."""
+        self.enter(1 << 60)
+        try:
+            return operation()
+        finally:
+            self.leave()
+
+    def report_to(self, ledger: Ledger | None) -> None:
+        if self.ledger is not None:
+            self.ledger.size -= self.size
+        self.ledger = ledger
+        if ledger is not None:
+            ledger.size += self.size
+
+    def replacement(self) -> "Arena":
+        """An empty arena that takes this one's place."""
+        arena: Arena = Arena()
+        arena.turn = self.turn
+        arena.report_to(self.ledger)
+        self.report_to(None)
+        return arena
+
+    def charge(self, size: cython.longlong) -> cython.void:
+        self.size += size
+        if self.ledger is not None:
+            self.ledger.size += size
+
+    def add(self, term: Term | None, below: Stack | None) -> Stack:
+        stack: Stack = Stack.__new__(Stack)
+        stack.term, stack.below, stack.id = term, below, len(self.stacks)
+        if below is not None:
+            stack.marks = below.marks
+        self.stacks.append(stack)
+        self.charge(STACK_BYTES)
+        return stack
+
+    def push(self, term: Term, below: Stack) -> Stack:
+        if term is EMPTY:
+            return below
+        if isinstance(term, Lexeme):
+            return self.in_lexeme(term, cython.cast(Lexeme, term).state, below)
+        stack: Stack | None = self.known.get(_address(term), below.id, 0)
+        if stack is None:
+            stack = self.add(term, below)
+            self.known.put(_address(term), below.id, 0, stack)
+            if isinstance(term, Words):
+                stack.high = len(cython.cast(Words, term).words)
+            elif isinstance(term, Countdown):
+                stack.marks |= COUNTS
+            elif isinstance(term, Recording) and cython.cast(Recording, term).text is not None:
+                stack.marks |= RECORDS
+        return stack
+
+    def in_lexeme(self, term: Term, state: State, below: Stack) -> Stack:
+        stack: Stack | None = self.known.get(_address(state), below.id, 0)
+        if stack is None:
+            stack = self.add(term, below)
+            stack.state = state
+            self.known.put(_address(state), below.id, 0, stack)
+        return stack
+
+    def in_words(
+        self, term: Words, low: cython.int, high: cython.int, depth: cython.int, below: Stack
+    ) -> Stack:
+        if high - low == 1 and PyBytes_GET_SIZE(term.words[low]) == depth:
+            return self.push(self.after_word(term, low), below)
+        place: cython.ulonglong = cython.cast(cython.ulonglong, low) << 32 | depth
+        stack: Stack | None = self.known.get(_address(term), below.id, place)
+        if stack is None:
+            stack = self.add(term, below)
+            stack.low, stack.high, stack.depth = low, high, depth
+            self.known.put(_address(term), below.id, place, stack)
+        return stack
+
+    def moved(self, stack: Stack, below: Stack) -> Stack:
+        """The top of `stack` on another one."""
+        if stack.state is not None:
+            return self.in_lexeme(stack.term, stack.state, below)
+        if stack.depth:
+            term: Words = cython.cast(Words, stack.term)
+            return self.in_words(term, stack.low, stack.high, stack.depth, below)
+        return self.push(stack.term, below)
+
+    def merge(self, stacks: list) -> Stack:
+        if len(stacks) == 1:
+            return stacks[0]
+        flat: list[Stack] = []
+        stack: Stack
+        for stack in stacks:
+            if stack.members is None:
+                flat.append(stack)
+            else:
+                flat.extend(stack.members)
+        spend(1 + len(flat))
+        # A union is known by the sums of two hashes of its members' ids, so order is no matter.
+        members: list[Stack] = []
+        first: cython.ulonglong = 0
+        second: cython.ulonglong = 0
+        marks: cython.int = 0
+        self.merging += 1
+        for stack in flat:
+            if stack.merged != self.merging:
+                stack.merged = self.merging
+                members.append(stack)
+                first += _scrambled(2 * stack.id + 1)
+                second += _scrambled(2 * stack.id + 2)
+                marks |= stack.marks
+        if len(members) < 2:
+            return members[0] if members else self.dead
+        merged: Stack | None = self.known.get(first, UNIONS | len(members), second)
+        if merged is None:
+            merged = self.add(None, None)
+            merged.members, merged.marks = tuple(members), marks
+            untrack(merged.members)
+            self.known.put(first, UNIONS | len(members), second, merged)
+            self.charge(60 + 8 * len(members))
+        return merged
+
+    def remember(self, term: Term, index: cython.longlong, result: Term) -> Term:
+        """The first result given for this term and index."""
+        assert result is not NEVER, "a grammar offered a way that leads nowhere"
+        self.kept.append(term)
+        self.known.put(_address(term), FOLLOWS, index, result)
+        self.charge(EXPANSION_BYTES)
+        return self.known.get(_address(term), FOLLOWS, index)
+
+    def after_word(self, term: Words, index: cython.int) -> Term:
+        if term.then is None:
+            return EMPTY
+        known: Term | None = self.known.get(_address(term), FOLLOWS, index)
+        return self.remember(term, index, term.then(term.words[index])) if known is None else known
+
+    def after_distinct(self, term: Distinct, word: bytes | None) -> Term:
+        if word is not None:
+            self.charge(EXPANSION_BYTES + len(word) + 8 * len(term.taken))
+            return term.then(word)
+        # Copies that have read part of a word share this entry.
+        known: Term | None = self.known.get(_address(term.then), FOLLOWS, 1)
+        if known is None:
+            known = term.then(None)
+            self.kept.append(term)
+            self.known.put(_address(term.then), FOLLOWS, 1, known)
+            self.charge(EXPANSION_BYTES)
+        return known
+
+    def after_read_word(self, term: Distinct) -> Term:
+        """What follows if the word that `term` has read ends here."""
+        known: Term | None = self.known.get(_address(term), FOLLOWS, 0)
+        return (
+            self.remember(term, 0, self.after_distinct(term, term.text)) if known is None else known
+        )
+
+    def expansion(self, term: Term) -> Term:
+        """What a Lazy stands for, what follows a Recording, or a Repeat after one round."""
+        known: Term | None = self.known.get(_address(term), FOLLOWS, 0)
+        if known is not None:
+            return known
+        spend(5)
+        if isinstance(term, Repeat):
+            loop: Repeat = cython.cast(Repeat, term)
+            known = repeated(loop.body, max(loop.low - 1, 0), max(loop.high - 1, -1))
+        elif isinstance(term, Recording):
+            recording: Recording = cython.cast(Recording, term)
+            known = cython.cast(Recorded, recording.source).then(recording.text)
+        else:
+            known = cython.cast(Lazy, term, typecheck=True).expand()
+        return self.remember(term, 0, known)
+
+    def countdown(self, left: cython.longlong) -> Term:
+        marker: Countdown | None = self.known.get(0, COUNTDOWNS, left)
+        if marker is None:
+            marker = Countdown.__new__(Countdown)
+            marker.left = left
+            self.known.put(0, COUNTDOWNS, left, marker)
+        return marker

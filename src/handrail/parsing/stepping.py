@@ -1,0 +1,263 @@
+# cython: language_level=3, boundscheck=False, wraparound=False
+"""Moves a stack over bytes and tokens. The result is `arena.dead` if they are not allowed."""
+
+import cython
+from cython.cimports.cpython.bytes import PyBytes_AS_STRING, PyBytes_GET_SIZE
+
+from handrail.errors import WorkLimitError
+
+if not cython.compiled:
+    from handrail.grammar.meter import spend
+    from handrail.grammar.regular.lexemes import DEAD, GREEDY, State, step
+    from handrail.grammar.terms import Distinct, Term, Tokens, Words, first_with, has_fresh_word
+    from handrail.parsing.closure import resolved
+    from handrail.parsing.stacks import COUNTS, RECORDS, Arena, Countdown, Recording, Stack
+
+TICK = cython.declare(cython.int, 256)  # a rewrite for a token's end; smaller ones are for bytes
+REWRITTEN = cython.declare(cython.ulonglong, 1)  # the first word of a key in `Arena.known`
+MOST_DEPTH = cython.declare(cython.int, 5000)
+
+
+def is_taken(taken: list, low: cython.int, high: cython.int, depth: cython.int) -> cython.bint:
+    """Whether the `depth` bytes that `taken[low:high]` share are one of them."""
+    return low < high and PyBytes_GET_SIZE(taken[low]) == depth
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _byte_at(words: list, index: cython.int, depth: cython.int) -> cython.int:
+    """-1 past the word's end."""
+    if PyBytes_GET_SIZE(words[index]) <= depth:
+        return -1
+    return cython.cast(cython.uchar, PyBytes_AS_STRING(words[index])[depth])
+
+
+@cython.no_gc
+@cython.final
+@cython.freelist(4)
+@cython.cclass
+class _Reading:
+    """Each thread runs as far as its terminal goes. Those that finish at a place go on as one."""
+
+    arena: Arena
+    data: cython.p_const_uchar
+    size: cython.int
+    end: cython.int  # where the running thread must stop
+    result: Stack | None  # the first to arrive at the end
+    arrivals: list[list[Stack] | None]  # the others, by place; None until there is one
+    recorded: cython.int  # the byte that the running thread's Recordings lack, or -1
+
+    @cython.cfunc
+    def arrive(self, place: cython.int, stack: Stack) -> cython.int:
+        if self.recorded >= 0:
+            stack = _rewritten(self.arena, stack, self.recorded, 0)
+        if place == self.size and self.result is None:
+            self.result = stack
+            return 0
+        if self.arrivals is None:
+            self.arrivals = [None] * (self.size + 1)
+        stacks = self.arrivals[place]
+        if stacks is None:
+            self.arrivals[place] = [stack]
+        else:
+            stacks.append(stack)
+        return 0
+
+    @cython.cfunc
+    def run(self, stack: Stack, place: cython.int) -> cython.int:
+        thread: Stack
+        threads: tuple[Stack, ...] = resolved(self.arena, stack).threads
+        spend(1 + len(threads))
+        for thread in threads:
+            self.end, self.recorded = self.size, -1
+            if thread.marks & RECORDS:
+                self.end, self.recorded = place + 1, self.data[place]
+            if thread.state is not None:
+                self.run_lexeme(thread, place)
+            elif isinstance(thread.term, Words):
+                self.run_words(thread, place)
+            elif isinstance(thread.term, Distinct):
+                self.run_distinct(thread, place)
+        return 0
+
+    @cython.cfunc
+    def run_lexeme(self, thread: Stack, start: cython.int) -> cython.int:
+        state: State = thread.state
+        greedy: cython.bint = state.encoding == GREEDY
+        target: State
+        place: cython.int
+        for place in range(start, self.end):
+            target = step(state, self.data[place])
+            if state.accepting and (target is DEAD if greedy else place > start):
+                if place == start:  # it has read nothing
+                    self.recorded = -1
+                self.arrive(place, thread.below)
+            if target.final:
+                return 0 if target is DEAD else self.arrive(place + 1, thread.below)
+            state = target
+        return self.arrive(self.end, self.arena.in_lexeme(thread.term, state, thread.below))
+
+    @cython.cfunc
+    def run_words(self, thread: Stack, start: cython.int) -> cython.int:
+        term: Words = cython.cast(Words, thread.term)
+        words: list[bytes] = term.words
+        low: cython.int = thread.low
+        high: cython.int = thread.high
+        depth: cython.int = thread.depth
+        place: cython.int
+        for place in range(start, self.end):
+            if place > start and _byte_at(words, low, depth) < 0:
+                self.arrive(place, self.arena.push(self.arena.after_word(term, low), thread.below))
+            byte: cython.int = self.data[place]
+            if _byte_at(words, low, depth) != byte:
+                low = first_with(words, low + 1, high, depth, byte)
+                if low == high or _byte_at(words, low, depth) != byte:
+                    return 0
+            if _byte_at(words, high - 1, depth) != byte:
+                high = first_with(words, low + 1, high - 1, depth, byte + 1)
+            depth += 1
+        return self.arrive(self.end, self.arena.in_words(term, low, high, depth, thread.below))
+
+    @cython.cfunc
+    def run_distinct(self, thread: Stack, start: cython.int) -> cython.int:
+        term: Distinct = cython.cast(Distinct, thread.term)
+        state: State = term.state
+        low: cython.int = term.low
+        high: cython.int = term.high
+        depth: cython.int = len(term.text)
+        target: State
+        place: cython.int = start
+        while place < self.end and not state.final:
+            target = step(state, self.data[place])
+            if target is DEAD:
+                break
+            low = first_with(term.taken, low, high, depth, self.data[place])
+            high = first_with(term.taken, low, high, depth, self.data[place] + 1)
+            state, depth, place = target, depth + 1, place + 1
+        if place == start:
+            return 0
+        if place < self.end or state.final:
+            if not state.accepting or is_taken(term.taken, low, high, depth):
+                return 0
+            after: Term = self.arena.after_distinct(term, term.text + self.data[start:place])
+            return self.arrive(place, self.arena.push(after, thread.below))
+        if not has_fresh_word(state, term.taken, low, high, depth):
+            return 0
+        further: Distinct = Distinct.__new__(Distinct)
+        further.state, further.taken, further.then = state, term.taken, term.then
+        further.text, further.low, further.high = term.text + self.data[start:place], low, high
+        self.arena.charge(100 + depth)
+        return self.arrive(place, self.arena.push(further, thread.below))
+
+
+@cython.cfunc
+def _after_bytes(arena: Arena, stack: Stack, data: cython.p_const_uchar, size: cython.int) -> Stack:
+    reading: _Reading = _Reading.__new__(_Reading)
+    reading.arena, reading.data, reading.size = arena, data, size
+    reading.run(stack, 0)
+    place: cython.int
+    for place in range(0 if reading.arrivals is None else size):
+        while reading.arrivals[place] is not None:  # again, if a greedy lexeme was left just here
+            stacks = reading.arrivals[place]
+            reading.arrivals[place] = None
+            reading.run(arena.merge(stacks), place)
+    if reading.arrivals is None or reading.arrivals[size] is None:
+        return arena.dead if reading.result is None else reading.result
+    return arena.merge([reading.result, *reading.arrivals[size]])
+
+
+def after_text(arena: Arena, stack: Stack, text: bytes) -> Stack:
+    return _after_bytes(arena, stack, text, len(text)) if text else stack
+
+
+def after_token(
+    arena: Arena,
+    stack: Stack,
+    token: cython.int,
+    text: cython.p_const_uchar,
+    size: cython.int,
+    any_token: cython.bint,
+) -> Stack:
+    """A special token has no text. `any_token`: a negated set of tokens may take it."""
+    target: Stack = _after_bytes(arena, stack, text, size) if size else arena.dead
+    thread: Stack
+    for thread in resolved(arena, stack).threads:
+        if isinstance(thread.term, Tokens):
+            term: Tokens = cython.cast(Tokens, thread.term)
+            if (token in term.ids) != term.negate and (any_token or not term.negate):
+                target = arena.merge([target, thread.below])
+    if target.marks & COUNTS:
+        target = _expire(arena, _rewritten(arena, target, TICK, 0))
+    return target
+
+
+@cython.cfunc
+def _deeper(depth: cython.int) -> cython.int:
+    if depth > MOST_DEPTH:
+        raise WorkLimitError("the output is nested too deeply")
+    spend(3)
+    return depth + 1
+
+
+@cython.cfunc
+def _rewritten(arena: Arena, stack: Stack, change: cython.int, depth: cython.int) -> Stack:
+    """Add a byte to each Recording, or count a token on each Countdown."""
+    if not stack.marks & (COUNTS if change == TICK else RECORDS):
+        return stack
+    result: Stack | None = arena.known.get(REWRITTEN, stack.id, change)
+    if result is not None:
+        return result
+    depth = _deeper(depth)
+    if stack.members is not None:
+        result = arena.merge([_rewritten(arena, item, change, depth) for item in stack.members])
+    else:
+        below: Stack = _rewritten(arena, stack.below, change, depth)
+        if change == TICK and isinstance(stack.term, Countdown):
+            left: cython.longlong = max(cython.cast(Countdown, stack.term).left - 1, 0)
+            result = arena.push(arena.countdown(left), below)
+        elif change != TICK and isinstance(stack.term, Recording):
+            result = arena.push(_extended(arena, stack.term, change), below)
+        else:
+            result = arena.moved(stack, below)
+    arena.known.put(REWRITTEN, stack.id, change, result)
+    return result
+
+
+@cython.cfunc
+def _extended(arena: Arena, marker: Recording, byte: cython.int) -> Term:
+    if marker.text is None:
+        return marker
+    longer: Recording = Recording.__new__(Recording)
+    longer.source, longer.text = marker.source, marker.text + bytes((byte,))
+    arena.charge(len(longer.text))
+    return arena.remember(marker, 1 + byte, longer)
+
+
+@cython.cfunc
+def _expire(arena: Arena, stack: Stack) -> Stack:
+    """End each `Limited` that has used its tokens and may end here."""
+    closed: Stack = resolved(arena, stack)
+    if closed.expired is None:
+        return stack
+    known: dict[Stack, Stack] = dict.fromkeys(closed.expired, arena.dead)
+    kept = [_without(arena, thread, known, 0) for thread in closed.threads]
+    kept += [_without(arena, marker.below, known, 0) for marker in closed.expired]
+    if closed.accepting:
+        kept.append(arena.bottom)
+    return arena.merge(kept)
+
+
+@cython.cfunc
+def _without(arena: Arena, stack: Stack, known: dict, depth: cython.int) -> Stack:
+    if not stack.marks & COUNTS:
+        return stack
+    if stack not in known:
+        depth = _deeper(depth)
+        if stack.members is not None:
+            result = arena.merge([_without(arena, item, known, depth) for item in stack.members])
+        else:
+            below: Stack = _without(arena, stack.below, known, depth)
+            result = below if below is arena.dead else arena.moved(stack, below)
+        known[stack] = result
+    return known[stack]

@@ -1,0 +1,1 @@
+"""Reads a model's configuration, tokenizer and weights."""

@@ -1,0 +1,1 @@
+"""The runner on Handrail's own compiled CPU kernels."""
