@@ -10,9 +10,9 @@ from handrail.runtime.config import EngineConfig
 from handrail.runtime.messages import Output, Request
 from handrail.sampling import SamplingParams
 from handrail.server import supervisor as supervisor_module
-from handrail.server.ipc import Ready, Report
-from handrail.server.model_process import StartError
-from handrail.server.supervisor import Sequence, Supervisor
+from handrail.server.process.ipc import Ready, Report
+from handrail.server.process.model_process import StartError
+from handrail.server.process.supervisor import Sequence, Supervisor
 
 LENGTH = 10
 

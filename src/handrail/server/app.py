@@ -6,9 +6,16 @@ from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
 
 from handrail.errors import RequestError
-from handrail.server import anthropic, chat_completions, check, completions, responses, status
 from handrail.server.failures import ErrorReply
-from handrail.server.gate import Gate, error_response
+from handrail.server.http.gate import Gate, error_response
+from handrail.server.protocols import (
+    anthropic,
+    chat_completions,
+    check,
+    completions,
+    responses,
+    status,
+)
 from handrail.server.service import ANY_MODEL, Service
 
 _PROTOCOLS = (chat_completions, completions, responses, anthropic, check, status)

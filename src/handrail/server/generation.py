@@ -10,12 +10,12 @@ from typing import NamedTuple
 from handrail import Vocabulary
 from handrail.chat import Delta, Parser, Reply
 from handrail.errors import RequestError
+from handrail.pipeline.admission import Plan
 from handrail.runtime.messages import Logprob, Output, Request, TokenChoice
-from handrail.server.admission import Plan
 from handrail.server.failures import as_request_error, renamed
 from handrail.server.lanes import Lane
 from handrail.server.metrics import Metrics
-from handrail.server.supervisor import Sequence, Supervisor
+from handrail.server.process.supervisor import Sequence, Supervisor
 
 _ENGINE_PARAMS = {"constraint": "response_format"}
 

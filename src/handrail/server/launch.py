@@ -10,9 +10,9 @@ import uvicorn
 import uvloop
 
 from handrail.server.logs import log
-from handrail.server.model_process import StartError
+from handrail.server.process.model_process import StartError
+from handrail.server.process.supervisor import Supervisor
 from handrail.server.settings import Settings
-from handrail.server.supervisor import Supervisor
 
 _GIL_SECONDS = 0.001
 """How long the event loop waits for a busy thread, each time that it needs the GIL."""

@@ -7,7 +7,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from handrail.runtime.messages import Output
-from handrail.server.supervisor import Supervisor
+from handrail.server.process.supervisor import Supervisor
 
 _SECONDS = tuple(digit * 10.0**power for power in range(-3, 3) for digit in (1, 2.5, 5))
 _MICROSECONDS = tuple(digit * 10.0**power for power in range(-6, 0) for digit in (1, 3))

@@ -7,15 +7,15 @@ from contextlib import contextmanager
 from starlette.requests import Request
 
 from handrail.errors import RequestError
+from handrail.pipeline.admission import Admission, ran_out_of_work
+from handrail.pipeline.job import Job
 from handrail.runtime.models.info import ModelInfo
-from handrail.server.admission import Admission, ran_out_of_work
 from handrail.server.failures import renamed
 from handrail.server.generation import Generation
-from handrail.server.job import Job
 from handrail.server.lanes import Lane, Lanes
 from handrail.server.metrics import Metrics
+from handrail.server.process.supervisor import Supervisor
 from handrail.server.settings import Settings
-from handrail.server.supervisor import Supervisor
 
 ANY_MODEL = "default"
 

@@ -37,7 +37,7 @@ def break_front_end():
     from handrail.chat import Parser
     from handrail.chat.checking import Check
     from handrail.errors import RequestError, WorkLimitError
-    from handrail.server.admission import Admission
+    from handrail.pipeline.admission import Admission
 
     feed, check_grammar = Parser.feed, Admission.check_grammar
     start_check = Check.__init__
@@ -70,7 +70,7 @@ def break_front_end():
     Check.__init__ = slow_check
 
 
-if "handrail.server.worker" in sys.orig_argv:
+if "handrail.server.process.worker" in sys.orig_argv:
     break_model_process()
 elif "serve" in sys.orig_argv:
     break_front_end()

@@ -11,11 +11,11 @@ from handrail.chat import Tool
 from handrail.chat.messages import Message, read_arguments, read_text
 from handrail.chat.tools import expect, read_format
 from handrail.errors import RequestError
-from handrail.server.body import Body
-from handrail.server.fields import ConstraintFields, Items
-from handrail.server.job import Job
-from handrail.server.responses_output import response_events, whole_response
-from handrail.server.transport import BodyRoute, respond, service_of
+from handrail.pipeline.job import Job
+from handrail.server.http.body import Body
+from handrail.server.http.transport import BodyRoute, respond, service_of
+from handrail.server.protocols.fields import ConstraintFields, Items
+from handrail.server.protocols.responses_output import response_events, whole_response
 
 router = APIRouter(route_class=BodyRoute)
 

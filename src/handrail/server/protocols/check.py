@@ -5,8 +5,8 @@ from typing import Any
 from fastapi import APIRouter, Request
 from pydantic import BaseModel
 
-from handrail.server.fields import Constrained
-from handrail.server.transport import BodyRoute, service_of
+from handrail.server.http.transport import BodyRoute, service_of
+from handrail.server.protocols.fields import Constrained
 
 router = APIRouter(route_class=BodyRoute)
 

@@ -10,11 +10,11 @@ from handrail.chat import Tool
 from handrail.chat.messages import Message, read_text
 from handrail.chat.tools import expect
 from handrail.errors import RequestError
-from handrail.server.anthropic_output import message_events, whole_message
-from handrail.server.body import Body
-from handrail.server.fields import ConstraintFields, Items
-from handrail.server.job import Job
-from handrail.server.transport import BodyRoute, respond, service_of
+from handrail.pipeline.job import Job
+from handrail.server.http.body import Body
+from handrail.server.http.transport import BodyRoute, respond, service_of
+from handrail.server.protocols.anthropic_output import message_events, whole_message
+from handrail.server.protocols.fields import ConstraintFields, Items
 
 router = APIRouter(route_class=BodyRoute)
 

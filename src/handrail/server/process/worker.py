@@ -1,4 +1,4 @@
-"""The model process: `python -m handrail.server.worker FD` runs the engine for one front end."""
+"""The model process, which runs the engine for one front end. Its argument is their socket."""
 
 import gc
 import os
@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 
 from handrail.errors import HandrailError
 from handrail.runtime.messages import Output
-from handrail.server.ipc import HEADER, Ready, Refused, Report, frame
 from handrail.server.logs import start_logging
+from handrail.server.process.ipc import HEADER, Ready, Refused, Report, frame
 
 if TYPE_CHECKING:
     from handrail.runtime.engine import Engine

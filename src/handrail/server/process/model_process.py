@@ -10,7 +10,9 @@ from typing import Any
 from handrail.errors import HandrailError
 from handrail.limits import Limits
 from handrail.runtime.config import EngineConfig
-from handrail.server.ipc import HEADER, Ready, frame
+from handrail.server.process.ipc import HEADER, Ready, frame
+
+_WORKER = "handrail.server.process.worker"
 
 
 class StartError(HandrailError):
@@ -25,7 +27,7 @@ class ModelProcess:
         with theirs:
             self._process = subprocess.Popen(
                 # -P: a file in the working directory must not stand in for a module.
-                [sys.executable, "-P", "-m", "handrail.server.worker", str(theirs.fileno())],
+                [sys.executable, "-P", "-m", _WORKER, str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
             )

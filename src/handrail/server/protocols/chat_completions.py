@@ -8,12 +8,12 @@ from typing_extensions import TypedDict
 
 from handrail.chat import Delta
 from handrail.errors import RequestError
+from handrail.pipeline.job import Job
 from handrail.runtime.messages import Logprob
-from handrail.server.fields import Items, Sampled
 from handrail.server.generation import Choice, Update
-from handrail.server.job import Job
-from handrail.server.openai_replies import ChoiceFields, ReplyFields, Writer, token_text
-from handrail.server.transport import BodyRoute, service_of
+from handrail.server.http.transport import BodyRoute, service_of
+from handrail.server.protocols.fields import Items, Sampled
+from handrail.server.protocols.openai_replies import ChoiceFields, ReplyFields, Writer, token_text
 
 router = APIRouter(route_class=BodyRoute)
 

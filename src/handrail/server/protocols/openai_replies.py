@@ -7,9 +7,9 @@ from typing import Any, ClassVar, Generic, TypeVar
 from fastapi import Response
 from pydantic import BaseModel
 
-from handrail.server.fields import Sampled
 from handrail.server.generation import Choice, Generation, Update
-from handrail.server.transport import SHORT_REPLY_TOKENS, event, respond
+from handrail.server.http.transport import SHORT_REPLY_TOKENS, event, respond
+from handrail.server.protocols.fields import Sampled
 
 S = TypeVar("S", bound=Sampled)
 

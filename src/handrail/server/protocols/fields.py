@@ -5,8 +5,8 @@ from typing import Annotated, Any, ClassVar, Literal, TypeVar
 from pydantic import ConfigDict, Field
 
 from handrail.errors import RequestError
-from handrail.server.body import Body
-from handrail.server.job import Job
+from handrail.pipeline.job import Job
+from handrail.server.http.body import Body
 
 T = TypeVar("T")
 Items = Annotated[list[T], Field(fail_fast=True)]

@@ -14,10 +14,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from handrail.errors import RequestError
 from handrail.server.failures import as_request_error, error_body, field_of
+from handrail.server.http.transport import CLIENT_GONE, to_json
 from handrail.server.logs import log
 from handrail.server.metrics import Metrics
 from handrail.server.playground import playground_page
-from handrail.server.transport import CLIENT_GONE, to_json
 
 _ERROR_HEADERS = {
     401: {"www-authenticate": "Bearer"},

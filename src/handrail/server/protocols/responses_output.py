@@ -7,7 +7,7 @@ from typing import Any
 from handrail.chat import Delta
 from handrail.errors import RequestError
 from handrail.server.generation import Generation
-from handrail.server.transport import event
+from handrail.server.http.transport import event
 
 Json = dict[str, Any]
 

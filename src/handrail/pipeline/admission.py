@@ -7,10 +7,10 @@ from typing import Any
 from handrail import Compiler, Constraint, Grammar
 from handrail.chat import Chat, Parser, ReplyFormat, Turn
 from handrail.errors import GrammarError, MatcherError, RequestError, WorkLimitError
+from handrail.pipeline.job import Job
 from handrail.runtime.models.info import ModelInfo
 from handrail.sampling import SamplingParams
 from handrail.server.failures import causes, past_limit
-from handrail.server.job import Job
 from handrail.server.settings import Settings
 
 _QUICK_WORK = 300_000

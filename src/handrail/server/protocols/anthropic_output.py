@@ -9,7 +9,7 @@ from handrail.chat import Delta
 from handrail.errors import RequestError
 from handrail.server.failures import error_body
 from handrail.server.generation import Generation
-from handrail.server.transport import event
+from handrail.server.http.transport import event
 
 Json = dict[str, Any]
 

@@ -11,9 +11,9 @@ from starlette.types import Message, Receive, Scope, Send
 
 from handrail.errors import RequestError
 from handrail.limits import Limits
-from handrail.server.body import Body, parse_body
 from handrail.server.failures import as_request_error, error_body, past_limit
 from handrail.server.generation import Generation
+from handrail.server.http.body import Body, parse_body
 from handrail.server.lanes import SMALL_BODY_BYTES
 from handrail.server.service import Service
 

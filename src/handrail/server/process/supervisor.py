@@ -15,9 +15,9 @@ from handrail.limits import Limits
 from handrail.runtime.config import EngineConfig
 from handrail.runtime.messages import EngineStats, Output, Request
 from handrail.server.failures import past_limit
-from handrail.server.ipc import Orders, Report
 from handrail.server.logs import log
-from handrail.server.model_process import ModelProcess, StartError
+from handrail.server.process.ipc import Orders, Report
+from handrail.server.process.model_process import ModelProcess, StartError
 
 _STARTS = 3
 """Failed restarts in a row at which the server gives up."""

@@ -7,8 +7,8 @@ from fastapi.responses import HTMLResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel
 
+from handrail.server.http.transport import service_of
 from handrail.server.playground import playground_page
-from handrail.server.transport import service_of
 
 router = APIRouter()
 

@@ -1,0 +1,1 @@
+"""The one path from a typed request to its reply, under every protocol and `LLM`."""

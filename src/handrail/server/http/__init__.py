@@ -1,0 +1,1 @@
+"""HTTP itself: access, bodies read within limits, and replies to clients that may be gone."""

@@ -1,0 +1,1 @@
+"""The wire protocols. Each maps its body onto a `Job`, and writes a `Generation` back."""
