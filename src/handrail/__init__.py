@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from handrail import _compiled  # noqa: F401
+from handrail import _compiled, constraints  # noqa: F401
 from handrail.errors import (
     BudgetError,
     GrammarError,
@@ -14,6 +14,7 @@ from handrail.errors import (
     VocabularyError,
     WorkLimitError,
 )
+from handrail.grammar.frontends.schema.options import JsonOptions
 from handrail.limits import Limits
 from handrail.matching.bitmask import allocate_bitmask, apply_bitmask
 from handrail.matching.compiler import Compiler, Grammar
@@ -34,6 +35,7 @@ __all__ = [
     "Grammar",
     "GrammarError",
     "HandrailError",
+    "JsonOptions",
     "Limits",
     "Matcher",
     "MatcherError",
@@ -51,6 +53,10 @@ __all__ = [
     "fill_draft_bitmasks",
     "sample",
 ]
+
+# Pickles name these by the package, so that they outlive any move of a module.
+for _pickled in (Constraint, Grammar, JsonOptions, Limits, Vocabulary):
+    _pickled.__module__ = __name__
 
 # Imported on first use: `LLM` needs torch.
 _LAZY = {"LLM": "handrail.llm", "SamplingParams": "handrail.sampling"}

@@ -8,10 +8,14 @@ class HandrailError(Exception):
 
 
 class GrammarError(HandrailError, ValueError):
-    """A constraint was refused. `where` is a JSON pointer, or a line and column."""
+    """A constraint was refused. `where` is a JSON pointer, or a line and column.
 
-    def __init__(self, reason: str, where: str = "") -> None:
+    `param` is that of the `Named` part which holds the fault, if one does.
+    """
+
+    def __init__(self, reason: str, where: str = "", param: str | None = None) -> None:
         super().__init__(reason, where)
+        self.param = param
         self.reason = reason
         self.where = where
 

@@ -97,6 +97,11 @@ class Family:
     def name(self) -> str:
         return self.names[0]
 
+    @property
+    def style(self) -> str:
+        """How the arguments are spelled: a style of a structural tag's `json_schema` format."""
+        return self.parameters.style if self.parameters else "json"
+
     def openings(self) -> Iterator[str]:
         return (begin + head for begin in self.begins for head in self.heads)
 

@@ -1,23 +1,28 @@
-"""A reply's grammar, as a structural tag."""
+"""A reply's constraint: the reasoning, the answer and the calls that its layout allows."""
 
-import json
 import re
-from typing import Any
+from collections.abc import Iterable
 
 from handrail.chat.formats import SLOTS, Family, fill, pieces, spaced
 from handrail.chat.layout import Layout
 from handrail.chat.tools import INPUT, Tool
+from handrail.constraints import (
+    FreeText,
+    JsonSchema,
+    Named,
+    OneOf,
+    Regex,
+    Repeat,
+    Sequence,
+    Tag,
+    Text,
+)
 from handrail.errors import GrammarError, RequestError
 from handrail.matching.constraint import Constraint
 
-Format = dict[str, Any]
-
-_GAP = {"type": "regex", "pattern": "[ \\n]{0,2}"}
-_WORDS = re.compile(r"[\w .,'-]*")
-
-
-class _Json(str):
-    """JSON text that goes into the tag as it is, so that its numbers stay exact."""
+RESPONSE = "response_format"  # the `param` of the part that holds the response
+_GAP = Regex("[ \\n]{0,2}")
+_NOTHING = Text("")
 
 
 def reply_constraint(layout: Layout) -> Constraint | None:
@@ -25,108 +30,82 @@ def reply_constraint(layout: Layout) -> Constraint | None:
     free = not layout.offered and layout.channels is None
     if free and (layout.block == "closed" or (layout.response is None and layout.budget is None)):
         return layout.response
-    return _constraint(_reply(layout), layout.options)
-
-
-def tool_constraint(layout: Layout, tool: Tool) -> Constraint:
-    """The constraint on one tool's arguments, alone."""
-    return tool.grammar or _constraint(_arguments(layout.family, tool), layout.options)
-
-
-def _constraint(body: Format, options: tuple[tuple[str, Any], ...]) -> Constraint:
-    source = _dump({"type": "structural_tag", "format": body})
-    return Constraint.structural_tag(source, **dict(options))
-
-
-def _dump(value: Any) -> str:
-    if isinstance(value, _Json):
-        return str(value)
-    if isinstance(value, dict):
-        return "{" + ",".join([f"{json.dumps(k)}:{_dump(v)}" for k, v in value.items()]) + "}"
-    if isinstance(value, list | tuple):
-        return "[" + ",".join([_dump(each) for each in value]) + "]"
-    return json.dumps(value, ensure_ascii=False)
-
-
-def _reply(layout: Layout) -> Format:
+    calls = _calls(layout)
     reasoning = layout.reasoning
     if reasoning is None or layout.block == "closed":
-        return _answer(layout)
-    thought = _text(*layout.thought_ends)
-    if layout.budget is not None:
-        thought["max_tokens"] = layout.budget
-    rest = _sequence(_literal(reasoning.end), _answer(layout, gap=reasoning.gap))
+        return _answer(layout, calls)
+    thought = FreeText(layout.thought_ends, layout.budget)
+    rest = _sequence(Text(reasoning.end), _answer(layout, calls, gap=reasoning.gap))
     if layout.early_triggers:
-        rest = _either(rest, _calls(layout))
+        rest = _either(rest, _sequence(_forms(layout.family.begins), calls))
     if layout.block == "open":
         return _sequence(thought, rest)
-    start = _literal(reasoning.start)
-    block = _sequence(start if layout.channels else _sequence(_GAP, start), thought, rest)
+    block = _sequence(_NOTHING if layout.channels else _GAP, Text(reasoning.start), thought, rest)
     if layout.block == "required":
         return block
-    return _either(block, _answer(layout, banned=(reasoning.start,)))
+    return _either(block, _answer(layout, calls, banned=(reasoning.start,)))
 
 
-def _answer(layout: Layout, gap: str | None = None, banned: tuple[str, ...] = ()) -> Format:
+def _answer(
+    layout: Layout, calls: Constraint, gap: str | None = None, banned: tuple[str, ...] = ()
+) -> Constraint:
     """What follows the reasoning. `gap` is None if there was none in this reply."""
-    mode = layout.choice.mode
+    mode, begin = layout.choice.mode, _forms(layout.family.begins)
+    response = layout.response and Named(layout.response, RESPONSE)
+    lead: Constraint = _GAP
     if layout.channels is not None:
-        begin, end = layout.channels.preamble
-        final = _embedded(layout.response) if layout.response else _text()
-        content = _sequence(_literal(layout.channels.answer), final)
-        lead = _optional(_sequence(_literal(begin), _text(end), _literal(end)))
-        if layout.response is not None or mode == "required":
-            lead = _literal("")
-    elif layout.response is not None:
-        before = _literal(gap or "") if gap is None or layout.exact_gap else _GAP
-        content, lead = _sequence(before, _embedded(layout.response)), _GAP
+        start, end = layout.channels.preamble
+        content = _sequence(Text(layout.channels.answer), response or FreeText())
+        speaks = response is None and mode != "required"
+        lead = Repeat(Tag(FreeText((end,)), start, end), 0, 1) if speaks else _NOTHING
+    elif response is not None:
+        content = _sequence(Text(gap or "") if gap is None or layout.exact_gap else _GAP, response)
     elif mode == "required":
-        return _sequence(_GAP, _calls(layout))
+        return _sequence(_GAP, begin, calls)
     else:
-        return _free_answer(layout, banned)
+        return _free_answer(layout, calls, banned)
     if mode == "none":
         return content
-    calls = _sequence(lead, _calls(layout))
+    calls = _sequence(lead, begin, calls)
     return calls if mode == "required" else _either(content, calls)
 
 
-def _free_answer(layout: Layout, banned: tuple[str, ...]) -> Format:
+def _free_answer(layout: Layout, calls: Constraint, banned: tuple[str, ...]) -> Constraint:
     family = layout.family
     if not layout.offered:
-        return _text(*banned)
+        return FreeText(banned)
     banned += family.triggers
+    begun = _sequence(_forms(family.begins), calls)
     if not family.leading:
-        text = _text(*banned)
-        return _sequence(text, _optional(_calls(layout))) if layout.choice.tools else text
+        return _sequence(FreeText(banned), Repeat(begun, 0, 1) if layout.choice.tools else _NOTHING)
     anywhere = "".join(f"(?![\\s\\S]*{re.escape(marker)})" for marker in banned)
     # The parser takes a call in any layout, so the text may begin like one in none.
     leading = "|".join("\\s*".join(map(re.escape, spaced(each).split())) for each in family.leading)
-    text = {"type": "regex", "pattern": f"(?!\\s*(?:{leading})){anywhere}[\\s\\S]*"}
+    text = Regex(f"(?a)(?!\\s*(?:{leading})){anywhere}[\\s\\S]*")
     if not layout.choice.tools:
         return text
-    marked = tuple(begin for begin in family.begins if begin.startswith(family.triggers))
-    after_text = [_sequence(text, _calls(layout, marked))] if marked else []
-    return _either(text, _sequence(_GAP, _calls(layout)), *after_text)
+    marked = [begin for begin in family.begins if begin.startswith(family.triggers)]
+    return _either(text, _sequence(_GAP, begun), _sequence(text, _forms(marked), calls))
 
 
-def _calls(layout: Layout, begins: tuple[str, ...] = ()) -> Format:
+def _calls(layout: Layout) -> Constraint:
+    """The calls of one reply, after the family's `begin`."""
     family, tools = layout.family, layout.choice.tools
     # Raw input may hold any marker, so such a call stands alone and the reply's end delimits it.
     options = [_raw_call(family, tool) for tool in tools if tool.grammar is not None]
-    if tags := [tag for tool in tools if tool.grammar is None for tag in _tags(family, tool)]:
-        listed = {
-            "type": "tags_with_separator",
-            "tags": tags,
-            "separator": family.separator or "",
-            "at_least_one": True,
-            "stop_after_first": layout.one_call,
-        }
+    if tags := [tag for tool in tools if tool.grammar is None for tag in _tags(layout, tool)]:
+        listed = Repeat(_either(*tags), 1, 1 if layout.one_call else None, family.separator or "")
         options.append(_sequence(listed, _forms(family.ends)))
-    return _sequence(_forms(begins or family.begins), _either(*options))
+    return _either(*options)
 
 
-def _tags(family: Family, tool: Tool) -> list[Format]:
+def _tags(layout: Layout, tool: Tool) -> list[Tag]:
     """One tag for each way to write a call up to the tool's name."""
+    family = layout.family
+    try:
+        schema = JsonSchema.of_schema(tool.schema, layout.options, family.style)
+    except GrammarError as error:
+        raise RequestError(f"tool {tool.name!r}: {error}", tool.param) from error
     rests: dict[str, list[str]] = {}
     for head in family.heads:
         before, after = head.split("$name")
@@ -134,83 +113,36 @@ def _tags(family: Family, tool: Tool) -> list[Format]:
     tags = []
     for before, afters in rests.items():
         fixed, slot, varying = (before + tool.name).partition("$")
-        content = _sequence(
-            _forms([slot + varying + after for after in afters]),
-            _arguments(family, tool),
-            _forms(family.tails),
-        )
-        tags.append({"type": "tag", "begin": fixed, "content": content, "end": ""})
+        head_end = _forms([slot + varying + after for after in afters])
+        arguments = Named(schema, tool.param, tool.name)
+        tags.append(Tag(_sequence(head_end, arguments, _forms(family.tails)), fixed))
     return tags
 
 
-def _arguments(family: Family, tool: Tool) -> Format:
-    style = family.parameters.style if family.parameters else "json"
-    try:
-        schema = _Json(Constraint.json_schema(tool.schema).source)
-    except GrammarError as error:
-        raise RequestError(f"tool {tool.name!r}: {error}", tool.param) from error
-    return {"type": "json_schema", "json_schema": schema, "style": style}
-
-
-def _raw_call(family: Family, tool: Tool) -> Format:
+def _raw_call(family: Family, tool: Tool) -> Constraint:
     assert tool.grammar is not None
     before, after = family.raw_frame(INPUT)
     return _sequence(
         _forms([fill(head, name=tool.name) for head in family.heads]),
-        _literal(before),
-        _embedded(tool.grammar),
-        _literal(after + family.tails[0] + family.ends[0]),
+        Text(before),
+        Named(tool.grammar, tool.param, tool.name),
+        Text(after + family.tails[0] + family.ends[0]),
     )
 
 
-def _embedded(constraint: Constraint) -> Format:
-    kind, source = constraint.kind, constraint.source
-    if kind == "regex":
-        return {"type": "regex", "pattern": source}
-    if kind in ("ebnf", "lark"):
-        return {"type": "grammar", "grammar": source, "syntax": kind}
-    source = source.removeprefix("\ufeff")
-    try:
-        parsed = json.loads(source, parse_int=str)
-    except (ValueError, RecursionError) as error:
-        raise GrammarError(f"not valid JSON: {error}") from None
-    if kind == "choice":
-        return _either(*[_plain(str(each)) for each in parsed])
-    if kind == "json_schema":
-        return {"type": "json_schema", "json_schema": _Json(source)}
-    return {"type": "sequence", "elements": [_Json(source)]}
+def _forms(forms: Iterable[str]) -> Constraint:
+    """Any one of some spellings, with a pattern in each slot."""
 
-
-def _forms(forms: tuple[str, ...] | list[str]) -> Format:
-    def part(position: int, piece: str) -> Format:
-        return {"type": "regex", "pattern": SLOTS[piece]} if position % 2 else _literal(piece)
+    def part(position: int, piece: str) -> Constraint:
+        return Regex(SLOTS[piece]) if position % 2 else Text(piece)
 
     return _either(*[_sequence(*[part(*each) for each in enumerate(pieces(f))]) for f in forms])
 
 
-def _literal(text: str) -> Format:
-    return {"type": "const_string", "value": text}
+def _sequence(*parts: Constraint) -> Constraint:
+    kept = [each for each in parts if each != _NOTHING] or [_NOTHING]
+    return kept[0] if len(kept) == 1 else Sequence(tuple(kept))
 
 
-def _plain(text: str) -> Format:
-    """Exactly that text. A literal would let a special token stand for its name."""
-    return (
-        _literal(text) if _WORDS.fullmatch(text) else {"type": "regex", "pattern": re.escape(text)}
-    )
-
-
-def _text(*excludes: str) -> Format:
-    return {"type": "any_text", "excludes": list(excludes)}
-
-
-def _optional(content: Format) -> Format:
-    return {"type": "optional", "content": content}
-
-
-def _sequence(*elements: Format) -> Format:
-    kept = [each for each in elements if each != _literal("")] or [_literal("")]
-    return kept[0] if len(kept) == 1 else {"type": "sequence", "elements": kept}
-
-
-def _either(*elements: Format) -> Format:
-    return elements[0] if len(elements) == 1 else {"type": "or", "elements": list(elements)}
+def _either(*parts: Constraint) -> Constraint:
+    return parts[0] if len(parts) == 1 else OneOf(parts)

@@ -1,10 +1,11 @@
 """What one reply may hold: the facts that its grammar and its parser must agree on."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from handrail.chat.formats import Channels, Family, Reasoning
 from handrail.chat.tools import ToolChoice
+from handrail.grammar.frontends.schema.options import DEFAULT_OPTIONS, JsonOptions
 from handrail.matching.constraint import Constraint
 
 # The reasoning block, when generation starts: the prompt opened it, the model must or may open
@@ -23,7 +24,7 @@ class Layout:
     budget: int | None = None
     channels: Channels | None = None  # the family's, unless the prompt is already inside one
     first_index: int = 0  # calls so far in the conversation
-    options: tuple[tuple[str, Any], ...] = ()  # of the schemas: key order, whitespace, ...
+    options: JsonOptions = DEFAULT_OPTIONS  # of the tools' schemas
 
     @property
     def one_call(self) -> bool:

@@ -1,19 +1,19 @@
 """Tools in; grammar and parser out."""
 
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from math import inf
 from typing import Any
 
 from handrail.chat.checking import may_begin_with
 from handrail.chat.families import find_family, find_reasoning
 from handrail.chat.formats import Family, Reasoning, spaced
-from handrail.chat.grammar import reply_constraint, tool_constraint
+from handrail.chat.grammar import RESPONSE, reply_constraint
 from handrail.chat.layout import Block, Layout
 from handrail.chat.parser import Parser
 from handrail.chat.tools import Tool, ToolChoice, read_tool_choice, read_tools
-from handrail.errors import GrammarError, RequestError, WorkLimitError
+from handrail.constraints import Named
+from handrail.errors import GrammarError, RequestError
+from handrail.grammar.frontends.schema.options import DEFAULT_OPTIONS, JsonOptions
 from handrail.matching.compiler import Compiler, Grammar
 from handrail.matching.constraint import Constraint
 
@@ -25,7 +25,7 @@ class ReplyFormat:
 
     `block` is the state of the reasoning block when generation starts. `first_index` counts the
     calls so far in the conversation, and `continuing` says that the prompt ends inside the answer.
-    `options` (`extra_keys`, `any_order`, `whitespace`) are for the schemas; the response's win.
+    `options` are for the tools' schemas; the response has its own.
     """
 
     def __init__(
@@ -41,7 +41,7 @@ class ReplyFormat:
         thinking_budget: int | None = None,
         first_index: int = 0,
         continuing: bool = False,
-        options: Mapping[str, Any] | None = None,
+        options: JsonOptions = DEFAULT_OPTIONS,
     ) -> None:
         family = find_family(family) if isinstance(family, str) else family
         reasoning = find_reasoning(reasoning) if isinstance(reasoning, str) else reasoning
@@ -71,16 +71,13 @@ class ReplyFormat:
             budget=None if thinking_budget is None else min(thinking_budget, _MAX_BUDGET),
             channels=None if continuing else family.channels,
             first_index=first_index,
-            options=(*(options or {}).items(), *(response.options if response else ())),
+            options=options,
         )
         if reasoning and layout.block == "optional" and _must_reason(layout, reasoning):
             layout = replace(layout, block="required")
         self._layout = layout
         self._response = response
-        try:
-            self.constraint = reply_constraint(layout)
-        except GrammarError as error:
-            raise RequestError(str(error), "response_format") from error
+        self.constraint = reply_constraint(layout)
 
     @property
     def has_tools(self) -> bool:
@@ -95,42 +92,16 @@ class ReplyFormat:
     def parser(self) -> Parser:
         return Parser(self._layout)
 
-    def compile(
-        self, compiler: Compiler, response_param: str = "response_format"
-    ) -> Grammar | None:
+    def compile(self, compiler: Compiler, response_param: str = RESPONSE) -> Grammar | None:
         """Compile the constraint. A refusal is a RequestError that names the field at fault."""
-        if self._response is not None and self._layout.response is None:
-            _compile(compiler, self._response, response_param)
-        if self.constraint is None:
-            return None
-        if self.constraint is self._response:
-            return _compile(compiler, self.constraint, response_param)
-        start = time.thread_time()
         try:
-            grammar = compiler.compile(self.constraint)
+            if self._response is not None and self._layout.response is None:
+                compiler.compile(Named(self._response, RESPONSE))  # unused, but it must be sound
+            return self.constraint and compiler.compile(self.constraint)
         except GrammarError as error:
-            # Each part gets a budget of its own, so the search for the one at fault needs an end.
-            now = time.thread_time()
-            ran_out = isinstance(error, WorkLimitError)
-            self._compile_parts(compiler, response_param, now + (now - start) if ran_out else inf)
-            param = "tools" if self.has_tools else response_param
-            raise RequestError(error.reason, param) from error
-        # A part that nothing satisfies drops out of the whole in silence.
-        self._compile_parts(compiler, response_param, inf)
-        return grammar
-
-    def _compile_parts(self, compiler: Compiler, response_param: str, deadline: float) -> None:
-        if self._response is not None:
-            _compile(compiler, self._response, response_param)
-        for tool in self._layout.choice.tools:
-            if time.thread_time() > deadline:
-                return
-            try:
-                compiler.compile(tool_constraint(self._layout, tool))
-            except GrammarError as error:
-                where = error.where.removeprefix("/format").removeprefix("/json_schema")
-                reason = GrammarError(error.reason, where)
-                raise RequestError(f"tool {tool.name!r}: {reason}", tool.param) from error
+            param = error.param or ("tools" if self.has_tools else RESPONSE)
+            param = response_param if param == RESPONSE else param
+            raise RequestError(str(error), param) from error
 
 
 def _must_reason(layout: Layout, reasoning: Reasoning) -> bool:
@@ -138,13 +109,6 @@ def _must_reason(layout: Layout, reasoning: Reasoning) -> bool:
     if layout.response is not None and layout.exact_gap and layout.channels is None:
         return reasoning.always or may_begin_with(layout.response, reasoning.start)
     return reasoning.always
-
-
-def _compile(compiler: Compiler, constraint: Constraint, param: str) -> Grammar:
-    try:
-        return compiler.compile(constraint)
-    except GrammarError as error:
-        raise RequestError(str(error), param) from error
 
 
 def _check_keys(family: Family, tool: Tool) -> None:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from handrail.chat.formats import NAME
 from handrail.errors import RequestError
-from handrail.matching.constraint import Constraint
+from handrail.matching.constraint import Constraint, Source
 
 INPUT = "input"  # the only argument of a custom tool, as the model sees it
 _CLOSED = {"additionalProperties": False}
@@ -22,7 +22,7 @@ class Tool:
     parameters: Mapping[str, Any] | None = None
     description: str | None = None
     custom: bool = False
-    grammar: Constraint | None = None  # of a custom tool's input
+    grammar: Source | None = None  # of a custom tool's input
     param: str = field(default="tools", compare=False)  # the request field that errors name
     given: Mapping[str, Any] | None = field(default=None, compare=False, repr=False)
 
@@ -109,7 +109,7 @@ def _read_tool(tool: Mapping[str, Any], param: str) -> Tool:
     return Tool(name, parameters, description, param=param, given=given)
 
 
-def read_format(form: Any, param: str) -> Constraint | None:
+def read_format(form: Any, param: str) -> Source | None:
     if form is None or expect(form, Mapping, param).get("type") == "text":
         return None
     if form.get("type") != "grammar":

@@ -11,6 +11,7 @@ from handrail.chat.reply import ReplyFormat
 from handrail.chat.template import Template, template_text
 from handrail.chat.tools import Tool, read_tools
 from handrail.errors import RequestError
+from handrail.grammar.frontends.schema.options import DEFAULT_OPTIONS, JsonOptions
 from handrail.matching.constraint import Constraint
 
 _THINKING_SWITCHES = ("enable_thinking", "thinking")
@@ -59,7 +60,7 @@ class Chat:
         add_generation_prompt: bool = True,
         continue_final_message: bool = False,
         chat_template_kwargs: Mapping[str, Any] | None = None,
-        options: Mapping[str, Any] | None = None,
+        options: JsonOptions = DEFAULT_OPTIONS,
     ) -> Turn:
         """Messages, tools and `tool_choice` take the shapes of OpenAI's chat API."""
         self._control.check_length(len(messages))

@@ -1,9 +1,11 @@
 """`handrail check`: compiles a constraint, and tests texts against it."""
 
 import argparse
+from dataclasses import replace
 
 from handrail import Compiler, Grammar
 from handrail.cli.constraint_file import add_grammar_arguments, compile_file, read_text
+from handrail.constraints import JsonSchema, StructuralTag
 from handrail.errors import GrammarError
 from handrail.matching.explain import explain
 
@@ -50,14 +52,12 @@ def run(args: argparse.Namespace) -> int:
 def _flags_that_allow(grammar: Grammar, text: str) -> str:
     """The flags that turn off the default which alone keeps a valid text out, if one does."""
     constraint = grammar.constraint
-    if constraint.kind not in ("json_schema", "structural_tag"):
+    if not isinstance(constraint, JsonSchema | StructuralTag):
         return ""
     for names in _WIDER_OPTIONS:
-        options = {**dict(constraint.options), **dict.fromkeys(names, True)}
+        options = constraint.options.updated(**dict.fromkeys(names, True))
         try:
-            wider = Compiler(grammar.vocabulary).compile(
-                constraint._replace(options=tuple(options.items()))
-            )
+            wider = Compiler(grammar.vocabulary).compile(replace(constraint, options=options))
         except GrammarError:
             continue
         if explain(wider, text) is None:

@@ -5,11 +5,10 @@ import io
 import json
 import sys
 from pathlib import Path
-from typing import Any
 
 from handrail import Compiler, Constraint, Grammar, Vocabulary
 from handrail.errors import GrammarError, HandrailError
-from handrail.matching.constraint import WHITESPACE
+from handrail.grammar.frontends.schema.options import WHITESPACE, JsonOptions
 
 KINDS = ("json_schema", "structural_tag", "choice", "regex", "ebnf", "lark")
 _YAML_SUFFIXES = (".yaml", ".yml")
@@ -30,8 +29,8 @@ def add_json_options(group: argparse._ArgumentGroup, whitespace: str) -> None:
     )
 
 
-def json_options(args: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(args, name) for name in ("whitespace", "any_order", "extra_keys")}
+def json_options(args: argparse.Namespace) -> JsonOptions:
+    return JsonOptions(args.extra_keys, args.any_order, args.whitespace)
 
 
 def add_constraint_options(parser: argparse.ArgumentParser, whitespace: str) -> None:
@@ -98,7 +97,7 @@ def read_constraint(path: str | Path, args: argparse.Namespace) -> Constraint:
     if kind == "regex":
         return Constraint.regex(_pattern_in(source))
     if kind in ("ebnf", "lark"):
-        return getattr(Constraint, kind)(source)
+        return Constraint.of(kind, source)
     if suffix in _YAML_SUFFIXES:
         source = _yaml_as_json(source)
     try:
@@ -110,7 +109,7 @@ def read_constraint(path: str | Path, args: argparse.Namespace) -> Constraint:
     kind = kind or _kind_of(value)
     if kind == "choice":
         return Constraint.choice(value)
-    return getattr(Constraint, kind)(source, **json_options(args))
+    return Constraint.of(kind, source, json_options(args))
 
 
 def _pattern_in(source: str) -> str:

@@ -1,7 +1,7 @@
 """What a front end knows besides its source."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from handrail.limits import Limits
 
@@ -15,3 +15,5 @@ class Context:
     limits: Limits = field(default_factory=Limits)
     notes: list[str] = field(default_factory=list)
     """Narrowings and unknown formats, for the user to read."""
+    memo: dict[Any, Any] = field(default_factory=dict)
+    """What the parts of one constraint share, by the value that it was made from."""

@@ -73,6 +73,11 @@ def spend(steps: cython.longlong) -> cython.int:
     return 0
 
 
+def steps_left() -> int:
+    """What is left of the running operation's budget. It is negative once that has run out."""
+    return _meter().left
+
+
 def begin(steps: cython.longlong) -> cython.longlong:
     """Start an operation with its own budget. Give the result to `end`."""
     meter: Meter = _meter()

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from handrail import Compiler, Constraint, Grammar, Vocabulary
+from handrail import Compiler, Constraint, Grammar, JsonOptions, Vocabulary
 from handrail.errors import RequestError, VocabularyError
 from handrail.hosts.settings import HostError, Settings
 
@@ -38,14 +38,8 @@ class Backend:
     def compile(self, kind: str, source: Any) -> Grammar:
         """`kind` names a method of `Constraint`, or is "grammar" for EBNF or Lark."""
         settings = self.settings
-        options: dict[str, Any] = {}
-        if kind in ("json_schema", "structural_tag"):
-            options["extra_keys"] = settings.extra_keys
-            options["any_order"] = settings.any_order
-            options["whitespace"] = settings.whitespace
-        if kind == "structural_tag":
-            options["strict"] = settings.strict_tags
-        return self._compiler.compile(getattr(Constraint, kind)(source, **options))
+        options = JsonOptions(settings.extra_keys, settings.any_order, settings.whitespace)
+        return self._compiler.compile(Constraint.of(kind, source, options, settings.strict_tags))
 
     def check_stop_ids(self, ids: Iterable[int] | None) -> None:
         if ids:

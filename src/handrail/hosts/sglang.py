@@ -19,6 +19,7 @@ from sglang.srt.runtime_context import get_parallel, get_serving
 from sglang.srt.utils.device import is_pin_memory_available
 
 from handrail import Grammar, apply_bitmask
+from handrail.constraints import JsonSchema, Regex
 from handrail.errors import GrammarError, RequestError
 from handrail.hosts.backend import Backend, ends_itself
 from handrail.hosts.guide import Guide, logger
@@ -145,9 +146,9 @@ class HandrailBackend(_Masks, BaseGrammarBackend):
         self, grammar: HandrailGrammar, frame: Callable[[dict], dict]
     ) -> BaseGrammarObject:
         constraint = grammar.guide.grammar.constraint
-        if constraint.kind == "json_schema":
+        if isinstance(constraint, JsonSchema):
             content = {"type": "json_schema", "json_schema": json.loads(constraint.source)}
-        elif constraint.kind == "regex":
+        elif isinstance(constraint, Regex):
             content = {"type": "regex", "pattern": constraint.source}
         else:
             content = {"type": "grammar", "grammar": str(grammar.guide.grammar)}

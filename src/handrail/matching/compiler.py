@@ -18,8 +18,7 @@ from handrail.grammar.regular import lexemes
 from handrail.grammar.terms import Term
 from handrail.limits import Limits
 from handrail.masks.walk import Tokenization
-from handrail.matching.constraint import Constraint
-from handrail.matching.lowering import lower
+from handrail.matching.constraint import Constraint, from_flat, satisfiable
 from handrail.matching.matcher import Matcher, new_matcher
 from handrail.parsing.stacks import Arena, Ledger
 from handrail.vocabulary import Vocabulary
@@ -58,16 +57,21 @@ class Grammar:
 
     def __init__(self, constraint: Constraint, shared: _Shared) -> None:
         limits = shared.limits
+        self._size = constraint.size
+        if self._size > limits.grammar_bytes:
+            limit = limits.grammar_bytes
+            raise GrammarError(f"the constraint is longer than grammar_bytes ({limit})")
         context = Context(shared.vocabulary, limits)
         lexemes.trim(limits.term_cache_bytes)
         meter = metered(limits.compile_work)
         try:
             with meter:
-                self.term: Term = lower(constraint, context)
+                self.term: Term = satisfiable(constraint.lower(context))
         except WorkLimitError as error:
             if "mask_work" in error.reason:  # it names its own limit
                 raise
-            raise WorkLimitError(f"{error.reason} (compile_work)", error.where) from None
+            reason = f"{error.reason} (compile_work)"
+            raise WorkLimitError(reason, error.where, error.param) from None
         except RecursionError:
             raise GrammarError("the constraint is nested too deeply") from None
         self.constraint, self.vocabulary = constraint, shared.vocabulary
@@ -100,21 +104,26 @@ class Grammar:
         return self._arena.alone(lambda: to_ebnf(self.term, self.vocabulary))
 
     def __repr__(self) -> str:
-        source = self.constraint.source
-        return f"<Grammar {self.constraint.kind} {source[:60] + '...' * (len(source) > 60)!r}>"
+        constraint = repr(self.constraint)
+        return f"<Grammar {constraint[:80] + '...' * (len(constraint) > 80)}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _load_grammar, (tuple(self.constraint), self._shared.pickled)
+        return Grammar._load, (self.constraint, self._shared.pickled)
+
+    @classmethod
+    def _load(cls, constraint: Constraint, pickled: bytes) -> "Grammar":
+        """Pickles name this. Grammars that were pickled with one vocabulary share it again."""
+        fingerprint = hashlib.sha256(pickled).digest()
+        shared = _by_fingerprint.get(fingerprint)
+        if shared is None:
+            shared = _by_fingerprint[fingerprint] = _Shared(*pickle.loads(pickled))
+            shared.pickled = pickled
+        return cls(constraint, shared)
 
 
-def _load_grammar(constraint: tuple[Any, ...], pickled: bytes) -> Grammar:
-    """Grammars that were pickled with one vocabulary share it again."""
-    fingerprint = hashlib.sha256(pickled).digest()
-    shared = _by_fingerprint.get(fingerprint)
-    if shared is None:
-        shared = _by_fingerprint[fingerprint] = _Shared(*pickle.loads(pickled))
-        shared.pickled = pickled
-    return Grammar(Constraint(*constraint), shared)
+def _load_grammar(flat: tuple[Any, ...], pickled: bytes) -> Grammar:
+    """Pickles that hold a flat constraint name this."""
+    return Grammar._load(from_flat(*flat), pickled)
 
 
 class Compiler:
@@ -138,9 +147,12 @@ class Compiler:
         extra_keys: bool = False,
         any_order: bool = False,
         whitespace: str = "flexible",
+        **more: Any,
     ) -> Grammar:
         """`schema` is a dict, a bool, JSON text, or a type that pydantic can describe."""
-        return self.compile(Constraint.json_schema(schema, extra_keys, any_order, whitespace))
+        return self.compile(
+            Constraint.json_schema(schema, extra_keys, any_order, whitespace, **more)
+        )
 
     def regex(self, pattern: str) -> Grammar:
         """The whole output matches `pattern`."""
@@ -163,10 +175,11 @@ class Compiler:
         any_order: bool = False,
         whitespace: str = "flexible",
         strict: bool = False,
+        **more: Any,
     ) -> Grammar:
         """`tag` is a dict or JSON text, in either shape. `strict` refuses a missing schema."""
         return self.compile(
-            Constraint.structural_tag(tag, extra_keys, any_order, whitespace, strict)
+            Constraint.structural_tag(tag, extra_keys, any_order, whitespace, strict, **more)
         )
 
     def compile(self, constraint: Constraint) -> Grammar:
@@ -202,7 +215,7 @@ class Compiler:
         if constraint not in self._grammars:
             self._grammars[constraint] = grammar
             grammar._arena.report_to(self._ledger)
-            self._ledger.size += _source_cost(constraint)
+            self._ledger.size += _source_cost(grammar)
         self._grammars.move_to_end(constraint)
         self._evict()
 
@@ -228,10 +241,10 @@ class Compiler:
         room = self.limits.grammar_cache_bytes if evictions == self._evictions_seen else -1
         self._evictions_seen = evictions
         while self._ledger.size > room and self._grammars:
-            constraint, grammar = self._grammars.popitem(last=False)
+            _, grammar = self._grammars.popitem(last=False)
             grammar._arena.report_to(None)
-            self._ledger.size -= _source_cost(constraint)
+            self._ledger.size -= _source_cost(grammar)
 
 
-def _source_cost(constraint: Constraint) -> int:
-    return GRAMMAR_BYTES + BYTES_PER_SOURCE_CHARACTER * len(constraint.source)
+def _source_cost(grammar: Grammar) -> int:
+    return GRAMMAR_BYTES + BYTES_PER_SOURCE_CHARACTER * grammar._size

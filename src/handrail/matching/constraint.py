@@ -1,85 +1,247 @@
-"""A constraint's source and options: small, hashable, and the same for every vocabulary."""
+"""A constraint is a tree of small, hashable nodes, and is the same for every vocabulary.
+
+The leaves here each hold a source for one front end, and `composition` has the nodes that join
+them. To add a kind, write a frozen dataclass that has a `kind` and a `lower` method.
+"""
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any, ClassVar
 
 from handrail.errors import GrammarError
+from handrail.grammar import terms
+from handrail.grammar.cfg import normalize
+from handrail.grammar.context import Context
+from handrail.grammar.frontends.ebnf import lower_ebnf
+from handrail.grammar.frontends.lark import lower_lark
+from handrail.grammar.frontends.regex import parse_regex
+from handrail.grammar.frontends.schema import lower_schema
+from handrail.grammar.frontends.schema.options import DEFAULT_OPTIONS, JsonOptions
+from handrail.grammar.frontends.source import load_json
+from handrail.grammar.frontends.tags import lower_styled, lower_tag
+from handrail.grammar.terms import Term
 
-WHITESPACE = ("flexible", "compact", "spaced")
 MOST_DIGITS = 4000  # of an integer, which takes quadratic time to write out
+EMBEDDED = {"type": "embedded"}
+"""The format that stands, in a `StructuralTag`, for its `embedded` constraint."""
 _EBNF_RULE = re.compile(r"^[ \t\ufeff]*+[\w.-]++\s*+::=", re.MULTILINE)
 
 
-class Constraint(NamedTuple):
-    kind: str
-    source: str
-    options: tuple[tuple[str, Any], ...] = ()
+class Constraint:
+    """What an output must satisfy: the base of every node, and the constructors of the leaves."""
 
-    @classmethod
+    kind: ClassVar[str]
+
+    def __new__(cls, *fields: Any, **named: Any) -> Any:
+        return object.__new__(cls) if cls is not Constraint else from_flat(*fields)
+
+    def lower(self, context: Context) -> Term:
+        """The term that matches this constraint's texts, or `NEVER` if there are none."""
+        raise NotImplementedError
+
+    @property
+    def children(self) -> tuple["Constraint", ...]:
+        return ()
+
+    @property
+    def size(self) -> int:
+        """About how many characters it would take to write down."""
+        return 1 + sum(child.size for child in self.children)
+
+    def walk(self) -> Iterator["Constraint"]:
+        """This node and every node under it, parents first and from left to right."""
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+    @staticmethod
+    def of(
+        kind: str, source: Any, options: JsonOptions = DEFAULT_OPTIONS, strict: bool = False
+    ) -> "Constraint":
+        """The leaf that the constructor named `kind` makes, with the options that apply to it."""
+        if kind == "json_schema":
+            return JsonSchema.of_schema(source, options)
+        if kind == "structural_tag":
+            return StructuralTag.of_tag(source, options, strict)
+        if kind not in ("regex", "choice", "ebnf", "lark", "grammar"):
+            raise GrammarError(f"{kind!r} is not a kind of constraint")
+        return getattr(Constraint, kind)(source)
+
+    @staticmethod
     def json_schema(
-        cls,
         schema: Any,
         extra_keys: bool = False,
         any_order: bool = False,
         whitespace: str = "flexible",
-    ) -> "Constraint":
+        **more: Any,
+    ) -> "JsonSchema":
         """`schema` is a dict, a bool, JSON text, or a type that pydantic can describe."""
-        if not isinstance(schema, (str, bytes, dict, bool, Mapping)):
-            schema = _schema_of_type(schema)
-        return cls("json_schema", _json_text(schema), _layout(extra_keys, any_order, whitespace))
+        return JsonSchema.of_schema(schema, JsonOptions(extra_keys, any_order, whitespace, **more))
 
-    @classmethod
-    def regex(cls, pattern: str) -> "Constraint":
+    @staticmethod
+    def regex(pattern: str) -> "Regex":
         """The whole output matches `pattern`."""
-        return cls("regex", _text(pattern, "a regex"))
+        return Regex(_text(pattern, "a regex"))
 
-    @classmethod
-    def choice(cls, options: Iterable[str]) -> "Constraint":
+    @staticmethod
+    def choice(options: Iterable[str]) -> "Choice":
         """The output is one of these texts."""
         if isinstance(options, (str, bytes)) or not isinstance(options, Iterable):
             raise GrammarError(f"a choice is a list of strings, not {type(options).__name__}")
-        return cls("choice", _json_text(list(options)))
+        texts = tuple(options)
+        if set(map(type, texts)) != {str}:
+            for index, text in enumerate(texts):
+                if not isinstance(text, str):
+                    raise GrammarError("a choice holds only strings", f"/{index}")
+            texts = tuple(map(str.__str__, texts))  # the members of an enum, say
+        return Choice(texts)
 
-    @classmethod
-    def ebnf(cls, text: str) -> "Constraint":
-        return cls("ebnf", _text(text, "an EBNF grammar"))
+    @staticmethod
+    def ebnf(text: str) -> "Ebnf":
+        return Ebnf(_text(text, "an EBNF grammar"))
 
-    @classmethod
-    def lark(cls, text: str) -> "Constraint":
-        return cls("lark", _text(text, "a Lark grammar"))
+    @staticmethod
+    def lark(text: str) -> "Lark":
+        return Lark(_text(text, "a Lark grammar"))
 
-    @classmethod
-    def grammar(cls, text: str) -> "Constraint":
+    @staticmethod
+    def grammar(text: str) -> "Ebnf | Lark":
         """EBNF if some line begins a `name ::=` rule, and otherwise Lark."""
-        return cls.ebnf(text) if _EBNF_RULE.search(_text(text, "a grammar")) else cls.lark(text)
+        text = _text(text, "a grammar")
+        return Ebnf(text) if _EBNF_RULE.search(text) else Lark(text)
 
-    @classmethod
+    @staticmethod
     def structural_tag(
-        cls,
         tag: Any,
         extra_keys: bool = False,
         any_order: bool = False,
         whitespace: str = "flexible",
         strict: bool = False,
-    ) -> "Constraint":
+        **more: Any,
+    ) -> "StructuralTag":
         """`tag` is a dict, JSON text or a pydantic model. `strict` refuses a missing schema."""
+        options = JsonOptions(extra_keys, any_order, whitespace, **more)
+        return StructuralTag.of_tag(tag, options, strict)
+
+
+@dataclass(frozen=True)
+class Source(Constraint):
+    """A leaf that is written in the language of one front end."""
+
+    source: str
+
+    @property
+    def size(self) -> int:
+        return len(self.source) + sum(child.size for child in self.children)
+
+
+@dataclass(frozen=True)
+class JsonSchema(Source):
+    """An instance of a schema. The schema is kept as JSON text, which is hashable and exact."""
+
+    kind = "json_schema"
+    options: JsonOptions = DEFAULT_OPTIONS
+    style: str = "json"
+    """How the value is spelled: one of the styles of a structural tag's `json_schema` format."""
+
+    @staticmethod
+    def of_schema(schema: Any, options: JsonOptions, style: str = "json") -> "JsonSchema":
+        if not isinstance(schema, (str, bytes, dict, bool, Mapping)):
+            schema = _schema_of_type(schema)
+        return JsonSchema(_json_text(schema), options, style)
+
+    def lower(self, context: Context) -> Term:
+        schema = load_json(self.source, context)
+        if self.style == "json":
+            return lower_schema(schema, context, self.options)
+        return lower_styled(schema, context, self.options, self.style)
+
+
+@dataclass(frozen=True)
+class StructuralTag(Source):
+    kind = "structural_tag"
+    options: JsonOptions = DEFAULT_OPTIONS
+    strict: bool = False
+    embedded: Constraint | None = None
+    """What each `EMBEDDED` format in the tag stands for."""
+
+    @staticmethod
+    def of_tag(
+        tag: Any, options: JsonOptions, strict: bool = False, embedded: Constraint | None = None
+    ) -> "StructuralTag":
         if hasattr(tag, "model_dump_json"):
             tag = tag.model_dump_json()
-        options = (*_layout(extra_keys, any_order, whitespace), ("strict", bool(strict)))
-        return cls("structural_tag", _json_text(tag), options)
+        return StructuralTag(_json_text(tag), options, bool(strict), embedded)
+
+    @property
+    def children(self) -> tuple[Constraint, ...]:
+        return () if self.embedded is None else (self.embedded,)
+
+    def lower(self, context: Context) -> Term:
+        embedded = None if self.embedded is None else satisfiable(self.embedded.lower(context))
+        tag = load_json(self.source, context)
+        return lower_tag(tag, context, self.options, self.strict, embedded)
 
 
-def _layout(extra_keys: bool, any_order: bool, whitespace: str) -> tuple[tuple[str, Any], ...]:
-    if whitespace not in WHITESPACE:
-        raise GrammarError(f"whitespace is one of {', '.join(WHITESPACE)}, not {whitespace!r}")
-    return (
-        ("extra_keys", bool(extra_keys)),
-        ("any_order", bool(any_order)),
-        ("whitespace", whitespace),
-    )
+class Regex(Source):
+    kind = "regex"
+
+    def lower(self, context: Context) -> Term:
+        regex = parse_regex(self.source, max_nesting=context.limits.grammar_nesting)
+        return _spellable(terms.lexeme(regex), context)
+
+
+class Ebnf(Source):
+    kind = "ebnf"
+
+    def lower(self, context: Context) -> Term:
+        return lower_ebnf(self.source, context)
+
+
+class Lark(Source):
+    kind = "lark"
+
+    def lower(self, context: Context) -> Term:
+        return lower_lark(self.source, context)
+
+
+@dataclass(frozen=True)
+class Choice(Constraint):
+    """One of some texts. Each is plain text, even where it spells a special token."""
+
+    kind = "choice"
+    texts: tuple[str, ...]
+
+    @property
+    def size(self) -> int:
+        return len(self.texts) + sum(map(len, self.texts))
+
+    def lower(self, context: Context) -> Term:
+        if not self.texts:
+            raise GrammarError("a choice is a list of at least one string")
+        return _spellable(terms.choice(self.texts), context)
+
+
+def from_flat(kind: str, source: str, options: tuple[tuple[str, Any], ...] = ()) -> Constraint:
+    """Reads a constraint that was pickled as a kind, a source text and pairs of options."""
+    fields = dict(options)
+    strict = fields.pop("strict", False)
+    if kind == "choice":
+        return Choice(tuple(json.loads(source)))
+    return Constraint.of(kind, source, JsonOptions(**fields), strict)
+
+
+def satisfiable(term: Term) -> Term:
+    if term is terms.NEVER:
+        raise GrammarError("no text satisfies this constraint")
+    return term
+
+
+def _spellable(term: Term, context: Context) -> Term:
+    return normalize(term, context) if context.vocabulary.unspellable else term
 
 
 def _text(source: Any, what: str) -> str:

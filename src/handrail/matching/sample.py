@@ -5,6 +5,7 @@ import random
 import string
 
 from handrail.matching.compiler import Grammar
+from handrail.matching.constraint import StructuralTag
 from handrail.matching.explain import allowed_markers
 from handrail.matching.matcher import Matcher
 
@@ -63,7 +64,7 @@ def _step(matcher: Matcher, following: bytes, rng: random.Random) -> bytes:
 def _openings(grammar: Grammar) -> list[bytes]:
     """The texts that begin a structural tag's tags."""
     found: list[object] = []
-    if grammar.constraint.kind == "structural_tag":
+    if isinstance(grammar.constraint, StructuralTag):
         source = grammar.constraint.source.encode()  # as bytes, it may have a BOM
         json.loads(source, object_hook=lambda fields: found.append(fields.get("begin")))
     return [text.encode() for text in found if isinstance(text, str)]

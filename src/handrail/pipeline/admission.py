@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from handrail import Compiler, Constraint, Grammar
+from handrail import Compiler, Constraint, Grammar, JsonOptions
 from handrail.chat import Chat, Parser, ReplyFormat, Turn
 from handrail.errors import GrammarError, MatcherError, RequestError, WorkLimitError
 from handrail.pipeline.job import Job
@@ -93,14 +93,10 @@ class Admission:
         if job.response is None:
             return None
         kind, source = job.response
-        options = self._json_options(job) if kind in ("json_schema", "structural_tag") else {}
-        if kind == "structural_tag":
-            options["strict"] = self._settings.strict_tags
         try:
-            constraint: Constraint = getattr(Constraint, kind)(source, **options)
+            return Constraint.of(kind, source, self._json_options(job), self._settings.strict_tags)
         except GrammarError as error:
             raise RequestError(str(error), "response_format") from error
-        return constraint
 
     def compile(self, constraint: Constraint, quick: bool) -> Grammar:
         try:
@@ -120,8 +116,8 @@ class Admission:
         except (GrammarError, MatcherError) as error:
             raise RequestError(str(error), "finish_within_limit") from error
 
-    def _json_options(self, job: Job) -> dict[str, Any]:
-        return self._settings.json_options | _given(job.options)
+    def _json_options(self, job: Job) -> JsonOptions:
+        return self._settings.json_options.updated(**job.options)
 
     def _encode(self, prompt: str | list[int], add_special_tokens: bool) -> list[int]:
         if not isinstance(prompt, str):

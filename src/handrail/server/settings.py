@@ -1,8 +1,8 @@
 """What a server is started with."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
+from handrail import JsonOptions
 from handrail.limits import Limits
 from handrail.runtime.config import EngineConfig
 
@@ -15,7 +15,7 @@ class Settings:
     host: str
     port: int
     api_key: str | None = field(repr=False)
-    json_options: dict[str, Any]
+    json_options: JsonOptions
     strict_tags: bool
     tool_call_parser: str | None
     reasoning_parser: str | None

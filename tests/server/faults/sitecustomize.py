@@ -56,7 +56,7 @@ def break_front_end():
         return feed(self, text)
 
     def faulty_check(self, plan, quick):
-        source = plan.constraint.source if plan.constraint else ""
+        source = getattr(plan.constraint, "source", "")
         if source == "break the compiler":
             raise ZeroDivisionError(source)
         if source == "wait for the gate":

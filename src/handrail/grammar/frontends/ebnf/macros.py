@@ -6,6 +6,7 @@ from typing import Any
 from handrail.grammar.cfg.nodes import Node
 from handrail.grammar.cfg.patterns import pattern
 from handrail.grammar.cfg.reading import read
+from handrail.grammar.frontends.dispatch import dispatch, token_dispatch
 from handrail.grammar.frontends.ebnf.cursor import Cursor, Rules
 from handrail.grammar.frontends.ebnf.operands import check_token, one_token, regex_at, substrings
 from handrail.grammar.regular import expressions
@@ -99,8 +100,6 @@ class Call:
         return one_token(self._cursor, self._index, ids, self._name == "ExcludeToken")
 
     def tag_dispatch(self) -> Node:
-        from handrail.grammar.frontends.tags.dispatch import dispatch  # tags embed EBNF in turn
-
         excludes = self._all(self._keyword("excludes", ()), str, "excludes")
         if "" in excludes:
             self._cursor.fail("excludes cannot hold the empty string", self._index)
@@ -114,8 +113,6 @@ class Call:
         return read(term, self._stand_ins)
 
     def token_tag_dispatch(self) -> Node:
-        from handrail.grammar.frontends.tags.dispatch import token_dispatch
-
         pairs = self._pairs(int)
         excludes = self._all(self._keyword("excludes", ()), int, "excludes")
         for token in (*excludes, *(token for token, _ in pairs)):

@@ -9,6 +9,7 @@ from handrail.grammar.cfg.nodes import NEVER, Leaf, Node
 from handrail.grammar.cfg.patterns import pattern
 from handrail.grammar.frontends.ebnf.cursor import Cursor
 from handrail.grammar.frontends.ebnf.operands import substrings
+from handrail.grammar.frontends.schema import JsonOptions, lower_schema
 from handrail.grammar.frontends.source import load_json
 
 _WORDS = re.compile(r"\w+|\s+|[^\w\s]+")
@@ -37,10 +38,6 @@ def _object(cursor: Cursor) -> dict[str, Any]:
 
 
 def json_value(cursor: Cursor) -> Node:
-    from handrail.grammar.frontends.schema import (
-        lower_schema,  # large, and most grammars do without it
-    )
-
     index = cursor.index
     schema = _object(cursor)
     layout = schema.get("x-guidance")
@@ -48,9 +45,7 @@ def json_value(cursor: Cursor) -> Node:
     if isinstance(layout, dict) and layout.get("whitespace_flexible") is False:
         whitespace = "spaced" if layout.get("item_separator") == ", " else "compact"
     try:
-        term = lower_schema(
-            schema, cursor.context, extra_keys=False, any_order=False, whitespace=whitespace
-        )
+        term = lower_schema(schema, cursor.context, JsonOptions(whitespace=whitespace))
     except GrammarError as error:
         raise cursor.located(error, index) from None
     return NEVER if term is terms.NEVER else Leaf(term)

@@ -13,6 +13,7 @@ from handrail.grammar.frontends.schema.emptiness import settle
 from handrail.grammar.frontends.schema.faults import placed
 from handrail.grammar.frontends.schema.lowering import Lowering
 from handrail.grammar.frontends.schema.nodes import ANY_VALUE, Node, both
+from handrail.grammar.frontends.schema.options import DEFAULT_OPTIONS, JsonOptions
 from handrail.grammar.frontends.schema.reader import read_document, spellable
 from handrail.grammar.frontends.schema.scalars import (
     ALL,
@@ -40,6 +41,7 @@ __all__ = [
     "NUMBER",
     "OBJECT",
     "STRING",
+    "JsonOptions",
     "JsonSyntax",
     "Lowering",
     "Node",
@@ -57,10 +59,8 @@ TYPE_NAMES |= {STRING: "string", ARRAY: "array", OBJECT: "object"}
 def lower_schema(
     schema: Any,
     context: Context,
+    options: JsonOptions = DEFAULT_OPTIONS,
     *,
-    extra_keys: bool = False,
-    any_order: bool = False,
-    whitespace: str = "flexible",
     where: str = "",
     syntax: Syntax | None = None,
     within: Node | None = None,
@@ -69,8 +69,8 @@ def lower_schema(
 
     `where` is the JSON pointer of the schema, if it is part of a larger document.
     """
-    syntax = syntax or json_syntax(whitespace)
-    lowering = Lowering(extra_keys, any_order)
+    syntax = syntax or json_syntax(options.whitespace)
+    lowering = Lowering(options.extra_keys, options.any_order)
     try:
         root, costly, notes = read_document(schema, context.limits.grammar_nesting)
         unspellable = context.vocabulary.unspellable

@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 from handrail.errors import GrammarError, WorkLimitError
 from handrail.grammar.cfg import normalize
 from handrail.grammar.context import Context
+from handrail.grammar.frontends.dispatch import dispatch, free_text, token_dispatch
+from handrail.grammar.frontends.ebnf import lower_ebnf
+from handrail.grammar.frontends.lark import lower_lark
+from handrail.grammar.frontends.markers import markers_of
 from handrail.grammar.frontends.regex import parse_regex
-from handrail.grammar.frontends.schema import lower_schema
+from handrail.grammar.frontends.schema import JsonOptions, lower_schema
 from handrail.grammar.frontends.source import load_json
-from handrail.grammar.frontends.tags.dispatch import dispatch, free_text, token_dispatch
 from handrail.grammar.frontends.tags.fields import Fields, checked, non_empty
-from handrail.grammar.frontends.tags.markers import markers_of
 from handrail.grammar.frontends.tags.reading import FIELDS, LEGACY_FIELDS, Reader
 from handrail.grammar.frontends.tags.styles import STYLES
 from handrail.grammar.frontends.tags.syntaxes import Style
@@ -31,6 +33,8 @@ from handrail.grammar.terms import (
     tokens,
 )
 
+_UNKNOWN_STYLE = f"unknown style; the styles are {', '.join(STYLES)}"
+
 
 class Ends(NamedTuple):
     """What closes the nearest enclosing tag, and so may not appear in its free parts."""
@@ -46,18 +50,15 @@ class Tag(NamedTuple):
 
 
 def lower_tag(
-    tag: Any,
-    context: Context,
-    *,
-    extra_keys: bool = False,
-    any_order: bool = False,
-    whitespace: str = "flexible",
-    strict: bool = False,
+    tag: Any, context: Context, options: JsonOptions, strict: bool, embedded: Term | None
 ) -> Term:
-    """The term of a tag in either shape: `format`, or the legacy `structures` and `triggers`."""
+    """The term of a tag in either shape: `format`, or the legacy `structures` and `triggers`.
+
+    A format of the type "embedded" stands for `embedded`, and is refused without it.
+    """
     if not isinstance(tag, dict):
         raise GrammarError("a structural tag is an object with `format` or `structures`")
-    lowering = Lowering(context, extra_keys, any_order, whitespace, strict)
+    lowering = Lowering(context, options, strict, embedded)
     fields = Fields(tag, "")
     if fields.get("type", str, "structural_tag") != "structural_tag":
         raise GrammarError('`type` must be "structural_tag", with the format in `format`', "/type")
@@ -68,19 +69,24 @@ def lower_tag(
     return term
 
 
+def lower_styled(schema: Any, context: Context, options: JsonOptions, style: str) -> Term:
+    """The texts of a schema's instances, as one of the `STYLES` spells them."""
+    if style not in STYLES:
+        raise GrammarError(_UNKNOWN_STYLE)
+    lowering = Lowering(context, options, strict=True)
+    return lowering.schema(schema, "", options, lowering.style(style))
+
+
 class Lowering(Reader):
     """One method for each format type, found through LOWERINGS."""
 
     def __init__(
-        self, context: Context, extra_keys: bool, any_order: bool, whitespace: str, strict: bool
+        self, context: Context, options: JsonOptions, strict: bool, embedded: Term | None = None
     ) -> None:
-        super().__init__(context, strict)
-        self.extra_keys = extra_keys
-        self.any_order = any_order
-        self.whitespace = whitespace
+        super().__init__(context, strict, embedded)
+        self.options = options
         self.markers = markers_of(context.vocabulary)
         self.closers: dict[tuple[str, ...], Term] = {}
-        self.styles: dict[tuple[str, int | None, tuple[str, ...]], Style] = {}
 
     def lower(self, value: Any, where: str, ends: Ends) -> Term:
         kind, fields = self.read(value, where)
@@ -100,10 +106,6 @@ class Lowering(Reader):
             raise _moved(error, fields.at("pattern")) from None
 
     def grammar(self, fields: Fields, ends: Ends) -> Term:
-        # Imported here because these front ends build on `dispatch`.
-        from handrail.grammar.frontends.ebnf import lower_ebnf
-        from handrail.grammar.frontends.lark import lower_lark
-
         source = fields.get("grammar", str)
         lower = {"ebnf": lower_ebnf, "lark": lower_lark}.get(fields.get("syntax", str, "ebnf"))
         if lower is None:
@@ -126,21 +128,24 @@ class Lowering(Reader):
     def json_schema(self, fields: Fields, ends: Ends, default_style: str = "json") -> Term:
         name = fields.get("style", str, default_style)
         if name not in STYLES:
-            reason = f"unknown style; the styles are {', '.join(STYLES)}"
-            raise GrammarError(reason, fields.at("style"))
+            raise GrammarError(_UNKNOWN_STYLE, fields.at("style"))
         gap = fields.count("max_whitespace_cnt") if fields.has("max_whitespace_cnt") else None
         excludes = tuple(fields.strings("excludes"))
-        key = (name, gap, excludes)
-        if key not in self.styles:
-            if name != "gemma" and any("\\" in exclude for exclude in excludes):
-                reason = "`excludes` applies to strings before escaping, so it takes no backslash"
-                raise GrammarError(reason, fields.at("excludes"))
-            self.styles[key] = Style(name, self.markers, self.whitespace, gap, excludes)
+        if name != "gemma" and any("\\" in exclude for exclude in excludes):
+            reason = "`excludes` applies to strings before escaping, so it takes no backslash"
+            raise GrammarError(reason, fields.at("excludes"))
+        options = self.options.updated(any_order=fields.flag("any_order") or None)
         schema, where = fields.values.get("json_schema"), fields.at("json_schema")
-        return self.schema(schema, where, fields.flag("any_order"), self.styles[key])
+        return self.schema(schema, where, options, self.style(name, gap, excludes))
+
+    def style(self, name: str, gap: int | None = None, excludes: tuple[str, ...] = ()) -> Style:
+        key, memo = (name, self.markers, self.options.whitespace, gap, excludes), self.context.memo
+        if key not in memo:
+            memo[key] = Style(*key)
+        return memo[key]
 
     def schema(
-        self, schema: Any, where: str, any_order: bool = False, style: Style | None = None
+        self, schema: Any, where: str, options: JsonOptions, style: Style | None = None
     ) -> Term:
         if schema is None:
             if self.strict:
@@ -150,14 +155,7 @@ class Lowering(Reader):
             raise GrammarError("a schema is an object, true or false", where)
         syntax, within = style.for_schema(schema) if style else (None, None)
         return lower_schema(
-            schema,
-            self.context,
-            extra_keys=self.extra_keys,
-            any_order=self.any_order or any_order,
-            whitespace=self.whitespace,
-            where=where,
-            syntax=syntax,
-            within=within,
+            schema, self.context, options, where=where, syntax=syntax, within=within
         )
 
     # Tokens
@@ -269,7 +267,7 @@ class Lowering(Reader):
                     schema = load_json(schema, self.context)
                 except GrammarError as error:
                     raise _moved(error, where) from None
-            rest = seq(self.schema(schema, where), self.closer((end,)))
+            rest = seq(self.schema(schema, where, self.options), self.closer((end,)))
             tags.append(Tag(begin, rest, structure.where))
         return self.triggered(fields, tags, list(ends.strings))
 
@@ -362,6 +360,7 @@ def _is_bounded(content: Fields) -> bool:
 LOWERINGS: dict[str, Callable[[Lowering, Fields, Ends], Term]] = {
     **{kind: getattr(Lowering, kind) for kind in FIELDS if hasattr(Lowering, kind)},
     "qwen_xml_parameter": partial(Lowering.json_schema, default_style="qwen_xml"),
+    "embedded": lambda lowering, fields, ends: lowering.embedded or NEVER,
     "or": Lowering.either,
     "optional": partial(Lowering.repeat, counts=(0, 1)),
     "plus": partial(Lowering.repeat, counts=(1, -1)),

@@ -6,6 +6,7 @@ from handrail.errors import GrammarError
 from handrail.grammar.context import Context
 from handrail.grammar.frontends.tags.fields import Fields, non_empty
 from handrail.grammar.meter import spend
+from handrail.grammar.terms import Term
 
 FORMAT_COST = 40
 
@@ -63,8 +64,9 @@ TELLTALES = (
 
 
 class Reader:
-    def __init__(self, context: Context, strict: bool) -> None:
+    def __init__(self, context: Context, strict: bool, embedded: Term | None) -> None:
         self.context = context
+        self.embedded = embedded
         self.strict = strict
 
     def read(self, value: Any, where: str, expected: str | None = None) -> tuple[str, Fields]:
@@ -78,6 +80,8 @@ class Reader:
             kind = expected or next((k for name, k in TELLTALES if name in fields.values), None)
         if kind is None:
             raise GrammarError("`type` is required", fields.at("type"))
+        if kind == "embedded" and self.embedded is not None and not expected:
+            return kind, fields
         if type(kind) is not str or kind not in FIELDS:
             reason = f"unknown format type; the types are {', '.join(FIELDS)}"
             raise GrammarError(reason, fields.at("type"))

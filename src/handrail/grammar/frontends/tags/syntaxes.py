@@ -4,6 +4,8 @@ from collections.abc import Callable, Collection
 from functools import lru_cache
 from typing import Any
 
+from handrail.grammar.frontends.dispatch import free_text
+from handrail.grammar.frontends.markers import Markers
 from handrail.grammar.frontends.schema import (
     ALL,
     ARRAY,
@@ -17,8 +19,6 @@ from handrail.grammar.frontends.schema import (
     json_syntax,
     spellable,
 )
-from handrail.grammar.frontends.tags.dispatch import free_text
-from handrail.grammar.frontends.tags.markers import Markers
 from handrail.grammar.frontends.tags.styles import GEMMA_QUOTE, MARKUPS, Markup
 from handrail.grammar.regular.expressions import (
     ANYTHING,

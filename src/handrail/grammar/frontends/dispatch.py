@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from itertools import groupby, takewhile
 from typing import TYPE_CHECKING
 
-from handrail.grammar.frontends.tags.markers import markers_of
+from handrail.grammar.frontends.markers import markers_of
 from handrail.grammar.meter import spend
 from handrail.grammar.regular.expressions import (
     ANYTHING,

@@ -1,0 +1,40 @@
+"""The kinds of node in a constraint's tree. Pickles name them by this module."""
+
+from handrail.matching.composition import (
+    FreeText,
+    Named,
+    OneOf,
+    Repeat,
+    Sequence,
+    Tag,
+    Text,
+)
+from handrail.matching.constraint import (
+    EMBEDDED,
+    Choice,
+    Ebnf,
+    JsonSchema,
+    Lark,
+    Regex,
+    StructuralTag,
+)
+
+__all__ = [
+    "EMBEDDED",
+    "Choice",
+    "Ebnf",
+    "FreeText",
+    "JsonSchema",
+    "Lark",
+    "Named",
+    "OneOf",
+    "Regex",
+    "Repeat",
+    "Sequence",
+    "StructuralTag",
+    "Tag",
+    "Text",
+]
+
+for _name in __all__[1:]:
+    globals()[_name].__module__ = __name__
