@@ -19,7 +19,7 @@ SOURCES = {
 }
 COMPILED = [name for name, path in SOURCES.items() if path.read_bytes().startswith(b"# cython:")]
 LAYERS = ["errors", "limits", "vocabulary", "grammar", "matching", "sampling", "chat", "runtime"]
-LAYERS += ["server", "hosts", "cli"]
+LAYERS += ["pipeline", "server", "llm", "hosts", "cli"]
 
 
 @pytest.mark.parametrize("name", COMPILED)

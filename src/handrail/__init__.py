@@ -26,6 +26,7 @@ from handrail.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from handrail.llm import LLM as LLM
+    from handrail.llm import Prompt as Prompt
     from handrail.sampling import SamplingParams
 
 __all__ = [
@@ -59,7 +60,7 @@ for _pickled in (Constraint, Grammar, JsonOptions, Limits, Vocabulary):
     _pickled.__module__ = __name__
 
 # Imported on first use: `LLM` needs torch.
-_LAZY = {"LLM": "handrail.llm", "SamplingParams": "handrail.sampling"}
+_LAZY = {"LLM": "handrail.llm", "Prompt": "handrail.llm", "SamplingParams": "handrail.sampling"}
 
 
 def __getattr__(name: str) -> Any:

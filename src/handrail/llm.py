@@ -3,120 +3,146 @@
 import json
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, replace
-from itertools import count
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import pydantic
 
-from handrail.chat import Chat, Parser
+from handrail.chat import Chat, Tool
 from handrail.errors import HandrailError, OutputError, RequestError
+from handrail.grammar.frontends.schema.options import JsonOptions
 from handrail.limits import Limits
+from handrail.matching.compiler import Grammar
 from handrail.matching.constraint import Constraint
+from handrail.pipeline.admission import Admission
+from handrail.pipeline.job import Conversation, Job, RawPrompts
+from handrail.pipeline.reply import Completion, Reader
 from handrail.runtime.config import DEFAULT_MODEL, EngineConfig
 from handrail.runtime.engine import Engine
-from handrail.runtime.messages import FinishReason, Logprob, Output, Request
 from handrail.sampling import SamplingParams
 
-# A user's message, a conversation, or token ids.
-Prompt = str | Sequence[Mapping[str, Any]] | Sequence[int]
+__all__ = ["LLM", "Completion", "OutputError", "Prompt"]
+
+Content = str | Sequence[Mapping[str, Any]] | Sequence[int]
+"""A user's message, a conversation, or token ids."""
+
+_JSON_OPTIONS = JsonOptions(whitespace="spaced")
 
 
-@dataclass
-class Completion:
-    """One reply. `index` is its prompt's place in the input, and `choice` its place among `n`."""
+@dataclass(frozen=True)
+class Prompt:
+    """A prompt with settings of its own. Each that is None is taken from the call."""
 
-    index: int
-    choice: int = 0
-    text: str = ""
-    reasoning: str = ""
-    token_ids: list[int] = field(default_factory=list)
-    logprobs: list[Logprob] = field(default_factory=list)
-    prompt_logprobs: list[Logprob | None] | None = None
-    finish_reason: FinishReason | None = None
-    steered: bool = False
-    error: RequestError | None = None
+    content: Content
+    system: str | None = None
+    constraint: Constraint | None = None
+    params: SamplingParams | None = None
+    raw: bool | None = None
+    tools: Sequence[Tool | Mapping[str, Any]] | None = None
+    tool_choice: str | Mapping[str, Any] | None = None
+    parallel_tool_calls: bool | None = None
+    thinking: bool | None = None
+    thinking_budget: int | None = None
+    reasoning_effort: str | None = None
+    continue_final_message: bool | None = None
+    chat_template_kwargs: Mapping[str, Any] | None = None
 
-    @property
-    def is_complete(self) -> bool:
-        """Whether the reply came to its end, and so satisfies its constraint."""
-        return self.finish_reason == "stop" or self.steered
+
+_PROMPT_SETTINGS = {each.name for each in fields(Prompt)} - {"content", "constraint", "params"}
+_CHAT_SETTINGS = _PROMPT_SETTINGS - {"raw", "system"}
 
 
 class LLM:
     """A loaded model, for use from one thread. `settings` are the fields of `EngineConfig`."""
 
     def __init__(
-        self, model: str = DEFAULT_MODEL, *, limits: Limits | None = None, **settings: Any
+        self,
+        model: str = DEFAULT_MODEL,
+        *,
+        limits: Limits | None = None,
+        tool_call_parser: str | None = None,
+        reasoning_parser: str | None = None,
+        chat_template: str | None = None,
+        **settings: Any,
     ) -> None:
-        self._limits = limits or Limits()
-        self.engine = Engine(EngineConfig(str(model), **settings), self._limits)
-        self._chat = Chat(self.engine.info.tokenizer)
-        self._ids = map(str, count())
+        self._limits = limits = limits or Limits()
+        self.engine = engine = Engine(EngineConfig(str(model), **settings), limits)
+        parsers = tool_call_parser, reasoning_parser
+        chat = Chat(engine.info.tokenizer, *parsers, chat_template, engine.context_length)
+        self._admission = Admission(engine.info, chat, limits, engine.context_length)
+        self._has_template = bool(chat_template or engine.info.tokenizer.chat_template)
         self._iterating = False
 
     def generate(
         self,
-        prompts: Prompt | Iterable[Prompt],
+        prompts: Content | Prompt | Iterable[Content | Prompt],
         output: Any = None,
         *,
-        raw: bool = False,
         return_errors: bool = False,
-        **sampling: Any,
+        **settings: Any,
     ) -> Any:
         """Answers one prompt, or returns a list with the answer to each of several.
 
         `output` is a type that pydantic can describe or a JSON Schema, for parsed answers, or a
-        `Constraint` or None, for text. `sampling` holds the fields of `SamplingParams`; with `n`
-        above 1, each answer is a list. The first failure is raised, unless `return_errors` asks
-        for each exception in place of its answer.
+        `Constraint` or None, for text. A reply that calls tools is answered by its list of calls.
+        `settings` are fields of `Prompt` and of `SamplingParams`; with `n` above 1, each answer is
+        a list. The first failure is raised, unless `return_errors` asks for each exception in
+        place of its answer.
         """
-        params = SamplingParams(**sampling)
+        shared = {name: settings.pop(name) for name in _PROMPT_SETTINGS & settings.keys()}
+        params = SamplingParams(**settings)
         constraint, parse = _contract(output)
-        listed: Any = prompts if isinstance(prompts, str) else list(prompts)
-        single = isinstance(listed, str) or (listed and isinstance(listed[0], Mapping | int))
-        listed = [listed] if single else listed
+        listed: Any = [prompts] if isinstance(prompts, str | Prompt) else list(prompts)
+        whole = bool(listed) and isinstance(listed[0], Mapping | int)
+        single, listed = whole or isinstance(prompts, str | Prompt), [listed] if whole else listed
         answers: list[dict[int, Any]] = [{} for _ in listed]
-        with closing(self.complete(listed, constraint, params, raw=raw)) as completions:
+        with closing(self.complete(listed, constraint, params, **shared)) as completions:
             for completion in completions:
+                own = getattr(listed[completion.index], "constraint", None)
                 try:
-                    answer = _answer(completion, constraint, parse)
+                    answer = _answer(completion, *((own, str) if own else (constraint, parse)))
                 except HandrailError as error:
                     if not return_errors:
                         raise
                     answer = error
                 answers[completion.index][completion.choice] = answer
-        results = [[a[i] for i in sorted(a)] if params.n > 1 else a[0] for a in answers]
+        results = [[a[i] for i in sorted(a)] if len(a) > 1 else a[0] for a in answers]
         return results[0] if single else results
 
     def complete(
         self,
-        prompts: Iterable[Prompt],
+        prompts: Iterable[Content | Prompt | Job],
         constraint: Constraint | None = None,
         params: SamplingParams | None = None,
-        *,
-        raw: bool = False,
+        **settings: Any,
     ) -> Generator[Completion, None, None]:
         """Yields each reply as it ends. Prompts are read only as there is room for them.
 
-        A prompt's fault is its reply's `error`. A fault in `constraint` or `params` is raised.
-        With `raw`, or for a model with no chat template, a string is continued as it stands.
+        `settings` are further fields of `Prompt`. A prompt's fault is its reply's `error`. A
+        fault in `constraint` or `params` is raised.
         """
         params = params or SamplingParams()
+        shared = Prompt("", constraint=constraint, params=params, **settings)
         params.check(self.engine.info.vocabulary, self._limits)
         if constraint is not None:
             self.engine.compiler.compile(constraint)
         if self._iterating:
             raise HandrailError("this LLM is still answering: finish or close the earlier call")
         self._iterating = True
-        active: dict[str, tuple[Completion, Parser | None]] = {}
+        # While a grammar is held, the engine finds it compiled.
+        active: dict[str, tuple[Reader, Grammar | None]] = {}
         try:
             for index, prompt in enumerate(prompts):
                 try:
-                    active.update(self._submit(index, prompt, constraint, params, raw))
+                    plan = self._admission.plan(self._job(prompt, shared))
+                    grammar = self._admission.compile(plan, self.engine.compiler)
                 except RequestError as error:
-                    for choice in range(params.n):
+                    for choice in range((getattr(prompt, "params", None) or params).n):
                         yield Completion(index, choice, finish_reason="error", error=error)
+                    continue
+                for request, reader in plan.sequences("llm", index):
+                    self.engine.add(request)
+                    active[request.id] = reader, grammar
                 while len(active) > self.engine.config.max_running:
                     yield from self._step(active)
             while active:
@@ -126,64 +152,49 @@ class LLM:
             for request_id in active:
                 self.engine.abort(request_id)
 
-    def _submit(
-        self,
-        index: int,
-        prompt: Any,
-        constraint: Constraint | None,
-        params: SamplingParams,
-        raw: bool,
-    ) -> Iterator[tuple[str, tuple[Completion, Parser | None]]]:
-        tokenizer, turn = self.engine.info.tokenizer, None
-        if isinstance(prompt, str):
-            try:
-                prompt.encode()
-            except UnicodeEncodeError as error:
-                raise RequestError(f"has a lone surrogate at {error.start}", "prompt") from None
-            as_text = raw or not tokenizer.chat_template
-            prompt = tokenizer.encode(prompt) if as_text else [{"role": "user", "content": prompt}]
-        if not isinstance(prompt, list | tuple):
-            raise RequestError("expected a string, a list of messages or token ids", "prompt")
-        if prompt and isinstance(prompt[0], Mapping):
-            turn = self._chat.prepare(list(prompt), response=constraint)
-            prompt, constraint = turn.prompt_ids, turn.constraint
-            params = replace(
-                params, keep_special_tokens=[*params.keep_special_tokens, *turn.markers]
-            )
-        for choice in range(params.n):
-            request = Request(next(self._ids), list(prompt), params, constraint, choice)
-            self.engine.add(request)
-            yield request.id, (Completion(index, choice), turn.parser() if turn else None)
+    def _job(self, given: Content | Prompt | Job, shared: Prompt) -> Job:
+        if isinstance(given, Job):
+            return given
+        own = vars(given) if isinstance(given, Prompt) else {"content": given}
+        prompt = replace(
+            shared, **{k: v for k, v in own.items() if v is not None or k == "content"}
+        )
+        assert prompt.params is not None
+        field_names = {"response_format": "constraint"}
+        if isinstance(prompt.content, str):
+            field_names["messages"] = "prompt"
+        source = self._source(prompt)
+        return Job(source, prompt.params, prompt.constraint, _JSON_OPTIONS, field_names)
 
-    def _step(self, active: dict[str, tuple[Completion, Parser | None]]) -> Iterator[Completion]:
+    def _source(self, prompt: Prompt) -> Conversation | RawPrompts:
+        """With `raw`, or for a model with no chat template, a string is continued as it stands."""
+        content: Any = prompt.content
+        chat = {k: v for k, v in vars(prompt).items() if k in _CHAT_SETTINGS and v is not None}
+        if isinstance(content, str) and self._has_template and not prompt.raw:
+            content = [{"role": "user", "content": content}]
+        if not isinstance(content, str | list | tuple):
+            raise RequestError("expected a string, a list of messages or token ids", "prompt")
+        if content and isinstance(content[0], Mapping):
+            system = [] if prompt.system is None else [{"role": "system", "content": prompt.system}]
+            return Conversation([*system, *content], **chat)
+        if unused := ("system" if prompt.system is not None else min(chat, default=None)):
+            raise RequestError("needs a chat template, and this prompt is raw text", unused)
+        return RawPrompts([content if isinstance(content, str) else list(content)])
+
+    def _step(self, active: dict[str, tuple[Reader, Grammar | None]]) -> Iterator[Completion]:
         self.engine.wait()
         for output in self.engine.step():
-            completion, parser = active[output.id]
-            _extend(completion, output)
-            if output.finish_reason is None:
-                continue
-            del active[output.id]
-            if parser is not None:
-                parser.feed(completion.text)
-                parser.finish()
-                completion.text, completion.reasoning = parser.reply.content, parser.reply.reasoning
-            yield completion
-
-
-def _extend(completion: Completion, output: Output) -> None:
-    completion.text += output.text
-    completion.token_ids += output.token_ids
-    completion.logprobs += output.logprobs
-    completion.prompt_logprobs = completion.prompt_logprobs or output.prompt_logprobs
-    completion.finish_reason = output.finish_reason
-    completion.steered, completion.error = output.steered, output.error
+            reader, _ = active[output.id]
+            if reader.read(output).finish_reason is not None:
+                del active[output.id]
+                yield reader.completion
 
 
 def _contract(output: Any) -> tuple[Constraint | None, Callable[[str], Any]]:
     """The constraint that `output` stands for, and what reads a reply to it."""
     if output is None or isinstance(output, Constraint):
         return output, str
-    constraint = Constraint.json_schema(output, whitespace="spaced")
+    constraint = Constraint.of("json_schema", output, _JSON_OPTIONS)
     if isinstance(output, str | bool | Mapping):
         return constraint, json.loads
     adapter = output if isinstance(output, pydantic.TypeAdapter) else pydantic.TypeAdapter(output)
@@ -195,10 +206,10 @@ def _answer(
 ) -> Any:
     if completion.error is not None:
         raise completion.error
-    if constraint is not None and not completion.is_complete:
+    if (constraint is not None or completion.tool_calls) and not completion.is_complete:
         advice = "raise max_tokens, or pass finish_within_limit=True"
         raise OutputError(f"the reply was cut short; {advice}", completion)
     try:
-        return parse(completion.text)
+        return completion.tool_calls or parse(completion.text)
     except ValueError as error:  # a validator that the type's schema does not express
         raise OutputError(str(error), completion) from error

@@ -9,10 +9,10 @@ from handrail.limits import Limits
 from handrail.runtime.config import EngineConfig
 from handrail.runtime.messages import Output, Request
 from handrail.sampling import SamplingParams
-from handrail.server import supervisor as supervisor_module
+from handrail.server.process import supervisor as supervisor_module
 from handrail.server.process.ipc import Ready, Report
 from handrail.server.process.model_process import StartError
-from handrail.server.process.supervisor import Sequence, Supervisor
+from handrail.server.process.supervisor import Order, Supervisor
 
 LENGTH = 10
 
@@ -66,7 +66,7 @@ def run(monkeypatch, names, fate, starts=99):
         await supervisor.start()
         got = {name: [] for name in names}
         request = Request("", [1], SamplingParams())
-        supervisor.submit([Sequence(replace(request, id=name), got[name].append) for name in names])
+        supervisor.submit([Order(replace(request, id=name), got[name].append) for name in names])
         task = asyncio.create_task(supervisor.run())
         while len(supervisor):
             assert not task.done(), task.exception()

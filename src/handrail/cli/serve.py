@@ -75,7 +75,7 @@ def run(args: argparse.Namespace) -> int:
 
     from handrail.server.launch import serve
     from handrail.server.logs import start_logging
-    from handrail.server.settings import Settings
+    from handrail.server.settings import Defaults, Settings
 
     start_logging(args.log_level)
     settings = Settings(
@@ -85,8 +85,7 @@ def run(args: argparse.Namespace) -> int:
         host=args.host,
         port=args.port,
         api_key=api_key and api_key.strip(),
-        json_options=json_options(args),
-        strict_tags=args.strict_tags,
+        defaults=Defaults(json_options(args), args.strict_tags),
         tool_call_parser=args.tool_call_parser,
         reasoning_parser=args.reasoning_parser,
         chat_template=template,

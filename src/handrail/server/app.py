@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from fastapi import FastAPI, Request, Response
+from fastapi import FastAPI, Response
+from fastapi import Request as HttpRequest
 from starlette.exceptions import HTTPException
 
 from handrail.errors import RequestError
-from handrail.server.failures import ErrorReply
+from handrail.server.http.errors import ErrorReply
 from handrail.server.http.gate import Gate, error_response
 from handrail.server.protocols import (
     anthropic,
@@ -18,7 +19,14 @@ from handrail.server.protocols import (
 )
 from handrail.server.service import ANY_MODEL, Service
 
-_PROTOCOLS = (chat_completions, completions, responses, anthropic, check, status)
+_PROTOCOLS = (
+    chat_completions.protocol,
+    completions.protocol,
+    responses.protocol,
+    anthropic.protocol,
+    check.protocol,
+    status.protocol,
+)
 _ERRORS: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": ErrorReply, "description": "Refused, with nothing queued"},
     "5XX": {"model": ErrorReply, "description": "This request failed, and no other"},
@@ -31,19 +39,22 @@ def create_app(service: Service, api_key: str | None) -> FastAPI:
     app.router.redirect_slashes = False
     app.state.service = service
     for protocol in _PROTOCOLS:
-        app.include_router(protocol.router, responses=_ERRORS)
+        app.include_router(protocol, responses=_ERRORS)
     app.exception_handler(HTTPException)(_no_such_route)
 
     document = app.openapi()  # Built once, and kept by FastAPI.
-    fields = set(chat_completions.ChatRequest.unsupported)
+    fields = set(chat_completions.ChatBody.unsupported)
     for operations in document["paths"].values():
         if "post" in operations:
-            fields.update(_complete(operations["post"], document, service.name))
+            fields.update(_complete(operations["post"], document, service.settings.name))
     if api_key is not None:
         document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
         document["security"] = [{"key": []}]
         document["paths"]["/health"]["get"]["security"] = []
-    app.add_middleware(Gate, api_key=api_key, metrics=service.metrics, fields=fields)
+    error_bodies = {
+        getattr(route, "path", ""): each.error_body for each in _PROTOCOLS for route in each.routes
+    }
+    app.add_middleware(Gate, api_key, service.metrics, fields, error_bodies)
     return app
 
 
@@ -58,8 +69,8 @@ def _complete(operation: dict[str, Any], document: dict[str, Any], model: str) -
     return list(properties)
 
 
-async def _no_such_route(request: Request, error: HTTPException) -> Response:
+async def _no_such_route(request: HttpRequest, error: HTTPException) -> Response:
     refusal = RequestError(error.detail, status=error.status_code)
-    response = error_response(request.scope["path"], refusal)
+    response = error_response(request.scope, refusal)
     response.headers.update(error.headers or {})
     return response

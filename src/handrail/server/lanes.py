@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from handrail.limits import Limits
-from handrail.server.failures import past_limit
+from handrail.pipeline.refusals import past_limit
 
 T = TypeVar("T")
 

@@ -1,88 +1,133 @@
-"""What the protocols call: a job in, a generation out."""
+"""What the protocols call: a job in, a generation out, with all the work off the event loop."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
 
-from starlette.requests import Request
-
-from handrail.errors import RequestError
-from handrail.pipeline.admission import Admission, ran_out_of_work
-from handrail.pipeline.job import Job
+from handrail.chat import Chat
+from handrail.errors import MatcherError, RequestError, WorkLimitError
+from handrail.matching.compiler import Compiler
+from handrail.matching.constraint import Constraint
+from handrail.pipeline.admission import Admission, Plan, compile_or_refuse
+from handrail.pipeline.job import Conversation, Job
+from handrail.pipeline.refusals import causes, past_limit, renaming
 from handrail.runtime.models.info import ModelInfo
-from handrail.server.failures import renamed
 from handrail.server.generation import Generation
 from handrail.server.lanes import Lane, Lanes
 from handrail.server.metrics import Metrics
 from handrail.server.process.supervisor import Supervisor
-from handrail.server.settings import Settings
+from handrail.server.settings import Defaults, Settings
+
+T = TypeVar("T")
 
 ANY_MODEL = "default"
+_QUICK_WORK = 300_000
+"""The work that a compile gets before it is moved to the slow lane: about 30 ms."""
 
 
 class Service:
+    """Each method takes the `lane` for its request's size, and a function to run there, which
+    reads the request's body in the light of the server's defaults."""
+
     def __init__(self, settings: Settings, info: ModelInfo, supervisor: Supervisor) -> None:
-        self.name = settings.name
-        self.limits = settings.limits
+        self.settings = settings
+        self.limits = limits = settings.limits
         self.created = int(time.time())
         self.supervisor = supervisor
-        self.admission = Admission(info, settings)
-        self.lanes = Lanes(self.limits)
+        self.vocabulary = info.vocabulary
+        chat = Chat(
+            info.tokenizer,
+            tool_call_parser=settings.tool_call_parser,
+            reasoning_parser=settings.reasoning_parser,
+            chat_template=settings.chat_template,
+            context_length=info.context_length,
+        )
+        self.admission = Admission(info, chat, limits, info.context_length)
+        self.lanes = Lanes(limits)
         self.metrics = Metrics(supervisor)
-        self._vocabulary = info.vocabulary
+        half = replace(limits, grammar_cache_bytes=limits.grammar_cache_bytes // 2)
+        self._slow_compiler = Compiler(info.vocabulary, half)
+        quick = replace(
+            half,
+            compile_work=min(_QUICK_WORK, limits.compile_work),
+            mask_work=min(_QUICK_WORK, limits.mask_work),
+        )
+        self._quick_compiler = Compiler(info.vocabulary, quick)
 
-    async def start(self, job: Job, request: Request) -> Generation:
+    async def start(self, job: Callable[[Defaults], Job], lane: Lane, job_id: str) -> Generation:
         """Queue the job, or raise RequestError with nothing queued."""
-        with self._admitting(job):
-            self.supervisor.check_room(1)
-            plan, checked = await self._lane(request).run(self.admission.plan, job)
-            if not checked:
-                await self.lanes.slow.run(self.admission.check_grammar, plan, False)
+
+        def prepare() -> Callable[[Compiler], Plan]:
+            plan = self.admission.plan(job(self.settings.defaults))
+            with renaming(plan.job.field_names):
+                self._check_size(plan)
+            return partial(compiled, plan)
+
+        def compiled(plan: Plan, compiler: Compiler) -> Plan:
+            self.admission.compile(plan, compiler)
+            return plan
+
+        self.supervisor.check_room(1)
+        plan = await self._compile(prepare, lane)
+        parsing = self.lanes.parsing if plan.turn and plan.turn.parser_compiles else None
+        model = self.settings.name
         return Generation(
-            request.state.id,
-            self.name,
-            plan,
-            job.params,
-            self._vocabulary,
-            self.supervisor,
-            self.metrics,
-            self.lanes.parsing if plan.turn and plan.turn.parser_compiles else None,
+            job_id, model, plan, self.vocabulary, self.supervisor, self.metrics, parsing
         )
 
-    async def count_tokens(self, job: Job, request: Request) -> int:
-        with self._admitting(job):
-            return len((await self._lane(request).run(self.admission.turn, job)).prompt_ids)
+    async def count_tokens(self, job: Callable[[Defaults], Job], lane: Lane) -> int:
+        def count() -> int:
+            read = job(self.settings.defaults)
+            assert isinstance(read.source, Conversation)
+            with renaming(read.field_names):
+                return len(self.admission.turn(read, read.source).prompt_ids)
 
-    async def check(self, job: Job, request: Request) -> list[str]:
-        """Compile the job's constraint, and return its notes."""
+        return await lane.run(count)
 
-        def notes(quick: bool) -> list[str]:
-            if (constraint := self.admission.constraint(job)) is None:
-                raise RequestError("there is no constraint to check", "response_format")
-            return list(self.admission.compile(constraint, quick).notes)
-
-        with self._admitting(job):
-            try:
-                return await self._lane(request).run(notes, True)
-            except RequestError as error:
-                if not ran_out_of_work(error):
-                    raise
-            return await self.lanes.slow.run(notes, False)
+    async def notes(self, constraint: Callable[[Defaults], Constraint], lane: Lane) -> list[str]:
+        """Compile a constraint, and return its notes."""
+        grammar = await self._compile(
+            lambda: partial(compile_or_refuse, constraint(self.settings.defaults)), lane
+        )
+        return list(grammar.notes)
 
     def check_model(self, model: str | None) -> None:
-        if model and model not in (self.name, ANY_MODEL):
-            message = f"this server has only {self.name!r}, also called {ANY_MODEL!r}"
+        if model and model not in (self.settings.name, ANY_MODEL):
+            message = f"this server has only {self.settings.name!r}, also called {ANY_MODEL!r}"
             raise RequestError(message, "model", 404)
 
-    def _lane(self, request: Request) -> Lane:
-        return self.lanes.for_body(request.state.body_bytes)
+    async def _compile(self, prepare: Callable[[], Callable[[Compiler], T]], lane: Lane) -> T:
+        """Run `prepare`, and in the same trip to a thread, the compile that it returns.
 
-    @contextmanager
-    def _admitting(self, job: Job) -> Iterator[None]:
-        self.check_model(job.model)
-        try:
-            with self.metrics.admission.time():
-                yield
-        except RequestError as error:
-            renamed(error, job.params)
-            raise
+        A compile that outlasts the quick compiler's work starts again in the slow lane.
+        """
+        unfinished = []
+
+        def quickly() -> T:
+            unfinished.append(prepare())
+            return unfinished[0](self._quick_compiler)
+
+        with self.metrics.admission.time():
+            try:
+                return await lane.run(quickly)
+            except RequestError as error:
+                ran_out = any(isinstance(c, WorkLimitError | MatcherError) for c in causes(error))
+                if not (unfinished and ran_out):
+                    raise
+            return await self.lanes.slow.run(unfinished[0], self._slow_compiler)
+
+    def _check_size(self, plan: Plan) -> None:
+        params, limits, count = plan.params, self.limits, 0
+        if len(plan.prompts) * params.n > limits.queue_length:
+            raise past_limit("more sequences than can queue", limits, "queue_length", "n")
+        for prompt in plan.prompts:
+            if params.logprobs is not None:
+                tokens = params.token_limit(len(prompt), self.admission.context_length)
+                count += tokens * (params.logprobs + 1)
+            if params.prompt_logprobs is not None:
+                count += len(prompt) * (params.prompt_logprobs + 1)
+        if count * params.n > limits.reply_logprobs:
+            what = f"the reply could hold {count * params.n} log probabilities"
+            raise past_limit(what, limits, "reply_logprobs", "logprobs")

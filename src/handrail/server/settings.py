@@ -8,6 +8,14 @@ from handrail.runtime.config import EngineConfig
 
 
 @dataclass(frozen=True)
+class Defaults:
+    """What a request's body is read with."""
+
+    json_options: JsonOptions
+    strict_tags: bool = False
+
+
+@dataclass(frozen=True)
 class Settings:
     engine: EngineConfig
     limits: Limits
@@ -15,8 +23,7 @@ class Settings:
     host: str
     port: int
     api_key: str | None = field(repr=False)
-    json_options: JsonOptions
-    strict_tags: bool
+    defaults: Defaults
     tool_call_parser: str | None
     reasoning_parser: str | None
     chat_template: str | None

@@ -39,7 +39,7 @@ def break_front_end():
     from handrail.errors import RequestError, WorkLimitError
     from handrail.pipeline.admission import Admission
 
-    feed, check_grammar = Parser.feed, Admission.check_grammar
+    feed, check_grammar = Parser.feed, Admission.compile
     start_check = Check.__init__
 
     def slow_check(self, tool):
@@ -55,18 +55,18 @@ def break_front_end():
             raise ZeroDivisionError(text)
         return feed(self, text)
 
-    def faulty_check(self, plan, quick):
+    def faulty_check(self, plan, compiler):
         source = getattr(plan.constraint, "source", "")
         if source == "break the compiler":
             raise ZeroDivisionError(source)
         if source == "wait for the gate":
-            if quick:
+            if compiler.limits.compile_work <= 300_000:
                 raise RequestError("too slow") from WorkLimitError("too slow")
             while not Path(os.environ["HANDRAIL_TEST_GATE"]).exists():
                 time.sleep(0.01)
-        check_grammar(self, plan, quick)
+        return check_grammar(self, plan, compiler)
 
-    Parser.feed, Admission.check_grammar = faulty_feed, faulty_check
+    Parser.feed, Admission.compile = faulty_feed, faulty_check
     Check.__init__ = slow_check
 
 

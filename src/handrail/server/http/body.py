@@ -11,7 +11,7 @@ from pydantic_core import ErrorDetails
 
 from handrail.errors import RequestError
 from handrail.limits import Limits
-from handrail.server.failures import past_limit
+from handrail.pipeline.refusals import past_limit
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _ERRORS_COMPARED = 32

@@ -5,7 +5,7 @@ import hmac
 import ipaddress
 import secrets
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
@@ -13,9 +13,10 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from handrail.errors import RequestError
-from handrail.server.failures import as_request_error, error_body, field_of
-from handrail.server.http.transport import CLIENT_GONE, to_json
-from handrail.server.logs import log
+from handrail.pipeline.refusals import field_of
+from handrail.server.http.errors import error_body
+from handrail.server.http.transport import CLIENT_GONE, ErrorBody, to_json
+from handrail.server.logs import as_request_error, log
 from handrail.server.metrics import Metrics
 from handrail.server.playground import playground_page
 
@@ -28,23 +29,32 @@ _ERROR_HEADERS = {
 _UNLOGGED = ("/health", "/metrics")
 
 
-def error_response(path: str, error: RequestError) -> Response:
-    headers = _ERROR_HEADERS.get(error.status)
-    return Response(to_json(error_body(path, error)), error.status, headers, "application/json")
+def error_response(scope: Scope, error: RequestError) -> Response:
+    body = to_json(scope["state"]["error_body"](error))
+    return Response(body, error.status, _ERROR_HEADERS.get(error.status), "application/json")
 
 
 class Gate:
+    """`fields` are those that metrics may name, and `error_bodies` shape errors by path."""
+
     def __init__(
-        self, app: ASGIApp, api_key: str | None, metrics: Metrics, fields: Collection[str]
+        self,
+        app: ASGIApp,
+        api_key: str | None,
+        metrics: Metrics,
+        fields: Collection[str],
+        error_bodies: Mapping[str, ErrorBody],
     ) -> None:
         self._app = app
         self._digest = None if api_key is None else _digest(api_key.encode())
         self._metrics = metrics
         self._fields = fields
+        self._error_bodies = error_bodies
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         began, request_id = time.perf_counter(), secrets.token_hex(12)
-        state = scope["state"] = {"id": request_id}
+        shape = self._error_bodies.get(scope["path"], error_body)
+        state = scope["state"] = {"id": request_id, "error_body": shape}
 
         async def send_with_id(message: Message) -> None:
             if message["type"] == "http.response.start":
@@ -59,7 +69,7 @@ class Gate:
         except Exception as fault:
             error = as_request_error(fault, request_id)
             if "status" not in state:
-                await self._refusal(scope["path"], error)(scope, receive, send_with_id)
+                await self._refusal(scope, error)(scope, receive, send_with_id)
             scope["state"]["status"] = error.status
         self._record(scope, time.perf_counter() - began)
 
@@ -78,20 +88,20 @@ class Gate:
         ):
             raise RequestError("the API key is missing or wrong", status=401)
 
-    def _refusal(self, path: str, error: RequestError) -> Response:
+    def _refusal(self, scope: Scope, error: RequestError) -> Response:
         if error.status < CLIENT_GONE:
             field = field_of(error)  # A client could invent names without end.
             self._metrics.refusals.labels(field if field in self._fields else "other").inc()
-        if path == "/" and error.status == 401:
+        if scope["path"] == "/" and error.status == 401:
             return playground_page(401)  # It holds no data, and is where a browser enters the key.
-        return error_response(path, error)
+        return error_response(scope, error)
 
     def _record(self, scope: Scope, seconds: float) -> None:
         """Only our own words are logged: the route, never the path that the client sent."""
         state, route = scope["state"], getattr(scope.get("route"), "path", "other")
         self._metrics.requests.labels(route, state["status"]).inc()
         if route not in _UNLOGGED:
-            usage = state.get("usage")
+            usage = state["generation"].usage if "generation" in state else None
             tokens = f" {usage.prompt_tokens}+{usage.completion_tokens} tokens" if usage else ""
             log.info("%s %s %d %.3f s%s", state["id"], route, state["status"], seconds, tokens)
 

@@ -3,21 +3,27 @@
 import asyncio
 import json
 from collections.abc import AsyncIterator, Callable, Coroutine
-from typing import Any, get_type_hints
+from typing import Annotated, Any, get_type_hints
 
-from fastapi import Request, Response
+from fastapi import APIRouter, Depends, Response
+from fastapi import Request as HttpRequest
 from fastapi.routing import APIRoute
 from starlette.types import Message, Receive, Scope, Send
 
 from handrail.errors import RequestError
 from handrail.limits import Limits
-from handrail.server.failures import as_request_error, error_body, past_limit
+from handrail.pipeline.job import Job
+from handrail.pipeline.refusals import past_limit
 from handrail.server.generation import Generation
 from handrail.server.http.body import Body, parse_body
-from handrail.server.lanes import SMALL_BODY_BYTES
+from handrail.server.http.errors import error_body
+from handrail.server.lanes import SMALL_BODY_BYTES, Lane
+from handrail.server.logs import as_request_error
 from handrail.server.service import Service
+from handrail.server.settings import Defaults
 
 Events = Callable[[Generation], AsyncIterator[bytes]]
+ErrorBody = Callable[[RequestError], dict[str, Any]]
 Whole = Callable[[Generation], dict[str, Any]]
 
 CLIENT_GONE = 499
@@ -44,22 +50,50 @@ def event(data: dict[str, Any], name: str | None = None) -> bytes:
     return line if name is None else b"event: %b\n%b" % (name.encode(), line)
 
 
-def service_of(request: Request) -> Service:
-    service: Service = request.app.state.service
-    return service
+class Call:
+    """One HTTP request, as an endpoint sees it once its body has been read."""
+
+    def __init__(self, request: HttpRequest) -> None:
+        self.service: Service = request.app.state.service
+        self._state = request.state
+
+    @property
+    def lane(self) -> Lane:
+        return self.service.lanes.for_body(self._state.body_bytes)
+
+    async def start(self, job: Callable[[Defaults], Job]) -> Generation:
+        return await self.service.start(job, self.lane, self._state.id)
 
 
-class BodyRoute(APIRoute):
-    """A route whose endpoint takes `body` and `request`, with the body read under our limits.
+async def _call(request: HttpRequest) -> Call:
+    return Call(request)  # FastAPI would run a plain function on a thread.
+
+
+Caller = Annotated[Call, Depends(_call)]
+
+
+class Protocol(APIRouter):
+    """A wire protocol: its endpoints, and the shape of its errors."""
+
+    def __init__(self, error_body: ErrorBody = error_body) -> None:
+        super().__init__(route_class=_BodyRoute)
+        self.error_body = error_body
+
+
+class _BodyRoute(APIRoute):
+    """A route whose endpoint takes `body` and `call`, with the body read under our limits.
 
     FastAPI still describes the endpoint, but its own parsing is unbounded and on the event loop.
     """
 
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        model: type[Body] = get_type_hints(self.endpoint)["body"]
+    def get_route_handler(self) -> Callable[[HttpRequest], Coroutine[Any, Any, Response]]:
+        model: type[Body] | None = get_type_hints(self.endpoint).get("body")
+        if model is None:
+            return super().get_route_handler()
 
-        async def handle(request: Request) -> Response:
-            service = service_of(request)
+        async def handle(request: HttpRequest) -> Response:
+            call = Call(request)
+            service = call.service
             raw = await _read(request, service.limits)
             request.state.body_bytes = len(raw)
             if len(raw) <= SMALL_BODY_BYTES:
@@ -67,7 +101,7 @@ class BodyRoute(APIRoute):
             else:
                 body = await service.lanes.large.run(parse_body, raw, model, service.limits)
             del raw
-            reply = await self.endpoint(body=body, request=request)
+            reply = await self.endpoint(body=body, call=call)
             if isinstance(reply, Response):
                 return reply
             return Response(to_json(reply), media_type="application/json")
@@ -75,7 +109,7 @@ class BodyRoute(APIRoute):
         return handle
 
 
-async def _read(request: Request, limits: Limits) -> bytes:
+async def _read(request: HttpRequest, limits: Limits) -> bytes:
     chunks: list[bytes] = []
     size, more = 0, True
     declared = int(request.headers.get("content-length", 0))
@@ -114,8 +148,8 @@ class _Reply(Response):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         generation = self._generation
         self._send = send
-        self._stall_seconds = service_of(Request(scope)).limits.stall_seconds
-        scope["state"]["usage"] = generation.usage
+        self._stall_seconds = scope["app"].state.service.limits.stall_seconds
+        scope["state"]["generation"] = generation
         watcher = asyncio.create_task(self._watch(receive))
         try:
             if self._events is None:
@@ -133,7 +167,8 @@ class _Reply(Response):
     async def _send_whole(self) -> None:
         generation = self._generation
         await generation.finish()
-        tokens = sum(len(c.token_ids) + len(c.prompt_logprobs or ()) for c in generation.choices)
+        replies = generation.completions
+        tokens = sum(len(each.token_ids) + len(each.prompt_logprobs or ()) for each in replies)
         if tokens <= SHORT_REPLY_TOKENS:
             payload = to_json(self._whole(generation))
         else:  # Python's encoder, unlike the one in C, lets go of the GIL as it works.
@@ -154,7 +189,7 @@ class _Reply(Response):
             if error.status == CLIENT_GONE:
                 raise
             scope["state"]["status"] = error.status
-            last = event(error_body(scope["path"], error))
+            last = event(scope["state"]["error_body"](error))
         await self._write(last, more=False)
 
     async def _start(self, headers: list[tuple[bytes, bytes]]) -> None:

@@ -16,7 +16,7 @@ def frame(message: Any) -> bytes:
 
 
 @dataclass
-class Orders:
+class Changes:
     """To the model process. Aborts are carried out first."""
 
     abort: list[str]

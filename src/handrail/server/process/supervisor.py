@@ -12,11 +12,11 @@ from dataclasses import dataclass, field, replace
 
 from handrail.errors import RequestError
 from handrail.limits import Limits
+from handrail.pipeline.refusals import past_limit
 from handrail.runtime.config import EngineConfig
 from handrail.runtime.messages import EngineStats, Output, Request
-from handrail.server.failures import past_limit
 from handrail.server.logs import log
-from handrail.server.process.ipc import Orders, Report
+from handrail.server.process.ipc import Changes, Report
 from handrail.server.process.model_process import ModelProcess, StartError
 
 _STARTS = 3
@@ -28,7 +28,9 @@ _DEATHS = 4
 
 
 @dataclass(eq=False)
-class Sequence:
+class Order:
+    """One sequence that was asked of the model process, with what it takes to resume it."""
+
     request: Request
     deliver: Callable[[Output], None]
     generated: list[int] = field(default_factory=list)
@@ -44,10 +46,10 @@ class Supervisor:
         self._limits = limits
         self._process = ModelProcess(config, limits)
         self._tickets = itertools.count()
-        self._sequences: dict[Sequence, None] = {}
-        self._sent: dict[str, Sequence] = {}
+        self._sequences: dict[Order, None] = {}
+        self._sent: dict[str, Order] = {}
         self._running: list[str] = []
-        self._suspects: list[Sequence] = []
+        self._suspects: list[Order] = []
         self._trial_outputs = 0
         self._closed = False
         self.state = "starting"
@@ -72,20 +74,20 @@ class Supervisor:
         if len(self) + count > self._limits.queue_length:
             raise past_limit("the queue is full", self._limits, "queue_length", status=429)
 
-    def submit(self, sequences: list[Sequence]) -> None:
+    def submit(self, sequences: list[Order]) -> None:
         self.check_room(len(sequences))
         self._sequences.update(dict.fromkeys(sequences))
         if self.state == "ok" and not self._suspects:
             self._send(sequences)
 
-    def withdraw(self, sequences: Iterable[Sequence]) -> None:
+    def withdraw(self, sequences: Iterable[Order]) -> None:
         tickets = []
         for sequence in sequences:
             self._sequences.pop(sequence, None)
             if self._sent.pop(sequence.ticket, None):
                 tickets.append(sequence.ticket)
         if tickets:
-            self._process.send(Orders(tickets, []))
+            self._process.send(Changes(tickets, []))
         if self.state == "ok" and self._suspects and self._suspects[0] not in self._sequences:
             self._resume()
 
@@ -121,7 +123,7 @@ class Supervisor:
                 if sequence := self._sent.get(output.id):
                     self._deliver(sequence, output)
 
-    def _deliver(self, sequence: Sequence, output: Output) -> None:
+    def _deliver(self, sequence: Order, output: Output) -> None:
         sequence.generated += output.token_ids
         sequence.sent_chars += len(output.text)
         if output.finish_reason is not None:
@@ -165,7 +167,7 @@ class Supervisor:
         cleared, self._sent = list(self._sent), {}
         self._send(self._suspects[:1] or list(self._sequences), abort=cleared)
 
-    def _send(self, sequences: list[Sequence], abort: Iterable[str] = ()) -> None:
+    def _send(self, sequences: list[Order], abort: Iterable[str] = ()) -> None:
         requests = []
         for sequence in sequences:
             sequence.ticket = f"{sequence.request.id}.{next(self._tickets)}"
@@ -178,9 +180,9 @@ class Supervisor:
                     sent_chars=sequence.sent_chars,
                 )
             )
-        self._process.send(Orders(list(abort), requests))
+        self._process.send(Changes(list(abort), requests))
 
-    def _fail(self, sequences: Iterable[Sequence], message: str, status: int) -> None:
+    def _fail(self, sequences: Iterable[Order], message: str, status: int) -> None:
         sequences = list(sequences)
         self.withdraw(sequences)
         for sequence in sequences:

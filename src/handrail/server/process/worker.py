@@ -51,11 +51,11 @@ def _work(engine: "Engine", link: socket.socket, inbox: SimpleQueue[Any]) -> Non
             _obey(engine, inbox.get())
 
 
-def _obey(engine: "Engine", orders: Any) -> None:
-    if orders is not None:  # None only wakes the loop, when a grammar has been compiled.
-        for sequence_id in orders.abort:
+def _obey(engine: "Engine", changes: Any) -> None:
+    if changes is not None:  # None only wakes the loop, when a grammar has been compiled.
+        for sequence_id in changes.abort:
             engine.abort(sequence_id)
-        for request in orders.add:
+        for request in changes.add:
             engine.add(request)
 
 

@@ -3,20 +3,21 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 
-from fastapi import APIRouter, Request, Response
+from fastapi import Response
 from pydantic import Field
 
 from handrail.chat import Tool
 from handrail.chat.messages import Message, read_text
 from handrail.chat.tools import expect
 from handrail.errors import RequestError
-from handrail.pipeline.job import Job
+from handrail.pipeline.job import Conversation, Job
 from handrail.server.http.body import Body
-from handrail.server.http.transport import BodyRoute, respond, service_of
-from handrail.server.protocols.anthropic_output import message_events, whole_message
-from handrail.server.protocols.fields import ConstraintFields, Items
+from handrail.server.http.transport import Caller, Protocol, respond
+from handrail.server.protocols.anthropic_output import message_error, message_events, whole_message
+from handrail.server.protocols.fields import ConstraintFields, Items, Spelling
+from handrail.server.settings import Defaults
 
-router = APIRouter(route_class=BodyRoute)
+protocol = Protocol(message_error)
 
 _BLOCKS = {
     "system": ("text",),
@@ -75,6 +76,18 @@ class CountBody(ConstraintFields):
     output_format: OutputFormat | None = None
     chat_template_kwargs: dict[str, Any] | None = None
 
+    def spellings(self) -> list[Spelling]:
+        forms = {"output_config.format": self.output_config.format}
+        forms["output_format"] = None if self.output_config.format else self.output_format
+        return [(name, "json_schema", form and form.json_schema) for name, form in forms.items()]
+
+    def job(self, defaults: Defaults) -> Job:
+        sampled = {"max_tokens", "temperature", "top_p", "top_k", "seed", "finish_within_limit"}
+        sampling = self.model_dump(include=sampled) | {
+            "stop": getattr(self, "stop_sequences", None)
+        }
+        return self.job_for(_conversation(self), defaults, {"stop": "stop_sequences"}, **sampling)
+
 
 class MessagesBody(CountBody):
     max_tokens: int = Field(ge=1)
@@ -86,20 +99,20 @@ class MessagesBody(CountBody):
     stream: bool = False
 
 
-@router.post("/v1/messages")
-async def messages(body: MessagesBody, request: Request) -> Response:
-    sampled = {"max_tokens", "temperature", "top_p", "top_k", "seed", "finish_within_limit"}
-    sampling = {**body.model_dump(include=sampled), "stop": body.stop_sequences}
-    generation = await service_of(request).start(_job(body, sampling), request)
+@protocol.post("/v1/messages")
+async def messages(body: MessagesBody, call: Caller) -> Response:
+    call.service.check_model(body.model)
+    generation = await call.start(body.job)
     return respond(generation, stream=body.stream, events=message_events, whole=whole_message)
 
 
-@router.post("/v1/messages/count_tokens")
-async def count_tokens(body: CountBody, request: Request) -> dict[str, int]:
-    return {"input_tokens": await service_of(request).count_tokens(_job(body, {}), request)}
+@protocol.post("/v1/messages/count_tokens")
+async def count_tokens(body: CountBody, call: Caller) -> dict[str, int]:
+    call.service.check_model(body.model)
+    return {"input_tokens": await call.service.count_tokens(body.job, call.lane)}
 
 
-def _job(body: CountBody, sampling: dict[str, Any]) -> Job:
+def _conversation(body: CountBody) -> Conversation:
     system = read_text(body.system, "system")
     conversation = [{"role": "system", "content": system}] if system else []
     for at, message in enumerate(body.messages):
@@ -109,32 +122,19 @@ def _job(body: CountBody, sampling: dict[str, Any]) -> Job:
     if prefilled and not last["content"]:
         conversation.pop()
     serial = body.tool_choice.disable_parallel_tool_use
-    form = body.output_config.format or body.output_format
-    return Job(
-        model=body.model,
-        conversation={
-            "messages": conversation,
-            "tools": [
-                Tool(t.name, t.input_schema, t.description, param=f"tools[{at}].input_schema")
-                for at, t in enumerate(body.tools)
-            ],
-            "tool_choice": _tool_choice(body.tool_choice),
-            "parallel_tool_calls": None if serial is None else not serial,
-            "thinking": {"enabled": True, "disabled": False}.get(body.thinking.type),
-            "thinking_budget": body.thinking.budget_tokens,
-            "reasoning_effort": body.output_config.effort,
-            "continue_final_message": prefilled and bool(last["content"]),
-            "chat_template_kwargs": body.chat_template_kwargs,
-        },
-        sampling=sampling,
-        response=("json_schema", form.json_schema) if form else None,
-        options=body.options(),
-        params={
-            "stop": "stop_sequences",
-            "response_format": "output_config.format"
-            if body.output_config.format
-            else "output_format",
-        },
+    return Conversation(
+        conversation,
+        [
+            Tool(t.name, t.input_schema, t.description, param=f"tools[{at}].input_schema")
+            for at, t in enumerate(body.tools)
+        ],
+        _tool_choice(body.tool_choice),
+        parallel_tool_calls=None if serial is None else not serial,
+        thinking={"enabled": True, "disabled": False}.get(body.thinking.type),
+        thinking_budget=body.thinking.budget_tokens,
+        reasoning_effort=body.output_config.effort,
+        continue_final_message=prefilled and bool(last["content"]),
+        chat_template_kwargs=body.chat_template_kwargs,
     )
 
 

@@ -7,8 +7,8 @@ from pydantic_core import from_json
 
 from handrail.chat import Delta
 from handrail.errors import RequestError
-from handrail.server.failures import error_body
 from handrail.server.generation import Generation
+from handrail.server.http.errors import error_body
 from handrail.server.http.transport import event
 
 Json = dict[str, Any]
@@ -20,6 +20,10 @@ _DELTAS = {
     "content": ("text_delta", "text"),
     "arguments": ("input_json_delta", "partial_json"),
 }
+
+
+def message_error(error: RequestError) -> Json:
+    return {"type": "error", **error_body(error, server_error="api_error")}
 
 
 def _block(first: Delta, text: str = "") -> Json:
@@ -41,7 +45,7 @@ def _usage(generation: Generation) -> Json:
 
 
 def _ending(generation: Generation) -> Json:
-    choice = generation.choices[0]
+    choice = generation.completions[0]
     if choice.steered:
         return {"stop_reason": "max_tokens", "stop_sequence": None, "steered": True}
     if choice.finish_reason == "stop" and isinstance(choice.stop_reason, str):
@@ -64,7 +68,7 @@ def _message(generation: Generation, content: list[Json]) -> Json:
 
 def whole_message(generation: Generation) -> Json:
     content: list[Json] = []
-    for delta in generation.choices[0].reply.deltas():
+    for delta in generation.completions[0].deltas():
         if delta.kind == "arguments":
             # A call that the limit cut short keeps the arguments that were finished.
             content[-1]["input"] = from_json(delta.text, allow_partial=True)
@@ -93,7 +97,7 @@ async def message_events(generation: Generation) -> AsyncIterator[bytes]:
                     change = {"type": name, field: delta.text}
                     yield _event("content_block_delta", index=index, delta=change)
     except RequestError as error:
-        yield event(error_body("/v1/messages", error), "error")
+        yield event(message_error(error), "error")
         return
     if kind:
         yield _event("content_block_stop", index=index)

@@ -2,20 +2,21 @@
 
 from typing import Any, ClassVar, Literal, NotRequired
 
-from fastapi import APIRouter, Request, Response
+from fastapi import Response
 from pydantic import BaseModel, ConfigDict, Field, with_config
 from typing_extensions import TypedDict
 
 from handrail.chat import Delta
 from handrail.errors import RequestError
-from handrail.pipeline.job import Job
+from handrail.pipeline.job import Conversation, Job
+from handrail.pipeline.reply import Completion, Update
 from handrail.runtime.messages import Logprob
-from handrail.server.generation import Choice, Update
-from handrail.server.http.transport import BodyRoute, service_of
+from handrail.server.http.transport import Caller, Protocol
 from handrail.server.protocols.fields import Items, Sampled
 from handrail.server.protocols.openai_replies import ChoiceFields, ReplyFields, Writer, token_text
+from handrail.server.settings import Defaults
 
-router = APIRouter(route_class=BodyRoute)
+protocol = Protocol()
 
 # These give the outline, for the OpenAPI document. `Chat.prepare` checks the rest.
 _outline = with_config(ConfigDict(extra="allow", strict=True))
@@ -34,7 +35,7 @@ class Called(TypedDict):
 
 
 @_outline
-class Call(TypedDict):
+class MadeCall(TypedDict):
     id: NotRequired[str | None]
     type: NotRequired[Literal["function", "custom"] | None]
     function: NotRequired[Called | None]
@@ -44,7 +45,7 @@ class Call(TypedDict):
 class Message(TypedDict):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: NotRequired[str | Items[Part] | None]
-    tool_calls: NotRequired[Items[Call] | None]
+    tool_calls: NotRequired[Items[MadeCall] | None]
     tool_call_id: NotRequired[str | None]
     reasoning_content: NotRequired[str | None]
 
@@ -63,7 +64,7 @@ class Tool(TypedDict):
     custom: NotRequired[dict[str, Any]]
 
 
-class ChatRequest(Sampled):
+class ChatBody(Sampled):
     unsupported: ClassVar[dict[str, tuple[Any, ...]]] = Sampled.unsupported | {
         "functions": ([],),
         "function_call": ("none",),
@@ -93,7 +94,7 @@ class ChatRequest(Sampled):
     continue_final_message: bool | None = None
     chat_template_kwargs: dict[str, Any] | None = None
 
-    def to_job(self) -> Job:
+    def job(self, defaults: Defaults) -> Job:
         if self.top_logprobs and not self.logprobs:
             raise RequestError("needs logprobs to be true", "top_logprobs")
         sampling = self.sampling()
@@ -103,21 +104,21 @@ class ChatRequest(Sampled):
             sampling["max_tokens"] = self.max_completion_tokens
             params["max_tokens"] = "max_completion_tokens"
         budget, add_prompt = self.thinking_token_budget, self.add_generation_prompt
-        conversation = {
-            "messages": self.messages,
-            "tools": self.tools,
-            "tool_choice": self.tool_choice,
-            "parallel_tool_calls": self.parallel_tool_calls,
-            "thinking": self._thinking(),
-            "thinking_budget": None if budget == -1 else budget,
-            "reasoning_effort": self.reasoning_effort,
-            "add_generation_prompt": (
+        conversation = Conversation(
+            self.messages,
+            self.tools,
+            self.tool_choice,
+            self.parallel_tool_calls,
+            thinking=self._thinking(),
+            thinking_budget=None if budget == -1 else budget,
+            reasoning_effort=self.reasoning_effort,
+            add_generation_prompt=(
                 not self.continue_final_message if add_prompt is None else add_prompt
             ),
-            "continue_final_message": self.continue_final_message,
-            "chat_template_kwargs": self.chat_template_kwargs,
-        }
-        return self.job(params, model=self.model, conversation=conversation, sampling=sampling)
+            continue_final_message=bool(self.continue_final_message),
+            chat_template_kwargs=self.chat_template_kwargs,
+        )
+        return self.job_for(conversation, defaults, params, **sampling)
 
     def _thinking(self) -> bool | None:
         if not isinstance(self.thinking, dict):
@@ -133,7 +134,7 @@ class AssistantMessage(BaseModel):
     content: str | None
     reasoning_content: str | None = None
     reasoning: str | None = None
-    tool_calls: list[Call] | None = None
+    tool_calls: list[MadeCall] | None = None
 
 
 class ChatChoice(ChoiceFields):
@@ -145,21 +146,20 @@ class ChatCompletion(ReplyFields):
     choices: list[ChatChoice]
 
 
-class _ChatWriter(Writer[ChatRequest]):
+class _ChatWriter(Writer[ChatBody]):
     id_prefix = "chatcmpl-"
     whole_object = "chat.completion"
     chunk_object = "chat.completion.chunk"
 
-    def whole_choice(self, choice: Choice) -> dict[str, Any]:
-        reply = choice.reply
-        message: dict[str, Any] = {"role": "assistant", "content": reply.content}
+    def whole_choice(self, reply: Completion) -> dict[str, Any]:
+        message: dict[str, Any] = {"role": "assistant", "content": reply.text}
         self._add_reasoning(message, reply.reasoning)
         if reply.tool_calls:
-            message["content"] = reply.content or None
+            message["content"] = reply.text or None
             message["tool_calls"] = [
                 _call(call.id, call.name, call.arguments, call.custom) for call in reply.tool_calls
             ]
-        return {"message": message, "logprobs": self._logprobs(choice.logprobs)}
+        return {"message": message, "logprobs": self._logprobs(reply.logprobs)}
 
     def piece(self, update: Update, first: bool) -> dict[str, Any] | None:
         delta: dict[str, Any] = {"role": "assistant", "content": ""} if first else {}
@@ -170,9 +170,9 @@ class _ChatWriter(Writer[ChatRequest]):
                 self._add_reasoning(delta, delta.get("reasoning", "") + part.text)
             else:
                 _add_call_delta(delta.setdefault("tool_calls", []), part)
-        if not delta and not update.logprobs:
+        if not delta and not update.output.logprobs:
             return None
-        return {"delta": delta, "logprobs": self._logprobs(update.logprobs)}
+        return {"delta": delta, "logprobs": self._logprobs(update.output.logprobs)}
 
     def empty_piece(self) -> dict[str, Any]:
         return {"delta": {}, "logprobs": None}
@@ -216,8 +216,9 @@ def _add_call_delta(calls: list[dict[str, Any]], part: Delta) -> None:
         calls.append({"index": part.index, kind: {key: part.text}})
 
 
-@router.post("/v1/chat/completions", response_model=ChatCompletion)
-async def create_chat_completion(body: ChatRequest, request: Request) -> Response:
+@protocol.post("/v1/chat/completions", response_model=ChatCompletion)
+async def create_chat_completion(body: ChatBody, call: Caller) -> Response:
     """Answer a conversation, under a constraint or with tools."""
-    generation = await service_of(request).start(body.to_job(), request)
+    call.service.check_model(body.model)
+    generation = await call.start(body.job)
     return _ChatWriter(body, generation).response()

@@ -2,20 +2,31 @@
 
 from typing import Any
 
-from fastapi import APIRouter, Request
 from pydantic import BaseModel
 
-from handrail.server.http.transport import BodyRoute, service_of
+from handrail.errors import RequestError
+from handrail.matching.constraint import Constraint
+from handrail.pipeline.refusals import renaming
+from handrail.server.http.transport import Caller, Protocol
 from handrail.server.protocols.fields import Constrained
+from handrail.server.settings import Defaults
 
-router = APIRouter(route_class=BodyRoute)
+protocol = Protocol()
 
 
 class Checked(BaseModel):
     notes: list[str]
 
 
-@router.post("/v1/check", response_model=Checked)
-async def check_constraint(body: Constrained, request: Request) -> dict[str, Any]:
+@protocol.post("/v1/check", response_model=Checked)
+async def check_constraint(body: Constrained, call: Caller) -> dict[str, Any]:
     """Refuse a constraint as a completion would, or list its narrowings and unknown formats."""
-    return {"notes": await service_of(request).check(body.job({}), request)}
+
+    def constraint(defaults: Defaults) -> Constraint:
+        if (given := body.constraint(defaults)) is None:
+            raise RequestError("there is no constraint to check", "response_format")
+        return given
+
+    field_names = body.constraint_name()
+    with renaming(field_names):
+        return {"notes": await call.service.notes(constraint, call.lane)}

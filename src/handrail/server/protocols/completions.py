@@ -3,22 +3,24 @@
 import codecs
 from typing import Any, ClassVar
 
-from fastapi import APIRouter, Request, Response
+from fastapi import Response
 
 from handrail.errors import RequestError
-from handrail.pipeline.job import Job
+from handrail.pipeline.job import Job, RawPrompts
+from handrail.pipeline.reply import Completion, Update
 from handrail.runtime.messages import Logprob
-from handrail.server.generation import Choice, Generation, Update
-from handrail.server.http.transport import BodyRoute, service_of
+from handrail.server.generation import Generation
+from handrail.server.http.transport import Caller, Protocol
 from handrail.server.protocols.fields import Items, Sampled
 from handrail.server.protocols.openai_replies import ChoiceFields, ReplyFields, Writer, token_text
+from handrail.server.settings import Defaults
 
-router = APIRouter(route_class=BodyRoute)
+protocol = Protocol()
 
 _Decoder = codecs.getincrementaldecoder("utf-8")
 
 
-class CompletionRequest(Sampled):
+class CompletionBody(Sampled):
     unsupported: ClassVar[dict[str, tuple[Any, ...]]] = Sampled.unsupported | {
         "suffix": ("",),
         "tools": ([],),
@@ -36,18 +38,14 @@ class CompletionRequest(Sampled):
         single = isinstance(self.prompt, str) or isinstance(self.prompt[0], int)
         return [self.prompt] if single else list(self.prompt)
 
-    def to_job(self) -> Job:
+    def job(self, defaults: Defaults) -> Job:
         scores = {
             "logprobs": self.logprobs,
             "prompt_logprobs": self.logprobs if self.echo else None,
         }
-        return self.job(
-            {"prompt_logprobs": "logprobs"},
-            model=self.model,
-            prompts=self.prompts(),
-            add_special_tokens=self.add_special_tokens is not False,
-            sampling=self.sampling() | scores,
-        )
+        source = RawPrompts(self.prompts(), self.add_special_tokens is not False)
+        field_names = {"prompt_logprobs": "logprobs"}
+        return self.job_for(source, defaults, field_names, **self.sampling(), **scores)
 
 
 class TextChoice(ChoiceFields):
@@ -55,7 +53,7 @@ class TextChoice(ChoiceFields):
     logprobs: dict[str, list[Any]] | None
 
 
-class Completion(ReplyFields):
+class TextCompletion(ReplyFields):
     choices: list[TextChoice]
 
 
@@ -72,39 +70,39 @@ class _Offsets:
         return start
 
 
-class _TextWriter(Writer[CompletionRequest]):
+class _TextWriter(Writer[CompletionBody]):
     id_prefix = "cmpl-"
     whole_object = chunk_object = "text_completion"
 
-    def __init__(self, body: CompletionRequest, generation: Generation) -> None:
+    def __init__(self, body: CompletionBody, generation: Generation) -> None:
         super().__init__(body, generation)
         self._prompts = body.prompts()
-        self._offsets = [_Offsets() for _ in generation.choices]
+        self._offsets = [_Offsets() for _ in generation.completions]
 
-    def whole_choice(self, choice: Choice) -> dict[str, Any]:
-        return self._written(choice, choice.reply.content, choice.logprobs, first=True)
+    def whole_choice(self, choice: Completion) -> dict[str, Any]:
+        return self._written(choice, choice.text, choice.logprobs, first=True)
 
     def piece(self, update: Update, first: bool) -> dict[str, Any] | None:
         text = "".join(delta.text for delta in update.deltas)
-        if not (text or update.logprobs or first):
+        if not (text or update.output.logprobs or first):
             return None
-        return self._written(self.generation.choices[update.index], text, update.logprobs, first)
+        return self._written(update.completion, text, update.output.logprobs, first)
 
     def empty_piece(self) -> dict[str, Any]:
         return {"text": "", "logprobs": None}
 
     def _written(
-        self, choice: Choice, text: str, logprobs: list[Logprob], first: bool
+        self, choice: Completion, text: str, logprobs: list[Logprob], first: bool
     ) -> dict[str, Any]:
         scored: list[tuple[int, Logprob | None]] = [(entry.token_id, entry) for entry in logprobs]
         if first and self.body.echo:
-            prompt = self._prompts[choice.index // (self.body.n or 1)]
+            prompt = self._prompts[choice.index]
             if not isinstance(prompt, str):
                 prompt = self.generation.vocabulary.decode(prompt, specials=True)
                 prompt = prompt.decode(errors="replace")
             text = prompt + text
             if choice.prompt_logprobs is not None:
-                scored[:0] = zip(choice.prompt, choice.prompt_logprobs, strict=True)
+                scored[:0] = zip(choice.prompt_token_ids, choice.prompt_logprobs, strict=True)
         if self.body.logprobs is None:
             return {"text": text, "logprobs": None}
         spellings = [self.spelling(token_id) for token_id, _ in scored]
@@ -112,7 +110,7 @@ class _TextWriter(Writer[CompletionRequest]):
             "tokens": list(map(token_text, spellings)),
             "token_logprobs": [entry and entry.logprob for _, entry in scored],
             "top_logprobs": [entry and self._top(entry) for _, entry in scored],
-            "text_offset": list(map(self._offsets[choice.index].advance, spellings)),
+            "text_offset": list(map(self._offsets[self.position(choice)].advance, spellings)),
         }
         return {"text": text, "logprobs": table}
 
@@ -121,8 +119,9 @@ class _TextWriter(Writer[CompletionRequest]):
         return {token_text(self.spelling(token_id)): logprob for token_id, logprob in pairs}
 
 
-@router.post("/v1/completions", response_model=Completion)
-async def create_completion(body: CompletionRequest, request: Request) -> Response:
+@protocol.post("/v1/completions", response_model=TextCompletion)
+async def create_completion(body: CompletionBody, call: Caller) -> Response:
     """Continue one or more raw prompts, given as text or as token ids."""
-    generation = await service_of(request).start(body.to_job(), request)
+    call.service.check_model(body.model)
+    generation = await call.start(body.job)
     return _TextWriter(body, generation).response()

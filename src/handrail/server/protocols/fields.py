@@ -4,9 +4,13 @@ from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import ConfigDict, Field
 
-from handrail.errors import RequestError
-from handrail.pipeline.job import Job
+from handrail import Constraint, JsonOptions
+from handrail.errors import GrammarError, RequestError
+from handrail.pipeline.job import Conversation, Job, RawPrompts
+from handrail.pipeline.refusals import renaming
+from handrail.sampling import SamplingParams
 from handrail.server.http.body import Body
+from handrail.server.settings import Defaults
 
 T = TypeVar("T")
 Items = Annotated[list[T], Field(fail_fast=True)]
@@ -27,8 +31,44 @@ class ConstraintFields(Body):
         None, description="Steer the output so that it is complete within the token limit."
     )
 
-    def options(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("any_order", "extra_keys", "whitespace")}
+    def spellings(self) -> list[Spelling]:
+        """Each field that could hold a constraint."""
+        raise NotImplementedError
+
+    def json_options(self, defaults: Defaults) -> JsonOptions:
+        given = self.model_dump(include={"any_order", "extra_keys", "whitespace"})
+        return defaults.json_options.updated(**given)
+
+    def constraint_name(self) -> dict[str, str]:
+        """The request's own name for its constraint, as `Job.field_names` holds it."""
+        names = [name for name, _, source in self.spellings() if source is not None]
+        return {"response_format": names[0]} if names else {}
+
+    def constraint(self, defaults: Defaults) -> Constraint | None:
+        found = [spelling for spelling in self.spellings() if spelling[2] is not None]
+        if not found:
+            return None
+        name, kind, source = found[0]
+        if len(found) > 1:
+            raise RequestError(f"a request takes one constraint, and has {name} too", found[1][0])
+        try:
+            return Constraint.of(kind, source, self.json_options(defaults), defaults.strict_tags)
+        except GrammarError as error:
+            raise RequestError(str(error), name) from error
+
+    def job_for(
+        self,
+        source: Conversation | RawPrompts,
+        defaults: Defaults,
+        field_names: dict[str, str],
+        **sampling: Any,
+    ) -> Job:
+        """The job, given its `SamplingParams` as keywords, among which None is the default."""
+        constraint = self.constraint(defaults)
+        field_names = field_names | self.constraint_name()
+        with renaming(field_names):
+            params = SamplingParams(**{k: v for k, v in sampling.items() if v is not None})
+        return Job(source, params, constraint, self.json_options(defaults), field_names)
 
 
 class TextFormat(Body):
@@ -135,30 +175,20 @@ class Constrained(ConstraintFields):
     guided_choice: Items[str] | None = None
     guided_grammar: str | None = None
 
-    def options(self) -> dict[str, Any]:
-        options = super().options()
+    def json_options(self, defaults: Defaults) -> JsonOptions:
+        options = super().json_options(defaults)
         if (outputs := self.structured_outputs) is not None:
             if outputs.disable_any_whitespace and self.whitespace != "compact":
-                options["whitespace"] = "spaced"
+                options = options.updated(whitespace="spaced")
             if outputs.disable_additional_properties:
-                options["extra_keys"] = False
+                options = options.updated(extra_keys=False)
         return options
 
-    def job(self, params: dict[str, str], **fields: Any) -> Job:
-        """A job with this request's constraint."""
+    def spellings(self) -> list[Spelling]:
         found = [(name, kind, getattr(self, name)) for name, kind in _KINDS.items()]
         found = [spelling for spelling in found if spelling[2] != ""]  # SGLang's way to say "none"
-        found.insert(0, ("response_format", *self._format()))
-        if self.structured_outputs is not None:
-            found += self.structured_outputs.spellings()
-        found = [spelling for spelling in found if spelling[2] is not None]
-        if not found:
-            return Job(params=params, options=self.options(), **fields)
-        name, kind, source = found[0]
-        if len(found) > 1:
-            raise RequestError(f"a request takes one constraint, and has {name} too", found[1][0])
-        params = params | {"response_format": name}
-        return Job(params=params, options=self.options(), response=(kind, source), **fields)
+        nested = self.structured_outputs.spellings() if self.structured_outputs else []
+        return [("response_format", *self._format()), *found, *nested]
 
     def _format(self) -> tuple[str, Any]:
         match self.response_format:

@@ -7,7 +7,8 @@ from typing import Any, ClassVar, Generic, TypeVar
 from fastapi import Response
 from pydantic import BaseModel
 
-from handrail.server.generation import Choice, Generation, Update
+from handrail.pipeline.reply import Completion, Update
+from handrail.server.generation import Generation
 from handrail.server.http.transport import SHORT_REPLY_TOKENS, event, respond
 from handrail.server.protocols.fields import Sampled
 
@@ -60,7 +61,7 @@ class Writer(Generic[S]):
         self._chunk_head = self._head(self.chunk_object)
         self._begun: set[int] = set()
 
-    def whole_choice(self, choice: Choice) -> dict[str, Any]:
+    def whole_choice(self, choice: Completion, /) -> dict[str, Any]:
         raise NotImplementedError
 
     def piece(self, update: Update, first: bool) -> dict[str, Any] | None:
@@ -73,11 +74,18 @@ class Writer(Generic[S]):
     def response(self) -> Response:
         return respond(self.generation, self.body.stream, self._events, self._whole)
 
+    def position(self, completion: Completion) -> int:
+        """Its `index` on the wire, where the replies to all prompts are in one list."""
+        return completion.index * (self.body.n or 1) + completion.choice
+
     def spelling(self, token_id: int) -> bytes:
         return self.generation.vocabulary.decode([token_id], specials=True)
 
     def _whole(self, generation: Generation) -> dict[str, Any]:
-        choices = [self.whole_choice(c) | self._shared(c, first=True) for c in generation.choices]
+        choices = [
+            self.whole_choice(each) | self._shared(each, None, first=True)
+            for each in generation.completions
+        ]
         return self._head(self.whole_object) | {"choices": choices, "usage": self._usage()}
 
     async def _events(self, generation: Generation) -> AsyncIterator[bytes]:
@@ -94,20 +102,20 @@ class Writer(Generic[S]):
 
     def _is_long(self, updates: list[Update]) -> bool:
         """A scored prompt, or a slow reader's backlog, is too much work for the event loop."""
-        choices = self.generation.choices
-        fresh = (choices[update.index] for update in updates if update.index not in self._begun)
+        fresh = (u.completion for u in updates if self.position(u.completion) not in self._begun)
         return len(updates) + sum(len(c.prompt_logprobs or ()) for c in fresh) > SHORT_REPLY_TOKENS
 
     def _chunks(self, updates: list[Update]) -> bytes:
         body, chunks = self.body, []
         every_token = body.return_token_ids or body.explain_tokens
         for update in updates:
-            first = update.index not in self._begun
-            self._begun.add(update.index)
+            position = self.position(update.completion)
+            first = position not in self._begun
+            self._begun.add(position)
             piece = self.piece(update, first)
             if piece is None and not every_token and update.finish_reason is None:
                 continue
-            piece = (piece or self.empty_piece()) | self._shared(update, first)
+            piece = (piece or self.empty_piece()) | self._shared(update.completion, update, first)
             chunk = {**self._chunk_head, "choices": [piece]}
             if body.stream_options and body.stream_options.continuous_usage_stats:
                 chunk["usage"] = self._usage()
@@ -123,21 +131,24 @@ class Writer(Generic[S]):
             "model": generation.model,
         }
 
-    def _shared(self, part: Choice | Update, first: bool) -> dict[str, Any]:
-        fields: dict[str, Any] = {"index": part.index, "finish_reason": part.finish_reason}
-        choice = self.generation.choices[part.index]
-        if part.finish_reason is not None:
+    def _shared(self, choice: Completion, update: Update | None, first: bool) -> dict[str, Any]:
+        """The fields of a whole choice, or of the piece of it that `update` holds."""
+        finish_reason = (update or choice).finish_reason
+        token_ids = (update.output if update else choice).token_ids
+        explanations = update.output.choices if update else choice.explanations
+        fields: dict[str, Any] = {"index": self.position(choice), "finish_reason": finish_reason}
+        if finish_reason is not None:
             fields["stop_reason"] = choice.stop_reason
             if self.body.finish_within_limit:
                 fields["steered"] = choice.steered
         if self.body.return_token_ids:
-            fields["token_ids"] = part.token_ids
+            fields["token_ids"] = token_ids
             if first:
-                fields["prompt_token_ids"] = choice.prompt
+                fields["prompt_token_ids"] = choice.prompt_token_ids
         if self.body.explain_tokens:
             fields["tokens"] = [
                 {"id": i, "bytes": list(self.spelling(i)), "forced": e.forced, "allowed": e.allowed}
-                for i, e in zip(part.token_ids, part.explanations, strict=True)
+                for i, e in zip(token_ids, explanations, strict=True)
             ]
         return fields
 

@@ -4,23 +4,24 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any, ClassVar, Literal
 
-from fastapi import APIRouter, Request, Response
+from fastapi import Response
 from pydantic import Field
 
 from handrail.chat import Tool
 from handrail.chat.messages import Message, read_arguments, read_text
 from handrail.chat.tools import expect, read_format
 from handrail.errors import RequestError
-from handrail.pipeline.job import Job
+from handrail.pipeline.job import Conversation, Job
 from handrail.server.http.body import Body
-from handrail.server.http.transport import BodyRoute, respond, service_of
-from handrail.server.protocols.fields import ConstraintFields, Items
+from handrail.server.http.transport import Caller, Protocol, respond
+from handrail.server.protocols.fields import ConstraintFields, Items, Spelling
 from handrail.server.protocols.responses_output import response_events, whole_response
+from handrail.server.settings import Defaults
 
-router = APIRouter(route_class=BodyRoute)
+protocol = Protocol()
 
 _TEXT_PARTS = ("input_text", "output_text", "text")
-_PARAMS = {"max_tokens": "max_output_tokens", "messages": "input", "response_format": "text.format"}
+_PARAMS = {"max_tokens": "max_output_tokens", "messages": "input"}
 
 
 class TextFormat(Body):
@@ -78,10 +79,32 @@ class ResponsesBody(ConstraintFields):
     thinking_budget: int | None = None
     chat_template_kwargs: dict[str, Any] | None = None
 
+    def spellings(self) -> list[Spelling]:
+        form = self.text.format
+        if form.type == "json_schema" and form.json_schema is None:
+            raise RequestError("is required", "text.format.schema")
+        source = {"json_object": {"type": "object"}, "json_schema": form.json_schema}
+        return [("text.format", "json_schema", source.get(form.type))]
 
-@router.post("/v1/responses")
-async def responses(body: ResponsesBody, request: Request) -> Response:
-    generation = await service_of(request).start(_job(body), request)
+    def job(self, defaults: Defaults) -> Job:
+        conversation = Conversation(
+            _messages(self),
+            [_tool(tool, f"tools[{at}]") for at, tool in enumerate(self.tools)],
+            self.tool_choice,
+            self.parallel_tool_calls,
+            reasoning_effort=self.reasoning.effort,
+            thinking_budget=self.thinking_budget,
+            chat_template_kwargs=self.chat_template_kwargs,
+        )
+        sampled = {"temperature", "top_p", "top_k", "seed", "finish_within_limit"}
+        sampling = self.model_dump(include=sampled) | {"max_tokens": self.max_output_tokens}
+        return self.job_for(conversation, defaults, _PARAMS, **sampling)
+
+
+@protocol.post("/v1/responses")
+async def responses(body: ResponsesBody, call: Caller) -> Response:
+    call.service.check_model(body.model)
+    generation = await call.start(body.job)
     echoed = {"instructions", "tools", "tool_choice", "parallel_tool_calls", "text", "reasoning"}
     echoed |= {"max_output_tokens", "temperature", "top_p", "metadata"}
     settings = body.model_dump(include=echoed, by_alias=True, exclude_none=True)
@@ -92,39 +115,6 @@ async def responses(body: ResponsesBody, request: Request) -> Response:
         events=partial(response_events, settings),
         whole=partial(whole_response, settings),
     )
-
-
-def _job(body: ResponsesBody) -> Job:
-    sampled = {"temperature", "top_p", "top_k", "seed", "finish_within_limit"}
-    return Job(
-        model=body.model,
-        conversation={
-            "messages": _messages(body),
-            "tools": [_tool(tool, f"tools[{at}]") for at, tool in enumerate(body.tools)],
-            "tool_choice": body.tool_choice,
-            "parallel_tool_calls": body.parallel_tool_calls,
-            "reasoning_effort": body.reasoning.effort,
-            "thinking_budget": body.thinking_budget,
-            "chat_template_kwargs": body.chat_template_kwargs,
-        },
-        sampling={
-            **body.model_dump(include=sampled, exclude_unset=True),
-            "max_tokens": body.max_output_tokens,
-        },
-        response=_response(body.text.format),
-        options=body.options(),
-        params=_PARAMS,
-    )
-
-
-def _response(form: TextFormat) -> tuple[str, Any] | None:
-    if form.type == "text":
-        return None
-    if form.type == "json_object":
-        return "json_schema", {"type": "object"}
-    if form.json_schema is None:
-        raise RequestError("is required", "text.format.schema")
-    return "json_schema", form.json_schema
 
 
 def _tool(tool: ResponseTool, param: str) -> Tool:

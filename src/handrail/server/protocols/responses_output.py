@@ -104,7 +104,7 @@ class _Output:
 
     def finish(self) -> list[Json]:
         """The last events. The very last holds the whole response."""
-        choice = self._generation.choices[0]
+        choice = self._generation.completions[0]
         cut = choice.finish_reason == "length"
         status = "incomplete" if cut else "completed"
         events = self.add(Delta("content")) if self._item is None else []
@@ -140,7 +140,7 @@ class _Output:
 
 def whole_response(settings: Json, generation: Generation) -> Json:
     output = _Output(settings, generation)
-    for delta in generation.choices[0].reply.deltas():
+    for delta in generation.completions[0].deltas():
         output.add(delta)
     return dict(output.finish()[-1]["response"])
 
