@@ -104,7 +104,8 @@ def test_python_and_rust_syntax(pattern, accepted, rejected):
         (r"^\s$", ["\ufeff", "\xa0", "\u2028"], ["\x85", "\x1c"]),
         (r"^.$", ["😀"], ["\r", "\n", "\u2028"]),
         (r"^[\uD83D\uDE00-\uD83D\uDE4F]\uD83D\uDC32$", ["😀🐲"], ["a🐲"]),
-        (r"^\cJ\-\_\a[\b]a{,2}]}$", ["\n-_a\ba{,2}]}"], []),
+        (r"^\cJ\-\_\a[\b]a{,2}]}$", ["\n-_\a\baa]}"], ["\n-_a\ba{,2}]}"]),
+        (r"^\Qa.(\E+\h[\h-]\H\Q$", ["a.((\t-x$"], ["ab( -x$", "a.(h-x$", "a.(a.( -x$"]),
         (r"^[^]$|[]", ["\n"], ["", "ab"]),
         (r"^[a&&b][[]$", ["&["], []),
         (r"\Aa\z", ["a"], ["Aaz"]),
@@ -183,6 +184,7 @@ assert not any(x.cache_info().misses for x in vars(charsets).values() if hasattr
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
-def test_a_posix_class_is_refused_in_a_schema_pattern():
-    with pytest.raises(RegexError, match="POSIX"):
-        parse_ecma("[[:alpha:]]+")
+@pytest.mark.parametrize("pattern", ["[[:alpha:]]+", r"a\R", r"\Ka", r"\i\c*", "a{1, 3}", r"[\Q]"])
+def test_a_schema_pattern_of_another_dialect_is_not_misread(pattern):
+    with pytest.raises(RegexError, match=r"POSIX|not a valid escape|spaces"):
+        parse_ecma(pattern)

@@ -34,7 +34,7 @@ def refusal(schema, compiler=COMPILER):
         ({"multipleOf": 0}, "/multipleOf", "above 0"),
         ({"format": 1}, "/format", "string"),
         ({"enum": "a"}, "/enum", "list"),
-        ({"required": True}, "/required", "list of property names"),
+        ({"required": "a"}, "/required", "list of property names"),
         ({"dependentRequired": {"a": "b"}}, "/dependentRequired/a", "list of property names"),
         ({"properties": []}, "/properties", "object"),
         ({"properties": {"x": "string"}}, "/properties/x", "object or a boolean"),

@@ -63,7 +63,67 @@ CASES = {
     "decimal multiples": ({"multipleOf": 0.01}, ["19.99", '"a"'], ["19.995"]),
     "int32": ({"type": "number", "format": "int32"}, ["2147483647"], ["2147483648", "0.5"]),
     "nullable": (STRING | {"nullable": True}, ["null", '"a"'], ["1"]),
-    "nullable is not of any draft": (DRAFT_7 | STRING | {"nullable": True}, ['"a"'], ["null"]),
+    "Zod's nullable": (DRAFT_7 | STRING | {"nullable": True}, ['"a"', "null"], ["1"]),
+    "Zod's nullable, on any form": (
+        DRAFT_7
+        | {"type": "array", "definitions": {"n": INTEGER}, "additionalItems": False}
+        | {
+            "items": [
+                {"enum": ["a"], "nullable": True},
+                {"$ref": "#/definitions/n", "nullable": True},
+            ]
+        },
+        ["[null, null]", '["a", 1]'],
+        ['["b"]', '["a", "a"]', "null"],
+    ),
+    "draft 3's required": (
+        obj(a=STRING | {"required": True}, b=obj() | {"required": True}, c={"required": False}),
+        ['{"a": "", "b": {}}'],
+        ['{"a": ""}', '{"b": {}}'],
+    ),
+    "an identifier under an unknown keyword yields to a real one": (
+        {
+            "x-before": {"$id": "urn:a", **INTEGER},
+            "$defs": {"a": {"$id": "urn:a", **STRING}, "b": {"$anchor": "b", "maxLength": 1}},
+            "x-after": [
+                {"$id": "urn:a", **INTEGER},
+                {"$anchor": "b"},
+                {"$id": "urn:c", "minLength": 1},
+            ],
+            "allOf": [{"$ref": "urn:a"}, {"$ref": "#b"}, {"$ref": "urn:c"}],
+        },
+        ['"a"'],
+        ["1", '"ab"', '""'],
+    ),
+    "a request's wrapper": ({"name": "n", "strict": True, "schema": INTEGER}, ["1"], ['"a"', "{}"]),
+    "two wrappers": (
+        {"type": "function", "function": {"name": "n", "parameters": obj("a", a=INTEGER)}},
+        ['{"a": 1}'],
+        ["{}"],
+    ),
+    "a schema is no wrapper": (STRING | {"schema": INTEGER}, ['"a"'], ["1"]),
+    "no needless escape in a pattern": (
+        STRING | {"pattern": '^\\d/[é"\\n]$'},
+        ['"3/é"', r'"3/\u00e9"', r'"3/\""', r'"3/\n"', r'"3/\u000a"'],
+        [r'"\u0033/é"', r'"3\/é"', r'"3/\u0022"'],
+    ),
+    "any escape in a free string": (STRING, [r'"\u003c\/"'], []),
+    "x-guidance without whitespace": (
+        {"x-guidance": {"whitespace_flexible": False}},
+        ['{"a":[1,2]}'],
+        ["[ 1]", "[1, 2]", '{"a": 1}'],
+    ),
+    "x-guidance with patterns": (
+        {
+            "x-guidance": {
+                "whitespace_pattern": r"\n",
+                "item_separator": "[,;] ?",
+                "key_separator": ": ",
+            }
+        },
+        ['{\n"a": [1,2, 3]}'],
+        ["[1;2]", '{"a":1}', "[ 1]"],
+    ),
     "anchor": ({"$ref": "#n", "$defs": {"x": {"$anchor": "n"} | INTEGER}}, ["1"], ["null"]),
     "escaped pointer": ({"$ref": "#/$defs/a%25~1b", "$defs": {"a%/b": INTEGER}}, ["1"], ["null"]),
     "inner base": (
@@ -149,6 +209,7 @@ def test_a_value_that_leads_nowhere_is_not_offered():
     [
         (obj(a=obj(b=INTEGER)), [{"a": {"b": 1}}], [{"z": 1}, {"a": {"z": 1}}]),
         (obj(), [{}], [{"z": 1}]),
+        (obj(a=obj()), [{"a": {"z": 1}}], [{"z": 1}]),
         ({"type": "object"}, [{"z": {"y": 1}}], []),
         (obj(a=INTEGER) | {"additionalProperties": True}, [{"z": 1}], []),
         (obj(a=INTEGER) | {"patternProperties": {"^x": {}}}, [{"x1": 1}], [{"z": 1}]),
@@ -328,6 +389,31 @@ def test_notes():
         word in notes for word in ("'colour' is unknown", "'regex' is narrowed", "repeating")
     )
     assert not COMPILER.json_schema(obj(a={"format": "uuid"})).notes
+
+
+@pytest.mark.parametrize(
+    ("schema", "meant"),
+    [
+        (INTEGER | {"maximun": 3}, "'maximum'"),
+        (obj(a={"max_length": 3}), "'maxLength'"),
+        (obj(a={"tpye": "string"}), "'type'"),
+        (obj(a=INTEGER) | {"requried": ["a"]}, "'required'"),
+        (obj("userName", user_name=STRING), "'user_name'"),
+        (obj("adress", address=STRING), "'address'"),
+        ({"city": STRING}, "inside `properties`"),
+        (obj("id", "name", ip=STRING, name=STRING, names=STRING), None),
+        (STRING | {"note": "", "time": 1, "title": "", "x-order": 1, "when": 1}, None),
+    ],
+)
+def test_did_you_mean(schema, meant):
+    notes = COMPILER.json_schema(schema).notes
+    assert [meant in note.partition("did you mean")[2] for note in notes] == [True] * bool(meant)
+
+
+def test_an_ascii_pattern_offers_no_backslash():
+    matcher = COMPILER.json_schema(STRING | {"format": "date"}).matcher()
+    assert matcher.accept_text('"2024')
+    assert matcher.next_bytes() == b"-"
 
 
 def test_property_types():

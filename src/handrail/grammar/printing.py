@@ -250,7 +250,7 @@ class _Printer:
         return f"{'ExcludeToken' if term.negate else 'Token'}({', '.join(map(str, ids))})"
 
     def _lexeme(self, regex: Regex, encoding: int) -> Written:
-        if encoding not in (terms.JSON_STRING, terms.JSON_KEY):
+        if encoding < terms.JSON_STRING:
             return self._regex(regex, False, 0)
         return _sequence([self._regex(regex, True, 0), (_string('"'), _ATOM)])
 

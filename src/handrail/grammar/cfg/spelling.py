@@ -17,6 +17,7 @@ from handrail.grammar.meter import spend
 from handrail.grammar.regular import expressions
 from handrail.grammar.regular.expressions import Regex
 from handrail.grammar.regular.languages import is_empty, shortest
+from handrail.grammar.regular.lexemes import JSON_CHECKED
 
 CANNOT_SPELL = "the vocabulary cannot spell"
 
@@ -46,7 +47,10 @@ class Speller:
             return NEVER if self._note_missing(node.text) else node
         if isinstance(node, Leaf):
             term = node.term
-            if not isinstance(term, terms.Lexeme) or term.encoding == terms.JSON_STRING:
+            if not isinstance(term, terms.Lexeme) or term.encoding in (
+                terms.JSON_STRING,
+                JSON_CHECKED,
+            ):
                 return node  # opaque, or free to use an escape
             term = terms.lexeme(self._language(term.regex), term.encoding)
             return NEVER if term is terms.NEVER else Leaf(term, node.nullable)

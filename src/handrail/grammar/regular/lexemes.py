@@ -8,6 +8,7 @@ RAW          UTF-8
 GREEDY       the same, but a matcher never leaves it on a byte that would continue it
 JSON_STRING  a JSON string's contents, in any spelling, and its closing quote
 JSON_KEY     the same, in the one spelling that escapes least
+JSON_CHECKED the same, with no needless escape of printable ASCII: `\\u00e9`, but not `\\u0030`
 """
 
 import cython
@@ -29,6 +30,7 @@ if not cython.compiled:
     from handrail.native.table import Table, untrack
 
 RAW, GREEDY, JSON_STRING, JSON_KEY = 0, 1, 2, 3
+JSON_CHECKED = cython.declare(cython.int, 4)
 
 # Phases. 1 to 3: that many UTF-8 continuation bytes are owed.
 BOUNDARY = 0
@@ -98,12 +100,12 @@ def trim(limit: cython.longlong) -> cython.int:
 @cython.cfunc
 def _intern(regex: Regex, encoding: cython.int, phase: cython.int, value: cython.int) -> State:
     global _bytes
-    state: State | None = _states.get(regex.id, phase << 2 | encoding, value)
+    state: State | None = _states.get(regex.id, phase << 3 | encoding, value)
     if state is None:
         state = State.__new__(State)
         state.regex, state.encoding, state.phase, state.value = regex, encoding, phase, value
         state.accepting = encoding <= GREEDY and phase == BOUNDARY and regex.nullable
-        _states.put(regex.id, phase << 2 | encoding, value, state)
+        _states.put(regex.id, phase << 3 | encoding, value, state)
         _bytes += 160
     return state
 
@@ -156,7 +158,7 @@ def step(state: State, byte: cython.int) -> State:
 @cython.cfunc
 def _owned(state: State) -> cython.bint:
     """False only if another thread has trimmed since the state was made."""
-    return _states.get(state.regex.id, state.phase << 2 | state.encoding, state.value) is state
+    return _states.get(state.regex.id, state.phase << 3 | state.encoding, state.value) is state
 
 
 @cython.cfunc
@@ -261,7 +263,7 @@ def _escape_byte(state: State, byte: cython.int) -> State:
     if phase == ESCAPE:
         if byte == 0x75:
             return _escape_prefix(state, HEX, 0)
-        if byte not in SHORT_ESCAPES or (byte == 0x2F and state.encoding == JSON_KEY):
+        if byte not in SHORT_ESCAPES or (byte == 0x2F and state.encoding != JSON_STRING):
             return DEAD
         return _whole(state, SHORT_ESCAPES[byte])
     if phase == PAIR or phase == PAIR + 1:
@@ -281,6 +283,8 @@ def _escape_byte(state: State, byte: cython.int) -> State:
     if phase != HEX + 3:
         return _escape_prefix(state, phase + 1, value)
     if state.encoding == JSON_KEY and not _has_hex_spelling(value):
+        return DEAD
+    if state.encoding == JSON_CHECKED and 0x20 <= value < 0x7F:
         return DEAD
     if 0xD800 <= value < 0xDC00:
         return _escape_prefix(state, PAIR, value & 0x3FF)
@@ -330,7 +334,13 @@ def _escape_can_finish(
             if _has_hex_spelling(point) and _any_alive(regex, point, point):
                 return True
         return False
-    if _any_alive(regex, low, high):
+    if encoding == JSON_CHECKED and low < 0x7F:
+        if phase == ESCAPE and (_any_alive(regex, 0x22, 0x22) or _any_alive(regex, 0x5C, 0x5C)):
+            return True
+        if low < 0x20 and _any_alive(regex, low, min(high, 0x1F)):
+            return True
+        low = 0x7F
+    if low <= high and _any_alive(regex, low, high):
         return True
     low, high = max(low, 0xD800) - 0xD800, min(high, 0xDBFF) - 0xD800
     return low <= high and _any_alive(regex, 0x10000 + (low << 10), 0x103FF + (high << 10))
@@ -346,4 +356,4 @@ def _final(regex: Regex) -> State:
 DEAD: State = _final(NOTHING)
 DONE: State = _final(EPSILON)
 
-globals().update(DEAD=DEAD, DONE=DONE)
+globals().update(DEAD=DEAD, DONE=DONE, JSON_CHECKED=JSON_CHECKED)

@@ -9,7 +9,7 @@ from handrail.grammar.cfg.nodes import NEVER, Leaf, Node
 from handrail.grammar.cfg.patterns import pattern
 from handrail.grammar.frontends.ebnf.cursor import Cursor
 from handrail.grammar.frontends.ebnf.operands import substrings
-from handrail.grammar.frontends.schema import JsonOptions, lower_schema
+from handrail.grammar.frontends.schema import lower_schema
 from handrail.grammar.frontends.source import load_json
 
 _WORDS = re.compile(r"\w+|\s+|[^\w\s]+")
@@ -40,12 +40,8 @@ def _object(cursor: Cursor) -> dict[str, Any]:
 def json_value(cursor: Cursor) -> Node:
     index = cursor.index
     schema = _object(cursor)
-    layout = schema.get("x-guidance")
-    whitespace = "flexible"
-    if isinstance(layout, dict) and layout.get("whitespace_flexible") is False:
-        whitespace = "spaced" if layout.get("item_separator") == ", " else "compact"
     try:
-        term = lower_schema(schema, cursor.context, JsonOptions(whitespace=whitespace))
+        term = lower_schema(schema, cursor.context)
     except GrammarError as error:
         raise cursor.located(error, index) from None
     return NEVER if term is terms.NEVER else Leaf(term)

@@ -48,6 +48,9 @@ _WIDE_SPACES = _pairs(
 )
 _WHITE_SPACE = [*POSIX["space"], (0x85, 0x85), *_WIDE_SPACES]
 _ECMA_SPACE = [*POSIX["space"], *_WIDE_SPACES, (0xFEFF, 0xFEFF)]
+BLANKS = _pairs(  # the horizontal whitespace of Perl and Java
+    "\t\t  \xa0\xa0\u1680\u1680\u2000\u200a\u202f\u202f\u205f\u205f\u3000\u3000"
+)
 ECMA_LINE_ENDS = _pairs("\n\n\r\r\u2028\u2029")
 
 _CATEGORY_NAMES = """

@@ -30,11 +30,11 @@ MAX_COUNT = 1_000_000_000
 _NEWLINE = [(10, 10)]
 _DOT = chars(negated(_NEWLINE))
 _ECMA_DOT = chars(negated(charsets.ECMA_LINE_ENDS))
-_CONTROLS = {"n": 10, "r": 13, "t": 9, "f": 12, "v": 11}
-_NATIVE_CONTROLS = {**_CONTROLS, "a": 7, "e": 27}
+_CONTROLS = {"n": 10, "r": 13, "t": 9, "f": 12, "v": 11, "a": 7, "e": 27}
 
-_COUNT = re.compile(r"\{([0-9]+)(?:(,)([0-9]*))?\}")
-_LOOSE_COUNT = re.compile(r"\{(?=,?[0-9])([0-9]*)(?:(,)([0-9]*))?\}|\{()(,)()\}")
+_SPACED_COUNT = re.compile(r"\{ *+(?:[0-9]++ *+(?:, *+[0-9]*+ *+)?|, *+[0-9]++ *+)\}")
+_QUOTED = re.compile(r"Q(.*?)(?:\\E|\Z)", re.DOTALL)
+_COUNT = re.compile(r"\{(?=,?[0-9])([0-9]*)(?:(,)([0-9]*))?\}|\{()(,)()\}")
 _NAME = re.compile(r"P?<[\w$][\w$.\[\]-]*>")
 _FLAGS = re.compile(r"([a-zA-Z]*)(?:-([a-zA-Z]+))?([:)])")
 _POSIX = re.compile(r"\[:(\^?)([a-z]+):\]")
@@ -185,8 +185,10 @@ class _Parser:
             return 1, -1
         if self.takes("?"):
             return 0, 1
-        match = self.takes_match(_COUNT if self.ecma else _LOOSE_COUNT) if self.sees("{") else None
+        match = self.takes_match(_COUNT) if self.sees("{") else None
         if match is None:
+            if self.ecma and _SPACED_COUNT.match(self.pattern, start):
+                raise RegexError(r"remove the spaces from this count, or write \{", start)
             return None
         least, comma, most = match.groups()[-3:] if match[1] is None else match.groups()[:3]
         if (
@@ -245,6 +247,8 @@ class _Parser:
             return START
         if self.takes("z") or self.takes("Z"):
             return END
+        if quoted := self.takes_match(_QUOTED):
+            return self.quoted(quoted[1])
         if self.sees("b{s") or self.sees("b{e"):
             raise RegexError(r"\b{start} and \b{end} are not supported; use \b", start)
         if self.at < self.end and self.pattern[self.at] in "bBdDsSwW":
@@ -252,6 +256,18 @@ class _Parser:
             return _shorthand(self.pattern[start + 1], "a" not in self.flags, self.ecma)
         escaped = self.escape(False)
         return escaped if isinstance(escaped, int) else chars(escaped)
+
+    @cython.cfunc
+    def quoted(self, characters: str) -> Part | None:
+        r"""The text between \Q and \E. A quantifier after it counts only its last character."""
+        if not characters:
+            return None
+        parts = [chars(self.folded([(ord(char), ord(char))])) for char in characters]
+        self.skip_ignored()
+        last = self.quantified(parts.pop(), True)
+        if isinstance(last, Regex):
+            return sequence([*parts, last])
+        return assertions.Sequence([sequence(parts), last])
 
     @cython.cfunc
     def group(self, start: cython.Py_ssize_t) -> Part | None:
@@ -316,9 +332,10 @@ class _Parser:
             ranges = charsets.shorthand(letter, "a" not in self.flags, self.ecma)
             spend(3 * len(ranges))
             return ranges
-        controls = _CONTROLS if self.ecma else _NATIVE_CONTROLS
-        if letter in controls:
-            return controls[letter]
+        if letter in _CONTROLS:
+            return _CONTROLS[letter]
+        if letter in "hH":
+            return charsets.BLANKS if letter == "h" else negated(charsets.BLANKS)
         if letter == "b":
             return 8
         if letter in "pP":
@@ -333,12 +350,10 @@ class _Parser:
         ):
             self.at += 1
             return ord(self.pattern[self.at - 1]) % 32
-        elif letter == "N" and not self.ecma:
+        elif letter == "N":
             return self.named_character(start)
         elif not in_class and (letter.isdigit() or (letter in "kg" and self.sees("<"))):
             raise RegexError("backreferences are not supported", start)
-        if self.ecma:
-            return ord(letter)
         raise RegexError(f"\\{letter} is not a valid escape here", start)
 
     @cython.cfunc

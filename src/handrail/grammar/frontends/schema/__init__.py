@@ -11,10 +11,11 @@ from handrail.grammar.frontends.schema.alphabet import spellable_values
 from handrail.grammar.frontends.schema.diagnosis import why_empty
 from handrail.grammar.frontends.schema.emptiness import settle
 from handrail.grammar.frontends.schema.faults import placed
+from handrail.grammar.frontends.schema.guidance import guidance_syntax
 from handrail.grammar.frontends.schema.lowering import Lowering
 from handrail.grammar.frontends.schema.nodes import ANY_VALUE, Node, both
 from handrail.grammar.frontends.schema.options import DEFAULT_OPTIONS, JsonOptions
-from handrail.grammar.frontends.schema.reader import read_document, spellable
+from handrail.grammar.frontends.schema.reader import KEYWORDS, read_document, spellable
 from handrail.grammar.frontends.schema.scalars import (
     ALL,
     ARRAY,
@@ -27,6 +28,7 @@ from handrail.grammar.frontends.schema.scalars import (
 )
 from handrail.grammar.frontends.schema.scalars import NULL_ as NULL
 from handrail.grammar.frontends.schema.syntax import JsonSyntax, Syntax, json_syntax
+from handrail.grammar.frontends.schema.wrappers import unwrapped
 from handrail.grammar.meter import metered
 from handrail.grammar.terms import Term
 from handrail.limits import Limits
@@ -69,10 +71,14 @@ def lower_schema(
 
     `where` is the JSON pointer of the schema, if it is part of a larger document.
     """
-    syntax = syntax or json_syntax(options.whitespace)
+    schema, inside = unwrapped(schema, KEYWORDS)
+    where += inside
     lowering = Lowering(options.extra_keys, options.any_order)
     try:
+        syntax = syntax or guidance_syntax(schema) or json_syntax(options.whitespace)
         root, costly, notes = read_document(schema, context.limits.grammar_nesting)
+        if inside:
+            notes.insert(0, f"the schema is taken from {inside}, since what holds it is not one")
         unspellable = context.vocabulary.unspellable
         alphabet = spellable_values(schema, unspellable, notes) if unspellable else None
         for limit in (within, alphabet):

@@ -7,6 +7,12 @@ import cython
 
 from handrail.errors import GrammarError
 from handrail.grammar.frontends.schema.faults import SchemaError, blame
+from handrail.grammar.frontends.schema.hints import (
+    ANNOTATIONS,
+    LONGEST_NAME,
+    KeywordHints,
+    required_notes,
+)
 from handrail.grammar.frontends.schema.keywords import (
     is_text,
     read_count,
@@ -16,6 +22,7 @@ from handrail.grammar.frontends.schema.keywords import (
 )
 from handrail.grammar.frontends.schema.numbers import NO_NUMBERS
 from handrail.grammar.frontends.schema.references import References, draft_of
+from handrail.grammar.frontends.schema.wrappers import is_bare_properties
 
 if not cython.compiled:
     from handrail.grammar.frontends.schema.nodes import (
@@ -84,8 +91,13 @@ for _group, _keywords in [
     (APPLIES, "$ref $dynamicRef $recursiveRef allOf anyOf oneOf not if"),
     (APPLIES, "dependencies dependentRequired dependentSchemas"),
     (IDENTIFIES, "$id id"),
+    (0, "type nullable then else additionalItems minContains maxContains"),  # read with others
 ]:
     GROUPS.update(dict.fromkeys(_keywords.split(), _group))
+KEYWORDS = frozenset(GROUPS) - {"$id", "id"}
+"""The keys that can make an instance invalid."""
+GROUPS.update(dict.fromkeys(ANNOTATIONS, 0))
+_HINTS = KeywordHints(sorted(KEYWORDS - {"then"}))  # which is one slip from "when"
 
 
 @cython.final
@@ -139,6 +151,8 @@ class Reader:
     def read_all(self) -> Node:
         if not isinstance(self.document, dict | bool):
             raise SchemaError("a schema must be an object or a boolean")
+        if is_bare_properties(self.document, KEYWORDS):
+            self.notes["this allows any JSON: did you mean to put it inside `properties`?"] = None
         root: Node = self.target(self.document, self.document)
         node: Node
         while self.pending:
@@ -212,10 +226,25 @@ class Reader:
     @cython.cfunc
     def read(self, schema: dict, node: Node | None) -> Node:
         """The node of `schema`. If `node` is given, it is filled in."""
+        if not (self.draft and schema.get("nullable") is True):
+            return self.read_keywords(schema, node)
+        # No draft has this keyword. Zod adds it to a schema of any form, to allow null too.
+        options = (self.read_keywords(schema, None), of_kinds(NULL_))
+        if node is None:
+            return combine(ANY_OF, options, schema)
+        node.operator, node.operands = ANY_OF, options
+        return node
+
+    @cython.cfunc
+    def read_keywords(self, schema: dict, node: Node | None) -> Node:
         spend(1 + len(schema))
         groups: cython.int = 0
         for keyword in schema:
-            groups |= cython.cast(cython.int, GROUPS.get(keyword, 0))
+            group = GROUPS.get(keyword)
+            if group is not None:
+                groups |= cython.cast(cython.int, group)
+            elif len(keyword) <= LONGEST_NAME and (hint := _HINTS.note(keyword)):
+                self.notes[hint] = None
         kinds: cython.int = self.types(schema)
         overruled: cython.bint = groups & APPLIES and 0 < self.draft <= 7 and "$ref" in schema
         if overruled:
@@ -344,16 +373,28 @@ class Reader:
     def members(self, schema: dict, node: Node, rare: cython.bint) -> ObjectShape:
         shape: ObjectShape = ANY_OBJECT.copy()
         properties: dict = {}
+        # A boolean is draft 3's flag, which the parent reads. Without one, it is a mistake.
+        is_flag = isinstance(schema.get("required"), bool)
+        if "required" in schema and not (is_flag and (self.draft or schema is not self.document)):
+            shape.required = _keys(schema, "required")
         if "properties" in schema:
             declared: dict = _mapping(schema, "properties")
+            flagged: dict = {}
             spend(3 * len(declared))
             for key, value in declared.items():
                 properties[key] = self.child(value, declared, key)
                 if not key.isascii():
                     _check_key(key, declared)
-            shape.properties, shape.evaluated, shape.flags = properties, (properties,), DECLARES
-        if "required" in schema:
-            shape.required = _keys(schema, "required")
+                if isinstance(value, dict) and cython.cast(dict, value).get("required") is True:
+                    flagged[key] = None  # as in draft 3
+            if flagged:
+                shape.required = shape.required | flagged
+            if properties and not shape.required.keys() <= properties.keys():
+                self.notes.update(dict.fromkeys(required_notes(shape.required, properties)))
+            shape.properties, shape.evaluated = properties, (properties,)
+            # Empty `properties` mean "no arguments" at the root, and "any keys" below it.
+            if properties or "patternProperties" in schema or schema is self.document:
+                shape.flags = DECLARES
         if "additionalProperties" in schema:
             shape.rest = self.optional(schema, "additionalProperties")
             shape.flags |= SPEAKS | EVALUATES_ALL

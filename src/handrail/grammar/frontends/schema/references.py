@@ -9,9 +9,17 @@ from handrail.grammar.meter import spend
 
 # The values of these are data, in which `$id` means nothing.
 DATA_KEYWORDS = frozenset(["enum", "const", "default", "examples"])
-# The keys below these are names, not keywords.
+# The keys below these are names, and their values are schemas.
 MAP_KEYWORDS = frozenset(
     ["properties", "patternProperties", "$defs", "definitions", "dependencies", "dependentSchemas"]
+)
+# The value of each of these is a schema, or a list of schemas.
+SCHEMA_KEYWORDS = frozenset(
+    [
+        *("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "contentSchema"),
+        *("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"),
+        *("additionalProperties", "unevaluatedProperties", "propertyNames"),
+    ]
 )
 RECURSIVE_ANCHOR = ""  # `$recursiveAnchor` is a dynamic anchor without a name
 _MISSING = object()
@@ -30,7 +38,11 @@ def draft_of(document: Any) -> int:
 
 
 class Index:
-    """The identifiers and anchors of a document."""
+    """The identifiers and anchors of a document.
+
+    Those under an unknown keyword, such as OpenAPI's `components`, count only where no real
+    subschema has the same name.
+    """
 
     def __init__(self, document: Any, references: "References") -> None:
         self.resources: dict[str, Any] = {"": document}
@@ -38,8 +50,9 @@ class Index:
         self.anchors: dict[tuple[int, str], Any] = {}
         self.dynamic: dict[int, dict[str, Any]] = {}
         pending = [(document, document, "")]
-        while pending:
-            value, resource, base = pending.pop()
+        unknown: list[tuple[Any, Any, str]] = []
+        while pending or unknown:
+            value, resource, base = (pending or unknown).pop()
             spend(5)
             if isinstance(value, list):
                 pending += [(item, resource, base) for item in value]
@@ -54,8 +67,10 @@ class Index:
                 for keyword, child in value.items():
                     if keyword in MAP_KEYWORDS and isinstance(child, dict):
                         pending += [(item, resource, base) for item in child.values()]
-                    elif keyword not in DATA_KEYWORDS and isinstance(child, dict | list):
+                    elif keyword in SCHEMA_KEYWORDS:
                         pending.append((child, resource, base))
+                    elif keyword not in DATA_KEYWORDS and isinstance(child, dict | list):
+                        unknown.append((child, resource, base))
 
     def _add_anchors(self, schema: dict[str, Any], resource: Any) -> None:
         for keyword in ("$anchor", "$dynamicAnchor", "$id", "id"):
@@ -64,7 +79,7 @@ class Index:
                 name = name.partition("#")[2] if keyword.endswith("id") else name
                 self.anchors.setdefault((id(resource), name), schema)
                 if keyword == "$dynamicAnchor":
-                    self.dynamic.setdefault(id(resource), {})[name] = schema
+                    self.dynamic.setdefault(id(resource), {}).setdefault(name, schema)
         if schema is resource and schema.get("$recursiveAnchor") is True:
             self.dynamic.setdefault(id(resource), {})[RECURSIVE_ANCHOR] = schema
 

@@ -19,6 +19,7 @@ from handrail.grammar.regular.expressions import (
     text,
     union,
 )
+from handrail.grammar.regular.lexemes import JSON_CHECKED
 from handrail.grammar.terms import (
     EMPTY,
     JSON_KEY,
@@ -39,6 +40,10 @@ MAX_INDENT = 40
 
 _BLANK = chars([(9, 9), (32, 32)])
 _LINE_BREAK = union([text("\n"), text("\r\n")])
+_SPACE = repeat(text(" "), 0, 1)
+_NEW_LINE = sequence([_SPACE, repeat(_LINE_BREAK, 1, 2), repeat(_BLANK, 0, MAX_INDENT)])
+FLEXIBLE_GAP = union([repeat(_BLANK, 0, MAX_BLANKS), _NEW_LINE])
+JSON_BLANK = chars([(9, 10), (13, 13), (32, 32)])
 _QUOTE = literal('"')
 _ANY_STRING = seq(_QUOTE, lexeme(ANYTHING, JSON_STRING))
 _CONSTANTS = {True: literal("true"), False: literal("false"), None: literal("null")}
@@ -114,7 +119,11 @@ class JsonSyntax(Syntax):
     def __init__(self, whitespace: str = "flexible", max_whitespace: int | None = None) -> None:
         self.object_open, self.array_open = literal("{"), literal("[")
         if whitespace == "flexible":
-            self._lay_out_flexibly(max_whitespace)
+            gap, before_colon = FLEXIBLE_GAP, _SPACE
+            if max_whitespace is not None:
+                gap = before_colon = repeat(JSON_BLANK, 0, max_whitespace)
+            colon = sequence([before_colon, text(":"), gap])
+            self.lay_out(gap, sequence([gap, text(","), gap]), colon)
         elif whitespace in ("compact", "spaced"):
             space = " " if whitespace == "spaced" else ""
             self.first_key, self.next_key = _QUOTE, literal(f',{space}"')
@@ -127,21 +136,13 @@ class JsonSyntax(Syntax):
             )
         self.object_empty, self.array_empty = self.object_close, self.array_close
 
-    def _lay_out_flexibly(self, max_whitespace: int | None) -> None:
-        # Each mark and its gaps are one lexeme, whose masks all grammars share.
-        if max_whitespace is None:
-            before_colon = repeat(text(" "), 0, 1)
-            breaks = [before_colon, repeat(_LINE_BREAK, 1, 2), repeat(_BLANK, 0, MAX_INDENT)]
-            gap = union([repeat(_BLANK, 0, MAX_BLANKS), sequence(breaks)])
-        else:
-            gap = before_colon = repeat(chars([(9, 10), (13, 13), (32, 32)]), 0, max_whitespace)
+    def lay_out(self, gap: Regex, comma: Regex, colon: Regex) -> None:
+        """Sets the marks. Each is one lexeme with its gaps, whose masks all grammars share."""
         self.first_key = lexeme(sequence([gap, text('"')]))
-        self.next_key = lexeme(sequence([gap, text(","), gap, text('"')]))
-        self.first_item = lexeme(gap)
-        self.next_item = lexeme(sequence([gap, text(","), gap]))
-        self.colon = lexeme(sequence([before_colon, text(":"), gap]))
-        self.object_close = lexeme(sequence([gap, text("}")]))
-        self.array_close = lexeme(sequence([gap, text("]")]))
+        self.next_key = lexeme(sequence([comma, text('"')]))
+        self.first_item, self.next_item, self.colon = lexeme(gap), lexeme(comma), lexeme(colon)
+        self.object_empty = self.object_close = lexeme(sequence([gap, text("}")]))
+        self.array_empty = self.array_close = lexeme(sequence([gap, text("]")]))
 
     def spell_key(self, key: str) -> bytes:
         return encode_basestring(key).encode()[1:]
@@ -156,7 +157,8 @@ class JsonSyntax(Syntax):
         return lowering.value(node, self)
 
     def string(self, texts: Regex) -> Term:
-        return _ANY_STRING if texts is ANYTHING else seq(_QUOTE, lexeme(texts, JSON_STRING))
+        # A model whose character is masked would take a backslash instead, and then guess a code.
+        return _ANY_STRING if texts is ANYTHING else seq(_QUOTE, lexeme(texts, JSON_CHECKED))
 
     def strings(self, texts: Collection[str]) -> Term:
         spend(3 * len(texts))
