@@ -2,6 +2,7 @@
 
 import threading
 from itertools import count
+from operator import attrgetter
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from tiny_models import engine_fixture as engine_fixture
 from tiny_models import tiny_fixture as tiny_fixture
 
 from handrail import Constraint, MatcherError
-from handrail.runtime.generation import Generation
+from handrail.runtime.decoding import Decoding
 
 POISON = 291  # in no other prompt
 PATTERN = Constraint.regex("[a-z]{40}")
@@ -37,21 +38,21 @@ def victim_among_bystanders(engine, expected, victim=VICTIM):
 @pytest.mark.parametrize(
     ("part", "method", "error", "status"),
     [
-        ("_guide", "fill_mask", KeyError("secret"), 500),
-        ("_guide", "fill_mask", MatcherError("too much work"), 400),
-        ("_guide", "accept", RecursionError("secret"), 500),
-        ("_sampler", "choose", ValueError("secret"), 500),
-        ("_text", "push", MemoryError("secret"), 500),
-        ("_text", "take", IndexError("secret"), 500),
+        ("_gate", "mask", KeyError("secret"), 500),
+        ("_gate", "mask", MatcherError("too much work"), 400),
+        ("_gate", "accept", RecursionError("secret"), 500),
+        ("_sampler", "next_draw", ValueError("secret"), 500),
+        ("_transcript._text", "push", MemoryError("secret"), 500),
+        ("_transcript._text", "take", IndexError("secret"), 500),
     ],
 )
 def test_a_fault_while_decoding(engine, expected, monkeypatch, part, method, error, status):
-    start_generation = Generation.start
+    start_decoding = Decoding.start
 
     def start_and_sabotage(self, grammar):
-        start_generation(self, grammar)
+        start_decoding(self, grammar)
         if self.request.id == "victim":
-            target, calls = getattr(self, part), count()
+            target, calls = attrgetter(part)(self), count()
             healthy = getattr(target, method)
 
             def fail_at_the_fourth_call(*args):
@@ -61,7 +62,7 @@ def test_a_fault_while_decoding(engine, expected, monkeypatch, part, method, err
 
             setattr(target, method, fail_at_the_fourth_call)
 
-    monkeypatch.setattr(Generation, "start", start_and_sabotage)
+    monkeypatch.setattr(Decoding, "start", start_and_sabotage)
     failed = victim_among_bystanders(engine, expected)
     assert (failed.finish_reason, failed.error.status) == ("error", status)
     assert failed.token_ids and "secret" not in str(failed.error)
@@ -110,22 +111,21 @@ def test_a_slow_compile_holds_up_nobody(engine, expected, monkeypatch):
 @pytest.mark.parametrize("kernels", [True, False])
 def test_a_failed_pass_is_retried_to_find_the_culprit(tiny, expected, monkeypatch, kernels):
     engine = start(tiny[0], kernels=kernels, max_batch_tokens=256)
-    forward = engine.runner.forward
+    forward = engine.runner.start
 
-    def poisoned(batch, masks):
-        rows = forward(batch, masks)
+    def poisoned(batch):
+        forward(batch)
         if ((batch.tokens == POISON) & (batch.positions == 60)).any():
             raise RuntimeError("out of memory")
-        return rows
 
-    monkeypatch.setattr(engine.runner, "forward", poisoned)
+    monkeypatch.setattr(engine.runner, "start", poisoned)
     assert "forward pass" in victim_among_bystanders(engine, expected).error.message
 
 
 def test_a_passing_failure_harms_nobody(engine, expected, monkeypatch):
-    forward, calls = engine.runner.forward, count()
+    forward, calls = engine.runner.sample, count()
     monkeypatch.setattr(
-        engine.runner, "forward", lambda *a: forward(*a) if next(calls) % 5 else 1 / 0
+        engine.runner, "sample", lambda *a: forward(*a) if next(calls) % 5 else 1 / 0
     )
     assert victim_among_bystanders(engine, expected).error is None
 

@@ -314,6 +314,6 @@ def test_padding_ids_are_never_generated(tmp_path):
 def test_a_slow_run_of_forced_tokens_gives_way_and_ends_the_same(engine, monkeypatch):
     whole = answer(engine, RECORD, max_tokens=100)
     steps = engine.stats().steps
-    monkeypatch.setattr("handrail.runtime.generation._LONGEST_TURN", -1)
+    monkeypatch.setattr("handrail.runtime.decoding._LONGEST_TURN", -1)
     assert answer(engine, RECORD, max_tokens=100).token_ids == whole.token_ids
     assert engine.stats().steps - steps == len(whole.token_ids)

@@ -8,14 +8,23 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from tiny_models import ARCHITECTURES, prompt_of, reference, request, run, save_model, start
+from tiny_models import (
+    ARCHITECTURES,
+    logprobs,
+    prompt_of,
+    reference,
+    request,
+    run,
+    save_model,
+    start,
+)
 from tiny_models import tiny_fixture as tiny_fixture
 
 from handrail import Constraint
 from handrail.runtime.messages import ModelError
 from handrail.runtime.models import loading
 from handrail.runtime.runners.cpu.runner import KernelRunner
-from handrail.runtime.runners.interface import Batch, Span
+from handrail.runtime.runners.interface import Batch, Query, Span
 from handrail.runtime.runners.torch_runner import TorchRunner
 
 CAPABILITY = torch.backends.cpu.get_cpu_capability()
@@ -134,8 +143,8 @@ def test_kernels_that_disagree_are_not_used(tiny, build, monkeypatch):
 def test_bfloat16_stays_close(tiny, kernels):
     prompt = prompt_of(40)
     runner = start(tiny[0], dtype="bfloat16", kernels=kernels).runner
-    found = np.array(runner.forward(Batch([Span(prompt, 0, [0, 1], 40)]), None))
-    truth = tiny[1](torch.tensor([prompt])).logits[0].detach().numpy()
+    found = logprobs(runner, Batch([Span(prompt, 0, [0, 1], 40)]))
+    truth = tiny[1](torch.tensor([prompt])).logits[0].detach().log_softmax(-1).numpy()
     assert 1e-4 < np.abs(found - truth).mean() < 0.05
 
 
@@ -144,14 +153,14 @@ def test_logits_do_not_depend_on_the_batch_or_the_threads(family, build):
     prompt, pages = prompt_of(90), [5, 2, 7]
     try:
         runner = start(family[0], threads=1).runner
-        whole = np.array(runner.forward(Batch([Span(prompt, 0, pages, 90)]), None))
+        whole = logprobs(runner, Batch([Span(prompt, 0, pages, 90)]))
         runner = start(family[0], threads=2).runner
         runner._cache.fill(np.nan)  # as another request might have left it
         parts = []
         for first, last in [(0, 1), (1, 34), (34, 35), (35, 90)]:
             other = Span(prompt_of(first + 3, 1), 0, [0, 1], 2)
             span = Span(prompt[first:last], first, pages, last - first)
-            parts.append(np.array(runner.forward(Batch([other, span]), None))[2:])
+            parts.append(logprobs(runner, Batch([other, span]))[2:])
     finally:
         torch.set_num_threads(threads)
     np.testing.assert_array_equal(np.concatenate(parts), whole)
@@ -160,15 +169,19 @@ def test_logits_do_not_depend_on_the_batch_or_the_threads(family, build):
 def test_allowed_logits_equal_the_full_ones(tiny, build):
     runner = start(tiny[0]).runner
     batch = Batch([Span(prompt_of(20), 0, [0], 20)])
-    full = np.array(runner.forward(batch, None))
-    runner.forward(Batch([Span(prompt_of(20, 1), 0, [0], 20)]), None)
     random = np.random.default_rng(0)
     allowed = random.random((20, 320)) < random.choice([0, 0.01, 0.1, 1], (20, 1))
+    allowed[:, 0] = True
     masks = np.packbits(allowed, axis=1, bitorder="little").view(np.int32)
-    allowed = allowed[:, : full.shape[1]]
-    found = np.array(runner.forward(batch, masks))
-    np.testing.assert_array_equal(found[allowed], full[allowed])
-    assert (found != full).any()
+    queries = [Query(mask, scale="mask", top=300) for mask in masks]
+    every_row = start(tiny[0], allowed_rows=False).runner
+    every_row.start(batch)
+    runner.start(batch)
+    assert runner.sample(queries) == every_row.sample(queries)
+    hidden = runner._room.hidden[:20]
+    full = np.array(runner._project(hidden, None))
+    runner._room.logits.fill(0)
+    assert (np.array(runner._project(hidden, masks)) != full).any()  # some were spared
 
 
 def test_a_trained_model_equals_transformers():

@@ -6,7 +6,9 @@ import torch
 import transformers
 
 from handrail import SamplingParams
-from handrail.runtime.sampler import Sampler, score
+from handrail.runtime.runners.interface import NO_TOKEN, Draw, Query
+from handrail.runtime.runners.readout import read_out
+from handrail.runtime.sampler import Sampler
 
 LOGITS = np.random.default_rng(0).normal(0, 3, 700).astype(np.float32)
 LOGITS[::3] = -np.inf
@@ -14,13 +16,13 @@ LOGITS[::3] = -np.inf
 
 def shares(logits, draws=1500, prompt=(), reply=(), **params):
     """Sweeps the random number evenly, which gives the distribution to within 1 / draws."""
-    sampler = Sampler(SamplingParams(**params), prompt, 0)
+    sampler = Sampler(SamplingParams(**params), prompt, 0, len(logits))
     for token in reply:
         sampler.observe(token)
     counts = np.zeros(len(logits))
     for draw in np.linspace(0, 1, draws):
-        sampler._draw = draw
-        counts[sampler.choose(logits.copy())] += 1
+        query = Query(draw=sampler.next_draw()._replace(uniform=draw))
+        counts[read_out(logits.copy(), query).token] += 1
     return counts / draws
 
 
@@ -74,25 +76,31 @@ def test_nothing_overrides_a_mask():
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 def test_broken_logits_are_an_error(bad):
-    with pytest.raises(FloatingPointError):
-        shares(np.array([0, bad], np.float32), 1)
+    for query in (Query(draw=Draw()), Query(draw=Draw(1.0)), Query(scale="model")):
+        found = read_out(np.array([0, bad], np.float32), query)
+        assert found.token == NO_TOKEN and np.isnan(found.logprob)
 
 
 def test_score():
     logits = np.nan_to_num(LOGITS, neginf=-50)
     truth = torch.tensor(logits).log_softmax(-1)
-    found, best = score(logits, 9, 4), truth.topk(4)
-    assert found.logprob == pytest.approx(truth[9].item(), abs=1e-5)
+    found, best = read_out(logits, Query(scale="model", scored=[9], top=4)), truth.topk(4)
+    assert found.scores[0] == pytest.approx(truth[9].item(), abs=1e-5)
     assert [token for token, _ in found.top] == best.indices.tolist()
     assert [value for _, value in found.top] == pytest.approx(best.values.tolist(), abs=1e-5)
 
 
-@pytest.mark.parametrize("wide", [False, True])
 @pytest.mark.parametrize("temperature", [0, 0.01])
 @pytest.mark.parametrize("forbidden_logit", [9.0, np.nan, np.inf])
-def test_the_best_token_loses_if_the_mask_forbids_it(wide, temperature, forbidden_logit):
+def test_the_best_token_loses_if_the_mask_forbids_it(temperature, forbidden_logit):
     logits = np.zeros(64, np.float32)
     logits[[31, 40]] = forbidden_logit, 5
     mask = np.array([0x7FFF_FFFF, -1], np.int32)
-    sampler = Sampler(SamplingParams(temperature=temperature, seed=0), [], 0)
-    assert sampler.choose(logits, mask, wide) == 40
+    assert read_out(logits, Query(mask, Draw(temperature, uniform=0.5))).token == 40
+
+
+def test_scores_after_the_mask_sum_to_one_over_it():
+    query = Query(np.array([0b101], np.int32), Draw(), "mask", scored=[1], top=3)
+    found = read_out(np.log(np.array([1, 9, 3], np.float32)), query)
+    assert (found.token, found.scores) == (2, [-np.inf])
+    assert {token: np.exp(score) for token, score in found.top} == pytest.approx({2: 0.75, 0: 0.25})

@@ -5,18 +5,17 @@ import random
 import pytest
 
 from handrail.runtime.cache.pages import PAGE_SIZE, PagePool
-from handrail.runtime.scheduler import Job, Scheduler
+from handrail.runtime.scheduler import Scheduler, TokenSequence
 
 
 class Bench:
-    def __init__(self, pages=64, max_running=8, max_batch_tokens=64, **options):
+    def __init__(self, pages=64, max_running=8, max_batch_tokens=64):
         self.cache = [[None] * PAGE_SIZE for _ in range(pages)]
         self.scheduler = Scheduler(
             PagePool(pages),
             self.copy,
             max_running=max_running,
             max_batch_tokens=max_batch_tokens,
-            **options,
         )
         self.limits = max_running, max_batch_tokens
         self.computed = 0
@@ -25,7 +24,7 @@ class Bench:
         self.cache[target] = list(self.cache[source])
 
     def add(self, tokens, **options):
-        self.scheduler.add(job := Job(list(tokens), **options))
+        self.scheduler.add(job := TokenSequence(list(tokens), **options))
         return job
 
     def step(self):
@@ -36,26 +35,30 @@ class Bench:
             for at in range(job.computed, job.computed + count):
                 page = job.pages[at // PAGE_SIZE]
                 assert page.users == 1 and page.parent is None
-                self.cache[page.number][at % PAGE_SIZE] = hash(tuple(job.tokens[: at + 1]))
+                self.cache[page.number][at % PAGE_SIZE] = hash((job.scope, *job.tokens[: at + 1]))
         for job, count in plan:
             self.scheduler.advance(job, count)
             self.computed += count
             for at in range(job.computed):
                 held = self.cache[job.pages[at // PAGE_SIZE].number][at % PAGE_SIZE]
-                assert held == hash(tuple(job.tokens[: at + 1]))
+                assert held == hash((job.scope, *job.tokens[: at + 1]))
         return plan
 
 
 @pytest.mark.parametrize("seed", range(12))
 def test_random_traffic_reads_only_its_own_prefix_and_always_ends(seed):
     rng = random.Random(seed)
-    bench = Bench(pages=rng.choice([6, 9, 30]), prefix_cache=seed % 4 != 0)
+    bench = Bench(pages=rng.choice([6, 9, 30]))
     history, goals = [[]], {}
     for turn in range(10_000):
         if turn < 60 and rng.random() < 0.5:
             earlier = rng.choice(history)
             tokens = earlier[: rng.randint(0, 90)] + rng.choices(range(3), k=rng.randint(1, 40))
-            job = bench.add(tokens, may_reuse=rng.random() < 0.9)
+            job = bench.add(
+                tokens,
+                scope=rng.randint(0, seed % 3),
+                reuse_points=rng.choice([None, None, (), (20, 70)]),
+            )
             goals[job] = len(tokens) + rng.randint(1, 50)
             history.append(job.tokens)
         if goals and rng.random() < 0.02:
@@ -123,3 +126,39 @@ def test_newcomers_do_not_stall_a_long_prompt():
             bench.add([-turn, index] * 8)
         bench.step()
     assert not long.pending
+
+
+def test_a_prefix_is_shared_only_in_its_scope_and_at_reuse_points():
+    bench = Bench(max_batch_tokens=1000)
+    first = bench.add(range(100), scope="a")
+    bench.step()
+    bench.scheduler.remove(first)
+    later = [
+        bench.add(range(90), scope="b"),
+        bench.add(range(90), scope="a", reuse_points=(10, 45, 95)),
+        bench.add([*range(60), 0, 0], scope="a", reuse_points=(10, 45, 61)),
+        bench.add(range(90), scope="a", reuse_points=()),
+    ]
+    bench.step()
+    assert [sequence.reused for sequence in later] == [0, 45, 45, 0]
+
+
+def test_samples_of_one_prompt_share_it_whatever_the_reuse_points():
+    bench = Bench(max_batch_tokens=1000)
+    leader = bench.add(range(100), reuse_points=())
+    follower, stranger = (bench.add(range(100), reuse_points=(), leader=x) for x in (leader, None))
+    bench.step()
+    assert not stranger.pending
+    bench.step()
+    assert (follower.reused, stranger.reused) == (96, 0)
+
+
+def test_a_rewind_computes_only_what_differs():
+    bench = Bench(pages=3)
+    sequence = bench.add(range(40), reuse_points=())
+    bench.step()
+    for token in range(20):
+        bench.scheduler.remove(sequence)
+        sequence.tokens[-1:] = [-token, -token]
+        bench.scheduler.add(sequence, first=True)
+        assert bench.step() == [(sequence, 2)]

@@ -1,5 +1,6 @@
 """Tiny random models on disk, and ways to drive an engine and transformers over them."""
 
+import numpy as np
 import pytest
 import torch
 import transformers
@@ -9,6 +10,7 @@ from handrail import SamplingParams
 from handrail.runtime.config import EngineConfig
 from handrail.runtime.engine import Engine
 from handrail.runtime.messages import Output, Request
+from handrail.runtime.runners.interface import Query
 
 TEMPLATE = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
@@ -127,6 +129,13 @@ def run(engine, *requests):
     sums = drain(engine, len(requests))
     assert engine.stats().kv_pages_used == 0
     return [sums[item.id] for item in requests]
+
+
+def logprobs(runner, batch, width=300):
+    """Every token's log-probability after each wanted row."""
+    runner.start(batch)
+    queries = [Query(scale="model", scored=range(width))] * len(batch.wanted)
+    return np.array([readout.scores for readout in runner.sample(queries)])
 
 
 def reference(model, prompt, max_tokens=12, **options):

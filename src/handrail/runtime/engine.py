@@ -1,32 +1,34 @@
 """The decode loop. Whatever goes wrong with one request ends that request alone."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
 from time import perf_counter
+from typing import TypeAlias
 
-import numpy as np
 import torch
 
 from handrail.errors import GrammarError, MatcherError, RequestError
 from handrail.limits import Limits
-from handrail.matching.bitmask import allocate_bitmask
 from handrail.matching.compiler import Compiler
 from handrail.runtime.cache.pages import PAGE_SIZE, PagePool, pages_for
 from handrail.runtime.compiling import CompileQueue
 from handrail.runtime.config import EngineConfig
-from handrail.runtime.generation import Generation, Surroundings
+from handrail.runtime.decoding import Decoding, Surroundings
+from handrail.runtime.gates import real_tokens
 from handrail.runtime.messages import EngineStats, Output, Request
 from handrail.runtime.models.info import load_model_info
 from handrail.runtime.models.loading import load_runner
-from handrail.runtime.runners.interface import Batch, Span
+from handrail.runtime.probes import Fork
+from handrail.runtime.runners.interface import Batch, Query, Readout, Span
 from handrail.runtime.scheduler import Scheduler
 
 log = logging.getLogger(__name__)
 
-Plan = list[tuple[Generation, int]]
+Work: TypeAlias = Decoding | Fork[Decoding]
+Shares = list[tuple[Work, int]]  # who is in a pass, and with how many tokens
 
 
 class Engine:
@@ -52,47 +54,50 @@ class Engine:
         if config.reserve_cache:
             self.runner.reserve(config.max_running * pages_for(self.context_length))
         vocabulary = self.info.vocabulary
-        blank = {token for token, piece in enumerate(vocabulary.tokens) if not piece}
-        blank.difference_update(vocabulary.special_names, vocabulary.stop_token_ids)
         self._shared = Surroundings(
             vocabulary,
-            np.fromiter(blank, np.intp),
+            real_tokens(vocabulary),
             self.context_length,
             limits,
             config.forced_tokens,
         )
-        self._scheduler: Scheduler[Generation] = Scheduler(
+        self._scheduler: Scheduler[Work] = Scheduler(
             PagePool(self.runner.page_count),
             self.runner.copy_page,
             max_running=config.max_running,
             max_batch_tokens=config.max_batch_tokens,
-            prefix_cache=config.prefix_cache,
         )
         self.compiler = Compiler(vocabulary, limits)
-        self._compiling: CompileQueue[Generation] = CompileQueue(self.compiler, wake)
-        self._generations: dict[str, Generation] = {}
-        self._changed: dict[Generation, None] = {}
+        self._compiling: CompileQueue[Decoding] = CompileQueue(self.compiler, wake)
+        self._decodings: dict[str, Decoding] = {}
+        self._forks: dict[Decoding, list[Fork[Decoding]]] = {}  # of each inquiry that is open
+        self._changed: dict[Decoding, None] = {}
         self._totals = EngineStats(kv_pages=self.runner.page_count)
 
     def add(self, request: Request) -> None:
         """Queues a request, in place of any with its id. A refusal comes out of `step`."""
         self.abort(request.id)
         shared = self._shared
-        generation = self._generations[request.id] = Generation(request, shared)
-        with self._contained(generation, "admission"):
+        scope = request.cache_scope if self.config.prefix_cache else object()
+        decoding = Decoding(request, shared, scope)
+        last = next(reversed(self._decodings.values()), None)
+        if request.index and last and last.request.prompt == request.prompt:
+            decoding.leader = last.leader or last
+        self._decodings[request.id] = decoding
+        with self._contained(decoding, "admission"):
             request.params.check(shared.vocabulary, shared.limits)
             request.params.check_prompt(request.prompt, shared.vocabulary, self.context_length)
             if request.constraint is None:
-                generation.start(None)
-                self._scheduler.add(generation)
+                decoding.start(None)
+                self._scheduler.add(decoding)
             else:
-                self._compiling.add(request.constraint, generation)
+                self._compiling.add(request.constraint, decoding)
 
     def abort(self, request_id: str) -> None:
-        if (generation := self._generations.pop(request_id, None)) is not None:
-            generation.finished = True
-            self._changed.pop(generation, None)
-            self._scheduler.remove(generation)
+        if (decoding := self._decodings.pop(request_id, None)) is not None:
+            decoding.finished = True
+            self._changed.pop(decoding, None)
+            self._remove(decoding)
 
     @property
     def busy(self) -> bool:
@@ -107,33 +112,31 @@ class Engine:
 
     def step(self) -> list[Output]:
         """Runs one forward pass, and returns what is new for each request."""
-        for generation, future in self._compiling.results():
-            if not generation.finished:
-                with self._contained(generation, "compile"):
-                    generation.timings.compile = perf_counter() - generation.arrived
-                    generation.start(future.result())
-                    self._scheduler.add(generation)
-        if plan := self._scheduler.schedule():
-            for generation, _ in plan:
-                timings = generation.timings
-                timings.queue = (
-                    timings.queue or perf_counter() - generation.arrived - timings.compile
-                )
-            self._run(plan)
-        outputs = [self._output(generation) for generation in list(self._changed)]
+        for decoding, future in self._compiling.results():
+            if not decoding.finished:
+                with self._contained(decoding, "compile"):
+                    decoding.timings.compile = perf_counter() - decoding.arrived
+                    decoding.start(future.result())
+                    self._scheduler.add(decoding)
+        if shares := self._scheduler.schedule():
+            for work, _ in shares:
+                timings, arrived = _owner(work).timings, _owner(work).arrived
+                timings.queue = timings.queue or perf_counter() - arrived - timings.compile
+            self._run(shares)
+        outputs = [self._output(decoding) for decoding in list(self._changed)]
         self._changed.clear()
         return [output for output in outputs if output is not None]
 
     def running_ids(self) -> list[str]:
         """The requests that the next `step` may work on."""
         beyond = set(islice(self._scheduler.waiting, self.config.max_running, None))
-        return [key for key, generation in self._generations.items() if generation not in beyond]
+        return [key for key, decoding in self._decodings.items() if decoding not in beyond]
 
     def stats(self) -> EngineStats:
-        pool, running = self._scheduler.pool, len(self._scheduler.running)
+        pool, running = self._scheduler.pool, len(set(map(_owner, self._scheduler.running)))
         return replace(
             self._totals,
-            waiting=len(self._generations) - running,
+            waiting=len(self._decodings) - running,
             running=running,
             kv_pages_used=pool.count - pool.available,
             preemptions=self._scheduler.preemptions,
@@ -141,88 +144,122 @@ class Engine:
         )
 
     def close(self) -> None:
-        for request_id in list(self._generations):
+        for request_id in list(self._decodings):
             self.abort(request_id)
         self._compiling.close()
 
-    def _run(self, plan: Plan, retried: bool = False) -> None:
-        """Runs the plan. If the pass fails, runs its halves, until one request is left to blame."""
-        spans = [
-            Span(
-                generation.tokens[generation.computed : generation.computed + count],
-                generation.computed,
-                [page.number for page in generation.pages],
-                generation.rows_wanted(count),
-            )
-            for generation, count in plan
-        ]
+    def _run(self, shares: Shares, retried: bool = False) -> None:
+        """Runs one pass. If it fails, runs its halves, until one request is left to blame."""
+        shares = [(work, count) for work, count in shares if not _owner(work).finished]
+        if not shares:
+            return
+        spans = [_span(work, count) for work, count in shares]
         self._totals.steps += 1
         try:
-            rows = self.runner.forward(Batch(spans), self._masks(plan, spans))
+            self.runner.start(Batch(spans))
+            queries: list[Query] = []
+            for (work, _), span in zip(shares, spans, strict=True):
+                queries += self._queries(work, span.wanted)
+            readouts = iter(self.runner.sample(queries))
         except Exception as error:
-            if retried and len(plan) == 1:
-                self._fail(plan[0][0], "forward pass", error)
+            if retried and len(shares) == 1:
+                self._fail(_owner(shares[0][0]), "forward pass", error)
                 if torch.cuda.is_initialized():
                     torch.cuda.synchronize()  # raises if the GPU is lost to this process
                 return
         else:
-            first = 0
-            for (generation, count), span in zip(plan, spans, strict=True):
-                self._scheduler.advance(generation, count)
-                with self._contained(generation, "decode step"):
-                    generation.consume(rows[first : first + span.wanted])
-                first += span.wanted
+            for (work, count), span in zip(shares, spans, strict=True):
+                self._consume(work, count, list(islice(readouts, span.wanted)))
             return
-        for half in filter(None, (plan[: len(plan) // 2], plan[len(plan) // 2 :])):
+        for half in (shares[: len(shares) // 2], shares[len(shares) // 2 :]):
             self._run(half, retried=True)
 
-    def _masks(self, plan: Plan, spans: list[Span]) -> np.ndarray | None:
-        needs = [
-            generation.needed_logits
-            for (generation, _), span in zip(plan, spans, strict=True)
-            for _ in range(span.wanted)
-        ]
-        if not self.config.allowed_rows or all(mask is None for mask in needs):
-            return None
-        masks = allocate_bitmask(len(needs), self.info.vocabulary.size)
-        for row, mask in enumerate(needs):
-            if mask is not None:
-                masks[row] = mask
-        return masks
-
-    def _output(self, generation: Generation) -> Output | None:
+    def _queries(self, work: Work, rows: int) -> Sequence[Query]:
         try:
-            output = generation.take_output()
+            return work.queries(rows) if rows else ()
         except Exception as error:
-            self._fail(generation, "detokenizer", error)
-            output = generation.take_output()
+            self._fail(_owner(work), "mask", error)
+            return [Query()] * rows
+
+    def _consume(self, work: Work, count: int, readouts: list[Readout]) -> None:
+        decoding = _owner(work)
+        if decoding.finished:
+            return
+        self._scheduler.advance(work, count)
+        with self._contained(decoding, "decode step"):
+            work.consume(readouts)
+            if isinstance(work, Fork) and work.is_answered:
+                self._scheduler.remove(work)
+
+    def _inquire(self, decoding: Decoding) -> None:
+        """Takes a request's inquiry as far as it goes without another pass."""
+        while decoding.inquiry is not None:
+            forks = self._forks.get(decoding)
+            if forks and not all(fork.is_answered for fork in forks):
+                return
+            self._scheduler.remove(decoding)  # which leaves its pages for the forks to find
+            try:
+                if forks is None:
+                    probes = next(decoding.inquiry)
+                else:
+                    probes = decoding.inquiry.send([fork.readouts for fork in forks])
+            except StopIteration as end:
+                self._forks.pop(decoding, None)
+                decoding.revise(end.value)
+                self._scheduler.add(decoding, first=True)
+            else:
+                self._forks[decoding] = [Fork(probe, decoding) for probe in probes]
+                for fork in reversed(self._forks[decoding]):
+                    self._scheduler.add(fork, first=True)
+
+    def _remove(self, decoding: Decoding) -> None:
+        for work in (decoding, *self._forks.pop(decoding, ())):
+            self._scheduler.remove(work)
+
+    def _output(self, decoding: Decoding) -> Output | None:
+        try:
+            output = decoding.take_output()
+        except Exception as error:
+            self._fail(decoding, "detokenizer", error)
+            output = decoding.take_output()
         if output is not None:
             self._totals.generated_tokens += len(output.token_ids)
-        if generation.finished:
-            del self._generations[generation.request.id]
-            self._totals.prompt_tokens += len(generation.request.prompt)
-            self._totals.cached_tokens += generation.reused or 0
-            self._totals.forced_tokens += generation.timings.forced_tokens
+        if decoding.finished:
+            del self._decodings[decoding.request.id]
+            self._totals.prompt_tokens += len(decoding.request.prompt)
+            self._totals.cached_tokens += decoding.reused or 0
+            self._totals.forced_tokens += decoding.timings.forced_tokens
         return output
 
     @contextmanager
-    def _contained(self, generation: Generation, stage: str) -> Iterator[None]:
-        self._changed[generation] = None
+    def _contained(self, decoding: Decoding, stage: str) -> Iterator[None]:
+        self._changed[decoding] = None
         try:
             yield
+            self._inquire(decoding)
         except Exception as error:
-            self._fail(generation, stage, error)
-        if generation.finished:
-            self._scheduler.remove(generation)
+            self._fail(decoding, stage, error)
+        if decoding.finished:
+            self._remove(decoding)
 
-    def _fail(self, generation: Generation, stage: str, error: Exception) -> None:
+    def _fail(self, decoding: Decoding, stage: str, error: Exception) -> None:
         if isinstance(error, GrammarError | MatcherError):
             refusal = RequestError(str(error), "constraint")
         elif isinstance(error, RequestError):
             refusal = error
         else:
-            log.error("request %s failed in its %s", generation.request.id, stage, exc_info=error)
+            log.error("request %s failed in its %s", decoding.request.id, stage, exc_info=error)
             refusal = RequestError(f"the {stage} failed: {type(error).__name__}", status=500)
-        generation.fail(refusal)
-        self._changed[generation] = None
-        self._scheduler.remove(generation)
+        decoding.fail(refusal)
+        self._changed[decoding] = None
+        self._remove(decoding)
+
+
+def _owner(work: Work) -> Decoding:
+    return work.parent if isinstance(work, Fork) else work
+
+
+def _span(work: Work, count: int) -> Span:
+    start, pages = work.computed, [page.number for page in work.pages]
+    tokens = work.tokens[start : start + count]
+    return Span(tokens, start, pages, work.rows_wanted(count), work.tokens, work.scope)

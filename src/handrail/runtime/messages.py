@@ -24,6 +24,9 @@ class Request:
 
     To resume a request on another engine, pass the tokens it has `generated` and the number of
     characters that were sent for them.
+
+    Cached prefixes are shared only within one `cache_scope`, and, if there are `reuse_points`,
+    only at those lengths of the prompt.
     """
 
     id: str
@@ -33,10 +36,12 @@ class Request:
     index: int = 0
     generated: list[int] = field(default_factory=list)
     sent_chars: int = 0
+    cache_scope: str | None = None
+    reuse_points: tuple[int, ...] | None = None
 
 
 class Logprob(NamedTuple):
-    """A token's log-probability under the model itself, before masks, biases and temperature."""
+    """A token's log-probability before biases and temperature, and by default before the mask."""
 
     token_id: int
     logprob: float

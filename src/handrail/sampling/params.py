@@ -37,6 +37,8 @@ _SWITCHES = (
     "skip_special_tokens",
     "finish_within_limit",
     "explain_tokens",
+    "masked_logprobs",
+    "assist",
 )
 
 
@@ -71,6 +73,8 @@ class SamplingParams:
     keep_special_tokens: Collection[str] = ()
     finish_within_limit: bool = False
     explain_tokens: bool = False
+    masked_logprobs: bool = False
+    assist: bool = True
 
     def __post_init__(self) -> None:
         clean: dict[str, Any] = {}

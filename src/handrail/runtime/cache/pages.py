@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import bisect
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from weakref import WeakValueDictionary
 
 PAGE_SIZE = 32
 
@@ -31,7 +32,7 @@ class PagePool:
 
     def __init__(self, count: int) -> None:
         self.count = count
-        self._root = Page(-1)
+        self._roots: WeakValueDictionary[Hashable, Page] = WeakValueDictionary()
         self._unused = 0  # pages from here on have never been touched, so cost no memory yet
         self._blank: list[Page] = []
         self._idle: OrderedDict[Page, None] = OrderedDict()
@@ -40,13 +41,15 @@ class PagePool:
     def available(self) -> int:
         return self.count - self._unused + len(self._blank) + len(self._idle)
 
-    def match(self, tokens: Sequence[int], limit: int) -> tuple[list[Page], Page | None, int]:
-        """The longest known prefix of `tokens[:limit]`.
+    def match(
+        self, tokens: Sequence[int], limit: int, scope: Hashable
+    ) -> tuple[list[Page], Page | None, int]:
+        """The longest prefix of `tokens[:limit]` that has been published in `scope`.
 
         Returns its whole pages, a page that begins with the rest of it, and that rest's length.
         """
         pages: list[Page] = []
-        node = self._root
+        node = self._root(scope)
         while True:
             start = len(pages) * PAGE_SIZE
             key = tuple(tokens[start : min(start + PAGE_SIZE, limit)])
@@ -71,21 +74,19 @@ class PagePool:
             self._unused += 1
         else:
             page, _ = self._idle.popitem(last=False)
-            assert page.parent is not None and not page.children
-            siblings = page.parent.sorted_children
-            del page.parent.children[page.tokens]
-            del siblings[bisect.bisect_left(siblings, page.tokens)]
-            page.parent = None
+            _unpublish(page)
         page.users = 1
         return page
 
-    def publish(self, pages: list[Page], index: int, tokens: Sequence[int]) -> None:
+    def publish(
+        self, pages: list[Page], index: int, tokens: Sequence[int], scope: Hashable
+    ) -> None:
         """Records that `pages[index]` holds `tokens`; it must not be written to again.
 
         If another page already holds the same prefix, that one takes its place in `pages`.
         """
         page, key = pages[index], tuple(tokens)
-        parent = pages[index - 1] if index else self._root
+        parent = pages[index - 1] if index else self._root(scope)
         if (twin := parent.children.get(key)) is not None:
             self.hold(twin)
             self.release([page])
@@ -93,7 +94,14 @@ class PagePool:
         else:
             page.tokens, page.parent = key, parent
             parent.children[key] = page
-            bisect.insort(parent.sorted_children, key)
+            at = bisect.bisect_left(parent.sorted_children, key)
+            parent.sorted_children.insert(at, key)
+            # A partly filled page that this one continues has nothing more to offer.
+            before = parent.children[parent.sorted_children[at - 1]]
+            if at and not before.users and key[: len(before.tokens)] == before.tokens:
+                del self._idle[before]
+                _unpublish(before)
+                self._blank.append(before)
 
     def release(self, pages: Sequence[Page]) -> None:
         for page in reversed(pages):
@@ -102,6 +110,18 @@ class PagePool:
                 self._blank.append(page)
             elif not page.users:
                 self._idle[page] = None
+
+    def _root(self, scope: Hashable) -> Page:
+        """Each scope has a tree of its own, which lives as long as it has a page."""
+        return self._roots.setdefault(scope, Page(-1))
+
+
+def _unpublish(page: Page) -> None:
+    assert page.parent is not None and not page.children
+    siblings = page.parent.sorted_children
+    del page.parent.children[page.tokens]
+    del siblings[bisect.bisect_left(siblings, page.tokens)]
+    page.parent = None
 
 
 def common_prefix(first: Sequence[int], second: Sequence[int]) -> int:

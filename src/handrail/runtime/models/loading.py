@@ -13,7 +13,7 @@ from handrail.runtime.runners import attention
 from handrail.runtime.runners.attention import LayerAttention, Survey
 from handrail.runtime.runners.cpu.packing import PackedModel, can_pack
 from handrail.runtime.runners.cpu.runner import KernelRunner, load_kernels
-from handrail.runtime.runners.interface import Batch, Runner, Span
+from handrail.runtime.runners.interface import Batch, Query, Runner, Span
 from handrail.runtime.runners.torch_runner import TorchRunner
 
 log = logging.getLogger(__name__)
@@ -52,7 +52,9 @@ def load_runner(config: EngineConfig, context_length: int) -> Runner:
     runner: Runner
     if kernels:
         packed = PackedModel(model, layers, context_length, kernels.lanes(), rounded=not exact)
-        runner = KernelRunner(kernels, packed, config.kv_cache_bytes, torch.get_num_threads())
+        runner = KernelRunner(
+            kernels, packed, config.kv_cache_bytes, torch.get_num_threads(), config.allowed_rows
+        )
         if _agrees(runner, probe, expected, tolerance):
             log.info("running %s on %s", config.model, kernels.__name__)
             return runner
@@ -119,9 +121,12 @@ def _agrees(runner: Runner, probe: list[int], expected: np.ndarray, tolerance: f
     cut = len(probe) // 2
     head, tail = Span(probe[:cut], 0, [1], 0), Span(probe[cut:], cut, [1], len(probe) - cut)
     if cut:
-        runner.forward(Batch([head]), None)
-    found = np.array(runner.forward(Batch([Span(probe[::-1], 0, [0], 0), tail]), None))
-    wanted = expected[cut:]
+        runner.start(Batch([head]))
+        runner.sample([])
+    runner.start(Batch([Span(probe[::-1], 0, [0], 0), tail]))
+    every_token = Query(scale="model", scored=range(expected.shape[1]))
+    found = np.array([readout.scores for readout in runner.sample([every_token] * tail.wanted)])
+    wanted = torch.from_numpy(expected[cut:]).log_softmax(-1).numpy()
     return found.shape == wanted.shape and bool(
         np.abs(found - wanted).max() <= tolerance * np.ptp(wanted)
     )

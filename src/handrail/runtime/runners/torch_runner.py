@@ -8,7 +8,8 @@ import torch
 
 from handrail.runtime.cache.pages import PAGE_SIZE
 from handrail.runtime.runners.attention import LayerAttention, PagedPass
-from handrail.runtime.runners.interface import Batch
+from handrail.runtime.runners.interface import Batch, Query, Readout
+from handrail.runtime.runners.readout import read_out
 
 
 class TorchRunner:
@@ -29,16 +30,18 @@ class TorchRunner:
             self._cache[:, :, target] = self._cache[:, :, source]
 
     @torch.no_grad()
-    def forward(self, batch: Batch, masks: np.ndarray | None) -> Sequence[np.ndarray]:
+    def start(self, batch: Batch) -> None:
         tokens, positions, wanted = (
             torch.as_tensor(array, dtype=torch.long, device=self._model.device)
             for array in (batch.tokens, batch.positions, batch.wanted)
         )
-        logits = self._model(
+        self._logits = self._model(
             input_ids=tokens[None],
             position_ids=positions[None],
             logits_to_keep=wanted,
             use_cache=False,
             handrail_pass=PagedPass(batch, self._cache.flatten(2, 3)),
         ).logits[0]
-        return list(logits.float().cpu().numpy())
+
+    def sample(self, queries: Sequence[Query]) -> list[Readout]:
+        return list(map(read_out, self._logits.float().cpu().numpy(), queries))

@@ -8,9 +8,11 @@ from types import ModuleType
 import numpy as np
 import torch
 
+from handrail.matching.bitmask import allocate_bitmask
 from handrail.runtime.cache.pages import PAGE_SIZE, pages_for
 from handrail.runtime.runners.cpu.packing import PackedModel, aligned_empty
-from handrail.runtime.runners.interface import Batch
+from handrail.runtime.runners.interface import Batch, Query, Readout
+from handrail.runtime.runners.readout import needed_logits, read_out
 
 _BLOCK_ROWS = 40  # query rows that share one reading of the keys and values
 _BUILDS = {"AVX512": "avx512", "AVX2": "avx2"}
@@ -39,8 +41,14 @@ class _Room:
 
 class KernelRunner:
     def __init__(
-        self, kernels: ModuleType, model: PackedModel, cache_bytes: int, threads: int
+        self,
+        kernels: ModuleType,
+        model: PackedModel,
+        cache_bytes: int,
+        threads: int,
+        allowed_rows: bool = True,
     ) -> None:
+        self._allowed_rows = allowed_rows
         self._model = model
         self._context_length = len(model.layers[0].rotation)
         padded_size = -(-model.head_size // 32) * 32
@@ -60,17 +68,29 @@ class KernelRunner:
             for part in layer:  # whole-array slices would overlap, and be copied twice
                 part[target] = part[source]
 
-    def forward(self, batch: Batch, masks: np.ndarray | None) -> Sequence[np.ndarray]:
+    def start(self, batch: Batch) -> None:
         count = len(batch.tokens)
         if count > len(self._room.hidden):
             self._room = _Room(self._model, 2 * count, self._scratch)
         pages, blocks = self._blocks(batch)
-        assert batch.positions.max() < self._context_length and pages.max() < self.page_count
+        # The kernels check no index, so this guard must stay even where asserts are off.
+        if not (_within(batch.positions, self._context_length) and _within(pages, self.page_count)):
+            raise IndexError("a position or a page of the batch lies outside the cache")
         hidden = self._room.hidden
         with torch.no_grad():
             hidden[:count] = self._model.embed(torch.from_numpy(batch.tokens)).numpy()
         self._stack.forward(batch, pages, blocks, hidden, self._room)
-        return self._project(hidden[: len(batch.wanted)], masks)
+
+    def sample(self, queries: Sequence[Query]) -> list[Readout]:
+        needs = [needed_logits(query) for query in queries] if self._allowed_rows else []
+        masks = None
+        if any(mask is not None for mask in needs):
+            masks = allocate_bitmask(len(needs), self._model.head.outputs)
+            for row, mask in enumerate(needs):
+                if mask is not None:
+                    masks[row] = mask[: masks.shape[1]]
+        rows = self._project(self._room.hidden[: len(queries)], masks)
+        return list(map(read_out, rows, queries))
 
     def _blocks(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
         group = self._model.heads // self._model.kv_heads
@@ -90,7 +110,6 @@ class KernelRunner:
         logits = self._room.logits[: len(hidden)]
         order = np.arange(len(hidden))
         if masks is not None:
-            assert len(masks) == len(hidden) and masks.shape[1] * 32 >= logits.shape[1]
             # Rows that allow much come together, and so share their reading of the weights.
             order = np.argsort(np.count_nonzero(masks, axis=1))
             hidden, masks = hidden[order], masks[order]
@@ -98,3 +117,7 @@ class KernelRunner:
         if (cap := self._model.softcap) is not None:
             torch.from_numpy(logits).div_(cap).tanh_().mul_(cap)
         return [logits[row] for row in np.argsort(order)]
+
+
+def _within(indices: np.ndarray, size: int) -> bool:
+    return bool(indices.min() >= 0 and indices.max() < size)

@@ -1,0 +1,237 @@
+"""One request inside the engine, from its first token to its last."""
+
+from collections import deque
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from time import perf_counter, thread_time
+
+import numpy as np
+
+from handrail.errors import MatcherError, RequestError
+from handrail.limits import Limits
+from handrail.matching.compiler import Grammar
+from handrail.runtime.gates import FreeGate, GrammarGate, tokens_of
+from handrail.runtime.messages import Logprob, Output, Request, Timings, TokenChoice
+from handrail.runtime.probes import Inquiry, Revision, finite
+from handrail.runtime.runners.interface import NO_TOKEN, Query, Readout
+from handrail.runtime.sampler import Sampler
+from handrail.runtime.scheduler import TokenSequence
+from handrail.runtime.transcript import Entry, Transcript
+from handrail.vocabulary import Vocabulary
+
+# For tokens past the model's output layer, which are taken only if the grammar allows no other.
+_ABSENT_LOGPROB = -1e4
+# Forced tokens that take longer than this many seconds wait for the next pass, as the others do.
+_LONGEST_TURN = 0.05
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What all the requests of one engine share."""
+
+    vocabulary: Vocabulary
+    real_tokens: np.ndarray
+    context_length: int
+    limits: Limits
+    append_forced: bool
+
+
+class Decoding(TokenSequence):
+    """Its tokens are the prompt and the reply so far.
+
+    The reply's last tokens may be *held*: in the model's context, but not yet in the transcript,
+    so that a `Revision` can still take them back. While it has an `inquiry`, the engine runs that
+    in its place, and then calls `revise`.
+    """
+
+    def __init__(self, request: Request, shared: Surroundings, scope: Hashable) -> None:
+        super().__init__(list(request.prompt), scope, request.reuse_points)
+        self.request = request
+        self.timings = Timings()
+        self.arrived = perf_counter()
+        self.finished = False
+        self.inquiry: Inquiry[Revision] | None = None
+        self._params = request.params
+        self._shared = shared
+        self._is_started = False
+        self._error: RequestError | None = None
+        self._held: list[Entry] = []
+        self._planned: deque[int] = deque()  # the tokens of a revision that are still to come
+        self._forced: int | None = None
+        self._prompt_scores: list[Logprob | None] | None = None  # while some are still owed
+
+    def start(self, grammar: Grammar | None) -> None:
+        params, shared, prompt = self._params, self._shared, self.request.prompt
+        vocabulary = shared.vocabulary
+        self._limit = params.token_limit(len(prompt), shared.context_length)
+        self._sampler = Sampler(params, prompt, self.request.index, vocabulary.model_size)
+        self._transcript = Transcript(self.request, vocabulary, shared.limits)
+        self._gate: FreeGate | GrammarGate
+        if grammar is None:
+            self._gate = FreeGate(vocabulary, shared.real_tokens, params)
+        else:
+            params.check_budget(grammar, len(prompt), shared.context_length)
+            self._gate = GrammarGate(grammar, params, self._limit, self.timings)
+        self._is_started = True
+        for token in self.request.generated:
+            if not self.finished:
+                self._append(Entry(token))
+        if params.prompt_logprobs is not None and not self.request.generated:
+            self._prompt_scores, self.reuse_limit = [None], 0
+        self._append_forced()
+
+    def rows_wanted(self, count: int) -> int:
+        """How many rows of logits it needs from a pass over `count` of its tokens."""
+        if self._prompt_scores is None:
+            return int(count == self.pending)
+        return max(0, self.computed + count - len(self._prompt_scores) + 1)
+
+    def queries(self, rows: int) -> Sequence[Query]:
+        """What it asks of those rows. The pass is under way, so this is where masks are filled."""
+        if self._prompt_scores is None:
+            return [self._next_query()] * rows
+        first, top = len(self._prompt_scores), self._params.prompt_logprobs or 0
+        scored = self.tokens[first : first + rows]
+        queries = [Query(scale="model", scored=(token,), top=top) for token in scored]
+        return queries + [self._next_query() for _ in range(rows - len(scored))]
+
+    def consume(self, readouts: Sequence[Readout]) -> None:
+        """Takes the answers to `queries`."""
+        if (scores := self._prompt_scores) is not None:
+            for token, readout in zip(self.tokens[len(scores) :], readouts, strict=False):
+                scores.append(Logprob(token, finite(readout).scores[0], list(readout.top)))
+            if not self.pending:
+                self._transcript.output.prompt_logprobs = scores
+                self._prompt_scores = self.reuse_limit = None
+        if self.pending:
+            return
+        if self._count < self._limit:
+            self._take(readouts[-1])
+        self._append_forced()
+
+    def revise(self, revision: Revision) -> None:
+        """Rewinds the reply, and plans its next tokens. It must be out of the scheduler."""
+        assert revision.drop <= len(self._held) and not self.pages
+        if count := revision.drop:
+            self._gate.rollback(count)
+            self._sampler.forget(self.tokens[-count:])
+            del self.tokens[-count:], self._held[-count:]
+        self.inquiry, self._planned = None, deque(revision.tokens)
+        self._append_forced()
+
+    def fail(self, error: RequestError) -> None:
+        self.finished, self._error = True, error
+
+    def take_output(self) -> Output | None:
+        if self._error is not None:
+            output = Output(self.request.id, finish_reason="error", error=self._error)
+        elif self._is_started and (news := self._transcript.take()):
+            output = news
+        else:
+            return None
+        output.cached_tokens = min(self.reused or 0, len(self.request.prompt))
+        self.timings.total = perf_counter() - self.arrived
+        self.timings.first_token = self.timings.first_token or self.timings.total
+        if self.finished:
+            self.timings.preemptions = self.preemptions
+            output.timings = self.timings
+        return output
+
+    @property
+    def _count(self) -> int:
+        return self._transcript.length + len(self._held)
+
+    def _append_forced(self) -> None:
+        """Appends every token that needs no model."""
+        deadline = thread_time() + _LONGEST_TURN
+        while not self.finished and self.inquiry is None:
+            if self._count >= self._limit:
+                if self._prompt_scores is None:
+                    self._finish_at_limit()
+                return
+            self._forced = self._gate.forced_token() if self._shared.append_forced else None
+            if self._planned:
+                self._forced = self._planned[0]
+            is_scored = self._params.logprobs is not None or self._prompt_scores is not None
+            if self._forced is None or is_scored or thread_time() > deadline:
+                return
+            self._record(self._forced, None)
+
+    def _next_query(self) -> Query:
+        params, forced = self._params, self._forced
+        if self._count >= self._limit or (forced is not None and params.logprobs is None):
+            return Query()
+        query = Query(self._gate.mask())
+        if forced is None:
+            query = query._replace(draw=self._sampler.next_draw())
+        elif forced < self._shared.vocabulary.model_size:
+            query = query._replace(scored=(forced,))
+        if params.logprobs is not None:
+            is_masked = params.masked_logprobs and bool(query.draw or query.scored)
+            query = query._replace(scale="mask" if is_masked else "model", top=params.logprobs)
+        return query
+
+    def _take(self, readout: Readout) -> None:
+        """Appends the token that the last row of a pass was asked about."""
+        token, logprob = readout.token, readout.logprob
+        if self._forced is not None:
+            token, logprob = self._forced, next(iter(finite(readout).scores), _ABSENT_LOGPROB)
+        elif token == NO_TOKEN:
+            allowed = tokens_of(self._gate.mask())
+            if not len(allowed):
+                raise MatcherError("the constraint allows no token here")
+            if allowed[0] < self._shared.vocabulary.model_size:
+                finite(readout)
+            token, logprob = int(allowed[0]), _ABSENT_LOGPROB
+        top = self._params.logprobs
+        self._record(token, None if top is None else Logprob(token, logprob, [*readout.top[:top]]))
+
+    def _record(self, token: int, logprob: Logprob | None) -> None:
+        forced = self._forced is not None and not self._planned
+        if self._planned:
+            self._planned.popleft()
+        self.timings.forced_tokens += forced
+        choice = None
+        if self._params.explain_tokens:
+            allowed = len(tokens_of(self._gate.mask()))
+            choice = TokenChoice(forced or allowed == 1, allowed)
+        self._append(Entry(token, logprob, choice))
+
+    def _append(self, entry: Entry) -> None:
+        if self._gate.accept(entry.token):
+            self._gate_stopped(entry)
+            return
+        self.tokens.append(entry.token)
+        self._sampler.observe(entry.token)
+        self._held.append(entry)
+        self._release(keep=0)
+
+    def _gate_stopped(self, entry: Entry) -> None:
+        self._release(keep=0, stop_tokens=1)
+        if not self.finished:
+            self._transcript.write_stop(entry)
+            self._finish()
+
+    def _finish_at_limit(self) -> None:
+        self._release(keep=0)
+        if not self.finished:
+            self._transcript.end("length")
+            self._finish()
+
+    def _release(self, keep: int, stop_tokens: int = 0) -> None:
+        """Writes all but the last `keep` held tokens to the transcript."""
+        gate, held = self._gate, self._held
+
+        def may_stop_after(rollback: int, text: bytes) -> bool:
+            assert isinstance(gate, GrammarGate)
+            return gate.guide.may_stop_after(rollback + len(held) + stop_tokens, text)
+
+        check = may_stop_after if isinstance(gate, GrammarGate) else None
+        while len(held) > keep and not self.finished:
+            if self._transcript.write(held.pop(0), check):
+                self._finish()
+
+    def _finish(self) -> None:
+        self.finished = True
+        if self._gate.was_steered:
+            self._transcript.output.steered, self._transcript.output.finish_reason = True, "length"
