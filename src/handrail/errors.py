@@ -27,6 +27,14 @@ class WorkLimitError(GrammarError):
     """A constraint needs more work than a limit allows."""
 
 
+class PrefixError(GrammarError):
+    """Text that is already written leaves its constraint at the character `position`."""
+
+    def __init__(self, reason: str, position: int) -> None:
+        super().__init__(reason, f"position {position}")
+        self.args, self.position = (reason, position), position
+
+
 class MatcherError(HandrailError, RuntimeError):
     """A matcher cannot go on. Its state is unchanged, and no other matcher is affected."""
 

@@ -258,7 +258,7 @@ def calling(arguments):
         *[
             (calling(each), "messages[0].tool_calls[0].function.arguments")
             for each in (
-                "{",
+                "{no",
                 "[]",
                 '{"a": "\\ud800"}',
                 '{"a": NaN}',

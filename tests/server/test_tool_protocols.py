@@ -282,7 +282,7 @@ PICTURE = [{"role": "user", "content": [{"type": "image", "source": {}}]}]
         ("responses", {"input": [{"type": "item_reference", "id": "a"}]}, "input[0].type"),
         (
             "responses",
-            {"input": [{"type": "function_call", "arguments": "{"}]},
+            {"input": [{"type": "function_call", "arguments": "{no"}]},
             "input[0].arguments",
         ),
         ("responses", {"tools": [{"type": "web_search"}]}, "tools[0].type"),

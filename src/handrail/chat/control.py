@@ -60,6 +60,11 @@ class ControlTokens:
             return [self.guard(each) for each in value]
         return value
 
+    def guard_all_but(self, text: str, markers: Iterable[str]) -> str:
+        """`guard`, except that these control tokens stay tokens."""
+        parts = re.split(f"({_trie_pattern(markers)})", text)
+        return "".join(part if at % 2 else self.guard(part) for at, part in enumerate(parts))
+
     def _guard_key(self, key: Any) -> Any:
         # Some templates write a schema's keys as the names of elements.
         bare = isinstance(key, str) and self._whole.search(f"<{key}></{key}>")

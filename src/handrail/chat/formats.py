@@ -102,6 +102,11 @@ class Family:
         """How the arguments are spelled: a style of a structural tag's `json_schema` format."""
         return self.parameters.style if self.parameters else "json"
 
+    @property
+    def begins_after_text(self) -> list[str]:
+        """The `begins` that need not lead the reply."""
+        return [each for each in self.begins if not self.leading or each.startswith(self.triggers)]
+
     def openings(self) -> Iterator[str]:
         return (begin + head for begin in self.begins for head in self.heads)
 

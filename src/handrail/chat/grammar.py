@@ -11,6 +11,7 @@ from handrail.constraints import (
     JsonSchema,
     Named,
     OneOf,
+    Prefixed,
     Regex,
     Repeat,
     Sequence,
@@ -26,7 +27,12 @@ _NOTHING = Text("")
 
 
 def reply_constraint(layout: Layout) -> Constraint | None:
-    """The constraint on a whole reply, or None if any text will do."""
+    """The constraint on what is left to write of a reply, or None if any text will do."""
+    whole = _reply(layout)
+    return Prefixed(whole, layout.prefill) if whole and layout.prefill else whole
+
+
+def _reply(layout: Layout) -> Constraint | None:
     free = not layout.offered and layout.channels is None
     if free and (layout.block == "closed" or (layout.response is None and layout.budget is None)):
         return layout.response
@@ -34,7 +40,8 @@ def reply_constraint(layout: Layout) -> Constraint | None:
     reasoning = layout.reasoning
     if reasoning is None or layout.block == "closed":
         return _answer(layout, calls)
-    thought = FreeText(layout.thought_ends, layout.budget)
+    spent = layout.budget == 0  # the prefill is no part of the budget
+    thought = Text(layout.prefill) if spent else FreeText(layout.thought_ends, layout.budget)
     rest = _sequence(Text(reasoning.end), _answer(layout, calls, gap=reasoning.gap))
     if layout.early_triggers:
         rest = _either(rest, _sequence(_forms(layout.family.begins), calls))
@@ -61,7 +68,9 @@ def _answer(
     elif response is not None:
         content = _sequence(Text(gap or "") if gap is None or layout.exact_gap else _GAP, response)
     elif mode == "required":
-        return _sequence(_GAP, begin, calls)
+        if layout.preamble.strip():
+            begin = _forms(layout.family.begins_after_text)
+        return _sequence(Text(layout.preamble), _GAP, begin, calls)
     else:
         return _free_answer(layout, calls, banned)
     if mode == "none":
@@ -84,8 +93,8 @@ def _free_answer(layout: Layout, calls: Constraint, banned: tuple[str, ...]) -> 
     text = Regex(f"(?a)(?!\\s*(?:{leading})){anywhere}[\\s\\S]*")
     if not layout.choice.tools:
         return text
-    marked = [begin for begin in family.begins if begin.startswith(family.triggers)]
-    return _either(text, _sequence(_GAP, begun), _sequence(text, _forms(marked), calls))
+    after_text = _sequence(text, _forms(family.begins_after_text), calls)
+    return _either(text, _sequence(_GAP, begun), after_text)
 
 
 def _calls(layout: Layout) -> Constraint:

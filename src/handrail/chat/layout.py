@@ -23,6 +23,7 @@ class Layout:
     block: Block = "closed"
     budget: int | None = None
     channels: Channels | None = None  # the family's, unless the prompt is already inside one
+    prefill: str = ""  # the start of the reply, which the prompt holds: in the block if it is open
     first_index: int = 0  # calls so far in the conversation
     options: JsonOptions = DEFAULT_OPTIONS  # of the tools' schemas
 
@@ -39,6 +40,21 @@ class Layout:
     def ambiguous_calls(self) -> bool:
         """The response's own grammar might spell a call."""
         return self.response is not None and (self.exact_gap or bool(self.family.leading))
+
+    @property
+    def preamble(self) -> str:
+        """The prefilled text that comes before any call, or before the start of a marker."""
+        text, family = "" if self.block == "open" else self.prefill, self.family
+        if any(each.startswith(text.lstrip()[: len(each)]) for each in family.leading):
+            return text[: len(text) - len(text.lstrip())]
+        starts = [text.find(trigger) for trigger in family.triggers if trigger in text]
+        starts += [
+            len(text) - length
+            for trigger in family.triggers
+            for length in range(1, len(trigger))
+            if text.endswith(trigger[:length])
+        ]
+        return text[: min(starts, default=len(text))]
 
     @property
     def thought_ends(self) -> tuple[str, ...]:

@@ -5,6 +5,8 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from pydantic_core import from_json
+
 from handrail.chat.formats import Family, Reasoning, fill
 from handrail.chat.tools import INPUT, expect
 from handrail.errors import RequestError
@@ -86,7 +88,7 @@ def _read_call(call: Any, param: str) -> dict[str, Any]:
 def read_arguments(arguments: Any, param: str) -> dict[str, Any]:
     if isinstance(arguments, str):
         try:
-            arguments = json.loads(arguments.strip() or "{}")
+            arguments = _read_json(arguments.strip() or "{}")
             # Escapes can spell half a surrogate pair, which no tokenizer takes.
             json.dumps(arguments, ensure_ascii=False, allow_nan=False).encode()
         except (ValueError, RecursionError) as error:
@@ -106,6 +108,16 @@ def read_arguments(arguments: Any, param: str) -> dict[str, Any]:
         if not level:
             return dict(arguments)
     raise RequestError(f"is nested more than {_MAX_DEPTH} deep", param)
+
+
+def _read_json(text: str) -> Any:
+    """Clients send back calls that a token limit cut off, which count as far as they go."""
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        if error.msg == "Extra data":
+            raise
+        return from_json(text, allow_partial="trailing-strings")
 
 
 def _rename_calls(messages: list[Message], form: str) -> None:

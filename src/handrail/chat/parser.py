@@ -72,7 +72,10 @@ class _Trimmed:
 
 
 class Parser:
-    """Reads one reply. Feed it decoded text, with the special tokens spelled out."""
+    """Reads one reply. Feed it decoded text, with the special tokens spelled out.
+
+    A prefill is read first. Its text is not reported again, but a call that it begins is, whole.
+    """
 
     def __init__(self, layout: Layout) -> None:
         self.in_reasoning = layout.block == "open"
@@ -83,6 +86,10 @@ class Parser:
         self._reported = 0
         self._call_count = 0
         self._cut = False  # the text ended inside a call
+        self._scanner.push(prefill := layout.prefill)
+        self._unreported = (  # characters of the prefill, by the kind of delta that they would be
+            {"reasoning": len(prefill.lstrip())} if self.in_reasoning else {"content": len(prefill)}
+        )
         self._reader = self._read()
 
     def feed(self, text: str) -> list[Delta]:
@@ -119,6 +126,9 @@ class Parser:
         return Reply(joined("reasoning"), joined("content"), calls)
 
     def _emit(self, delta: Delta) -> None:
+        if known := self._unreported.get(delta.kind):
+            self._unreported[delta.kind] = max(known - len(delta.text), 0)
+            delta = replace(delta, text=delta.text[known:])
         if delta.text:
             self._deltas.append(delta)
 
@@ -193,7 +203,7 @@ class Parser:
         yield from scanner.rest(self._content)
 
     def _adopt_valid_calls(self, text: str) -> bool:
-        trial = Parser(replace(self._layout, response=None, block="closed"))
+        trial = Parser(replace(self._layout, response=None, block="closed", prefill=""))
         deltas = trial.feed(text) + trial.finish()
         reply = trial.reply
         too_many = self._layout.one_call and len(reply.tool_calls) > 1

@@ -12,7 +12,7 @@ from handrail.chat.layout import Block, Layout
 from handrail.chat.parser import Parser
 from handrail.chat.tools import Tool, ToolChoice, read_tool_choice, read_tools
 from handrail.constraints import Named
-from handrail.errors import GrammarError, RequestError
+from handrail.errors import GrammarError, PrefixError, RequestError
 from handrail.grammar.frontends.schema.options import DEFAULT_OPTIONS, JsonOptions
 from handrail.matching.compiler import Compiler, Grammar
 from handrail.matching.constraint import Constraint
@@ -25,6 +25,7 @@ class ReplyFormat:
 
     `block` is the state of the reasoning block when generation starts. `first_index` counts the
     calls so far in the conversation, and `continuing` says that the prompt ends inside the answer.
+    `prefill` is the text that it ends with there, or inside an open block.
     `options` are for the tools' schemas; the response has its own.
     """
 
@@ -41,6 +42,7 @@ class ReplyFormat:
         thinking_budget: int | None = None,
         first_index: int = 0,
         continuing: bool = False,
+        prefill: str = "",
         options: JsonOptions = DEFAULT_OPTIONS,
     ) -> None:
         family = find_family(family) if isinstance(family, str) else family
@@ -53,6 +55,7 @@ class ReplyFormat:
             raise RequestError("must be at least 0", "thinking_budget")
         offered = read_tools(tools)
         choice = read_tool_choice(tool_choice, offered)
+        continuing = continuing or (bool(prefill) and block != "open")
         if continuing and family.channels:
             if choice.mode == "required":
                 raise RequestError("this model cannot call a tool in mid-answer", "tool_choice")
@@ -70,12 +73,15 @@ class ReplyFormat:
             block=block if reasoning and not continuing else "closed",
             budget=None if thinking_budget is None else min(thinking_budget, _MAX_BUDGET),
             channels=None if continuing else family.channels,
+            prefill=prefill,
             first_index=first_index,
             options=options,
         )
         if reasoning and layout.block == "optional" and _must_reason(layout, reasoning):
             layout = replace(layout, block="required")
         self._layout = layout
+        self.prefill = prefill
+        self.prefill_start = 0  # where it starts in its message
         self._response = response
         self.constraint = reply_constraint(layout)
 
@@ -98,6 +104,10 @@ class ReplyFormat:
             if self._response is not None and self._layout.response is None:
                 compiler.compile(Named(self._response, RESPONSE))  # unused, but it must be sound
             return self.constraint and compiler.compile(self.constraint)
+        except PrefixError as error:
+            where = f"position {self.prefill_start + error.position} of the final message"
+            reason = f"no valid reply begins with the prefill: {error.reason} (at {where})"
+            raise RequestError(reason, "messages") from error
         except GrammarError as error:
             param = error.param or ("tools" if self.has_tools else RESPONSE)
             param = response_param if param == RESPONSE else param

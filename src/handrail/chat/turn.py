@@ -1,12 +1,12 @@
 """From a conversation to a prompt, and to the format of the reply that follows it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from handrail.chat.control import ControlTokens
 from handrail.chat.families import find_family, find_reasoning
 from handrail.chat.layout import Block
-from handrail.chat.messages import Message, read_messages
+from handrail.chat.messages import Message, read_messages, read_text
 from handrail.chat.reply import ReplyFormat
 from handrail.chat.template import Template, template_text
 from handrail.chat.tools import Tool, read_tools
@@ -71,8 +71,13 @@ class Chat:
         thinking, variables = self._variables(
             chat_template_kwargs or {}, thinking, reasoning_effort
         )
+        if continue_final_message and "tool_calls" in read[-1]:
+            reason = "a message with `tool_calls` cannot be continued: begin the call in its text"
+            raise RequestError(reason, "messages")
         thought = self._take_unfinished_thought(read) if continue_final_message else None
         continuing = continue_final_message and thought is None
+        final = read[-1] if continuing and read[-1]["role"] == "assistant" else {}
+        prefill = thought or final.get("content", "")
         variables["continue_final_message"] = continuing
         variables["add_generation_prompt"] = thought is not None or (
             add_generation_prompt and not continuing
@@ -94,11 +99,17 @@ class Chat:
             thinking_budget=thinking_budget,
             first_index=calls,
             continuing=continuing,
+            prefill=prefill,
             options=options,
         )
-        turn.prompt_ids = self._control.encode(prompt)
         framed = turn.has_tools or self.family.channels
         turn.markers = self._all_markers if framed else self._block_markers
+        if prefill:
+            turn.prefill_start = len(read_text(messages[-1].get("content"), "")) - len(prefill)
+            if turn.constraint is not None:
+                calling = turn.has_tools and continuing and response is None
+                prompt = self._with_exact_prefill(prompt, prefill, turn.markers if calling else ())
+        turn.prompt_ids = self._control.encode(prompt)
         if not turn.prompt_ids:
             raise RequestError("the chat template made an empty prompt of them", "messages")
         return turn
@@ -131,7 +142,17 @@ class Chat:
         if not last["content"].lstrip().startswith(self.reasoning.start):
             return None
         messages.pop()
-        return str(self._control.guard(last["content"].lstrip()[len(self.reasoning.start) :]))
+        return str(last["content"].lstrip()[len(self.reasoning.start) :])
+
+    def _with_exact_prefill(self, prompt: str, prefill: str, markers: Iterable[str]) -> str:
+        """The prompt, ending as the constraint believes that it does.
+
+        Templates trim a message, and a call's markers must be the tokens that the model knows.
+        """
+        start = prompt.rfind(self._control.guard(prefill.strip()))
+        if start < 0:
+            raise RequestError("the chat template changes the final message", "messages")
+        return prompt[:start] + self._control.guard_all_but(prefill.lstrip(), markers)
 
     def _with_block(
         self, prompt: str, thinking: bool | None, thought: str | None
@@ -142,7 +163,9 @@ class Chat:
         tail = prompt.rstrip()
         opened = tail.endswith(reasoning.start)
         if thought is not None:
-            return (tail if opened else prompt + reasoning.start) + thought, "open"
+            return (tail if opened else prompt + reasoning.start) + self._control.guard(
+                thought
+            ), "open"
         # Where the end marker also starts a message, every prompt ends with it.
         if tail.endswith(reasoning.end) and not self.family.channels:
             return prompt, "closed"

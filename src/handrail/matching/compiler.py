@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary, ref
 
-from handrail.errors import GrammarError, WorkLimitError
+from handrail.errors import GrammarError, MatcherError, PrefixError, WorkLimitError
 from handrail.grammar.context import Context
 from handrail.grammar.meter import metered
 from handrail.grammar.printing import to_ebnf
@@ -18,6 +18,7 @@ from handrail.grammar.regular import lexemes
 from handrail.grammar.terms import Term
 from handrail.limits import Limits
 from handrail.masks.walk import Tokenization
+from handrail.matching.composition import Prefixed
 from handrail.matching.constraint import Constraint, from_flat, satisfiable
 from handrail.matching.matcher import Matcher, new_matcher
 from handrail.parsing.stacks import Arena, Ledger
@@ -27,6 +28,7 @@ from handrail.vocabulary.trie import Trie
 # What a compiled grammar takes before any matcher has run, estimated from its source.
 GRAMMAR_BYTES, BYTES_PER_SOURCE_CHARACTER = 4000, 24
 REMEMBERED = 10_000  # constraints that were asked for once
+EXCERPT = 30  # characters that an error quotes
 COSTLY = 200_000  # steps of work
 
 _tries: WeakKeyDictionary[Vocabulary, Trie] = WeakKeyDictionary()
@@ -61,12 +63,13 @@ class Grammar:
         if self._size > limits.grammar_bytes:
             limit = limits.grammar_bytes
             raise GrammarError(f"the constraint is longer than grammar_bytes ({limit})")
+        body = constraint.body if type(constraint) is Prefixed else constraint
         context = Context(shared.vocabulary, limits)
         lexemes.trim(limits.term_cache_bytes)
         meter = metered(limits.compile_work)
         try:
             with meter:
-                self.term: Term = satisfiable(constraint.lower(context))
+                self.term: Term = satisfiable(body.lower(context))
         except WorkLimitError as error:
             if "mask_work" in error.reason:  # it names its own limit
                 raise
@@ -78,6 +81,24 @@ class Grammar:
         self.notes: list[str] = context.notes
         self._shared, self._work = shared, meter.spent
         self._arena = Arena()
+        self.written = b""
+        """The text that each matcher starts after."""
+        if type(constraint) is Prefixed:
+            self._start_after(constraint.written)
+
+    def _start_after(self, text: str) -> None:
+        matcher = self.matcher()
+        try:
+            if not matcher.accept_text(text):
+                at = next(at for at, char in enumerate(text) if not matcher.accept_text(char))
+                before = text[max(at - EXCERPT, 0) : at]
+                way = matcher.completion().decode(errors="replace")[:EXCERPT]
+                wanted = f"something like {way!r}" if way else "the end, or other text"
+                raise PrefixError(f"after {before!r}, found {text[at]!r} and expected {wanted}", at)
+        except MatcherError as error:
+            raise WorkLimitError(str(error)) from None
+        self.written = text.encode()
+        self.matcher()  # which reads the text on one budget, and so may run out of it
 
     def matcher(
         self, stop_token_ids: Iterable[int] | int | None = None, token_budget: int | None = None
@@ -100,7 +121,7 @@ class Grammar:
         return new_matcher(self, shared.tokenization, arena, shared.limits, stops, token_budget)
 
     def __str__(self) -> str:
-        """The grammar as EBNF."""
+        """The grammar as EBNF, from its beginning even if a prefix is written."""
         return self._arena.alone(lambda: to_ebnf(self.term, self.vocabulary))
 
     def __repr__(self) -> str:

@@ -133,6 +133,22 @@ class Repeat(_Wrapper):
 
 
 @dataclass(frozen=True)
+class Prefixed(_Wrapper):
+    """What is left of the body once `written` has been written. It can only be a tree's root."""
+
+    kind = "prefixed"
+    written: str
+
+    def lower(self, context: Context) -> Term:
+        # No term stands for the rest of a text: a `Grammar` starts its matchers after the prefix.
+        raise GrammarError("a constraint with a prefix cannot be a part of another")
+
+    @property
+    def size(self) -> int:
+        return self.body.size + len(self.written)
+
+
+@dataclass(frozen=True)
 class Named(_Wrapper):
     """A part that a request gave in the field `param`: its response format, or a tool's input.
 

@@ -333,7 +333,7 @@ class Matcher:
 
     def captures(self) -> list[tuple[str, bytes]]:
         """The name and text of each capture that has ended, in the order of their ends."""
-        inputs = self.inputs
+        inputs = [self.grammar.written, *self.inputs]
         if self.is_terminated and self.earlier[-1] is self.stack:
             inputs = inputs[:-1]
         try:
@@ -368,6 +368,8 @@ def new_matcher(
     matcher.enter()
     try:
         matcher.stack = resolved(arena, arena.push(grammar.term, arena.bottom))
+        if grammar.written:
+            matcher.stack = resolved(arena, after_text(arena, matcher.stack, grammar.written))
         if token_budget is not None:
             budget: cython.longlong = max(-(1 << 60), min(token_budget, 1 << 60))
             stops = frozenset(stop_token_ids)
