@@ -129,10 +129,10 @@ def test_speculation_forks_and_leaves_the_original_alone(front_end, manager):
     manager.clear()
     helper = GuidedSpecHelper(manager)
     one, two = front_end.tokenizer.encode("12", add_bos=False)
-    guides = helper.get_processors([{"session_id": 0, "seq_id": 0}], [regex("12")])
+    guards = helper.get_processors([{"session_id": 0, "seq_id": 0}], [regex("12")])
     for drafts, wanted in ([two, two], [one]), ([one, two], [one, two, cases.EOS]):
         scores = torch.zeros(1, 3, cases.MODEL_WIDTH)
-        asyncio.run(helper.apply_serial_bitmask(scores, guides, torch.tensor([drafts]), 2))
+        asyncio.run(helper.apply_serial_bitmask(scores, guards, torch.tensor([drafts]), 2))
         assert scores[0, : len(wanted)].isfinite().nonzero()[:, 1].tolist() == wanted
     helper.cleanup_sessions([0])
     assert not manager.processors

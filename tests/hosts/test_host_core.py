@@ -9,7 +9,7 @@ from handrail import Vocabulary, allocate_bitmask
 from handrail.errors import GrammarError, RequestError
 from handrail.hosts import plugins
 from handrail.hosts.backend import Backend, ends_itself
-from handrail.hosts.guide import Guide
+from handrail.hosts.guard import Guard
 from handrail.hosts.patching import after_import, wrap
 from handrail.hosts.settings import HostError, Settings, require_version
 
@@ -20,34 +20,34 @@ BACKEND = Backend(VOCABULARY, Settings())
 NULL_SCHEMA = {"structures": [{"begin": "<f>", "schema": None, "end": ""}], "triggers": ["<f>"]}
 
 
-def guide(pattern, *arguments):
-    return Guide(BACKEND.compile("regex", pattern), *arguments)
+def guard(pattern, *arguments):
+    return Guard(BACKEND.compile("regex", pattern), *arguments)
 
 
-def allowed(guide, width=VOCABULARY.size):
+def allowed(guard, width=VOCABULARY.size):
     bitmask = allocate_bitmask(2, width)
-    guide.fill(torch.from_numpy(bitmask), 1)
+    guard.fill(torch.from_numpy(bitmask), 1)
     assert (bitmask[0] == -1).all()
     return np.flatnonzero(np.unpackbits(bitmask[1].view(np.uint8), bitorder="little")).tolist()
 
 
-def break_masks(guide, monkeypatch):
-    monkeypatch.setattr(guide, "_fill", lambda array, row: 1 / 0)
+def break_masks(guard, monkeypatch):
+    monkeypatch.setattr(guard, "_fill", lambda array, row: 1 / 0)
 
 
 @pytest.mark.parametrize("width", [128, VOCABULARY.size, 1000])
 def test_a_hosts_mask_may_be_of_any_width(width):
-    assert allowed(guide("[ab]?"), width) == [EOS, A, B]
+    assert allowed(guard("[ab]?"), width) == [EOS, A, B]
 
 
 def test_a_mask_too_narrow_for_any_allowed_token_ends_the_request():
-    narrow = guide("é")
+    narrow = guard("é")
     assert allowed(narrow, 128) == [EOS]
     assert not narrow.accept([EOS])
 
 
 def test_tokens_are_taken_all_or_none():
-    one = guide("ab")
+    one = guard("ab")
     assert one.accept([])
     for tokens in [A, A], [A, -1], [A, 10**30], [A, EOS]:
         assert not one.accept(tokens)
@@ -61,21 +61,21 @@ def test_tokens_are_taken_all_or_none():
 
 
 def test_drafts_are_cut_at_the_first_bad_token_or_after_the_stop():
-    one = guide("ab")
+    one = guard("ab")
     assert one.allowed_prefix([A, A, B]) == [A]
     assert one.allowed_prefix([A, B, EOS, A]) == [A, B, EOS]
     assert allowed(one) == [A]
 
 
 def test_a_fork_goes_its_own_way():
-    one = guide("ab")
+    one = guard("ab")
     twin = one.fork()
     assert twin.accept([A])
     assert (allowed(one), allowed(twin)) == ([A], [B])
 
 
 def test_a_fault_ends_the_request_even_where_its_text_is_complete(monkeypatch, caplog):
-    one = guide("a*")
+    one = guard("a*")
     break_masks(one, monkeypatch)
     assert allowed(one) == [EOS]
     assert not one.accept([EOS]) and not one.accept([A])
@@ -84,7 +84,7 @@ def test_a_fault_ends_the_request_even_where_its_text_is_complete(monkeypatch, c
 
 
 def test_a_fault_on_a_drafts_path_goes_with_the_draft(monkeypatch):
-    one = guide("a*")
+    one = guard("a*")
     one.accept([A])
     with monkeypatch.context() as patch:
         break_masks(one, patch)
@@ -94,19 +94,19 @@ def test_a_fault_on_a_drafts_path_goes_with_the_draft(monkeypatch):
 
 
 def test_min_tokens_yields_to_the_grammar():
-    one = guide("a{1,3}", None, 2)
+    one = guard("a{1,3}", None, 2)
     one.accept([A])
     assert allowed(one) == [A]
     one.accept([A])
     assert allowed(one) == [EOS, A]
-    short = guide("a", None, 30)
+    short = guard("a", None, 30)
     short.accept([A])
     assert allowed(short) == [EOS]
 
 
 def test_a_stop_id_that_the_text_needs_is_refused_and_not_called_a_stop():
-    assert not guide("ab", [EOS, A]).accept([A])
-    assert guide("b", [EOS, A]).accept([B, A])
+    assert not guard("ab", [EOS, A]).accept([A])
+    assert guard("b", [EOS, A]).accept([B, A])
 
 
 def test_checks_at_the_door():
@@ -129,7 +129,7 @@ def test_stop_strings_are_kept_only_if_asked_and_never_for_json():
 
 @pytest.mark.parametrize("text", ['root ::= "a"', 'start: "a" // not ::= EBNF'])
 def test_a_grammar_is_ebnf_or_lark(text):
-    assert allowed(Guide(BACKEND.compile("grammar", text))) == [A]
+    assert allowed(Guard(BACKEND.compile("grammar", text))) == [A]
 
 
 def test_settings_come_from_the_environment(monkeypatch):

@@ -7,7 +7,7 @@ import llama_cpp
 import numpy as np
 
 from handrail import Grammar, Vocabulary, apply_bitmask
-from handrail.hosts.guide import logger
+from handrail.hosts.guard import logger
 from handrail.hosts.prefixes import PrefixMasks
 from handrail.hosts.settings import HostError, require_version
 from handrail.vocabulary.reading import is_marker

@@ -9,10 +9,9 @@ import torch
 from handrail import Grammar, allocate_bitmask, apply_bitmask
 from handrail.errors import RequestError
 from handrail.hosts.backend import ANY_OBJECT, Backend, ends_itself
-from handrail.hosts.guide import Guide, logger
+from handrail.hosts.guard import Guard, logger
 from handrail.hosts.patching import replace, wrap
-from handrail.hosts.plugins import NAME
-from handrail.hosts.settings import HostError
+from handrail.hosts.settings import NAME, HostError
 
 
 def install_in_worker(agent: ModuleType) -> None:
@@ -29,25 +28,25 @@ def install_in_front_end(async_engine: ModuleType) -> None:
 
 
 class GuidedDecodingManager:
-    """Stands in for LMDeploy's class of this name. Its "processors" are our guides."""
+    """Stands in for LMDeploy's class of this name. Its "processors" are our guards."""
 
     def __init__(self, tokenizer: Any, vocab_size: int | None) -> None:
         self._backend = Backend.for_tokenizer(tokenizer, vocab_size)
         self.vocab_size = self._backend.vocabulary.size
-        self.processors: dict[int, dict[int, Guide]] = {}
+        self.processors: dict[int, dict[int, Guard]] = {}
 
     def get_processors(
         self, session_ctx: list[dict[str, Any]], response_formats: Sequence[Any]
-    ) -> dict[int, Guide]:
-        guides = {}
+    ) -> dict[int, Guard]:
+        guards = {}
         for row, response_format in enumerate(response_formats):
             if _is_constrained(response_format):
                 session = self.processors.setdefault(session_ctx[row]["session_id"], {})
                 sequence = session_ctx[row]["seq_id"]
                 if sequence not in session:
                     session[sequence] = self._start(response_format)
-                guides[row] = session[sequence]
-        return guides
+                guards[row] = session[sequence]
+        return guards
 
     def remove_processor(self, session_id: int) -> None:
         self.processors.pop(session_id, None)
@@ -58,31 +57,31 @@ class GuidedDecodingManager:
     def allocate_batched_bitmap(self, batch_size: int) -> torch.Tensor:
         return torch.from_numpy(allocate_bitmask(batch_size, self.vocab_size))
 
-    def fill_bitmap(self, processor: Guide, guided_bitmask: torch.Tensor, index: int) -> None:
+    def fill_bitmap(self, processor: Guard, guided_bitmask: torch.Tensor, index: int) -> None:
         processor.fill(guided_bitmask, index)
 
     def apply_batched_bitmap(self, logits: torch.Tensor, guided_bitmask: torch.Tensor) -> None:
         apply_bitmask(logits, guided_bitmask)
 
-    def accept_token(self, processor: Guide, token: int) -> None:
-        # LMDeploy ignores a refusal, so the guide must remember it. Forks meet illegal drafts.
+    def accept_token(self, processor: Guard, token: int) -> None:
+        # LMDeploy ignores a refusal, so the guard must remember it. Forks meet illegal drafts.
         if not processor.accept([token]) and processor.fault is None:
             processor.fault = RequestError(f"the grammar does not allow token {token}")
 
-    def is_terminated(self, processor: Guide) -> bool:
+    def is_terminated(self, processor: Guard) -> bool:
         return processor.is_terminated
 
-    def _start(self, response_format: dict[str, Any]) -> Guide:
+    def _start(self, response_format: dict[str, Any]) -> Guard:
         """Runs in the engine's loop, where an exception would end every request."""
         request = response_format if response_format["type"] == NAME else {}
         try:
             grammar = _compile(self._backend, request.get("format", response_format))
-            return Guide(grammar, request.get("stop_token_ids"), request.get("min_tokens", 0))
+            return Guard(grammar, request.get("stop_token_ids"), request.get("min_tokens", 0))
         except Exception as error:
             logger.error("a request's response_format was refused, so it ends at once: %s", error)
-            guide = Guide(self._backend.compile("regex", ""))
-            guide.fault = error
-            return guide
+            guard = Guard(self._backend.compile("regex", ""))
+            guard.fault = error
+            return guard
 
 
 def _is_constrained(response_format: Any) -> bool:

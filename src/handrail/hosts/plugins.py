@@ -5,9 +5,7 @@ from types import ModuleType
 from typing import Any
 
 from handrail.hosts.patching import after_import
-from handrail.hosts.settings import require_version, setting
-
-NAME = "handrail"
+from handrail.hosts.settings import NAME, require_version, setting
 
 
 def vllm() -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from handrail import Grammar, Matcher, allocate_bitmask
-from handrail.hosts.guide import stop_at_once
+from handrail.hosts.guard import stop_at_once
 
 
 @dataclass(slots=True, eq=False, repr=False)

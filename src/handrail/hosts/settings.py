@@ -1,14 +1,17 @@
 """Settings for hosts, which pass no options of ours: `HANDRAIL_*` environment variables."""
 
 import os
-import re
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
+from packaging.version import InvalidVersion, Version
 from pydantic import PositiveInt, TypeAdapter, ValidationError
 
 from handrail.errors import HandrailError
 from handrail.limits import Limits
+
+NAME = "handrail"  # of our backend, in each host
 
 
 class HostError(HandrailError, RuntimeError):
@@ -16,6 +19,7 @@ class HostError(HandrailError, RuntimeError):
 
 
 def setting(name: str, kind: Any, default: Any) -> Any:
+    """The value of `HANDRAIL_<NAME>` as a `kind`, or `default` if that is unset or empty."""
     variable = f"HANDRAIL_{name.upper()}"
     text = os.environ.get(variable)
     if not text:
@@ -51,15 +55,12 @@ class Settings:
 
 def require_version(host: str, version: str, oldest: str, newest: str) -> None:
     """Refuses a host whose major and minor version are not from `oldest` to `newest`."""
-    if _release(oldest) <= _release(version) <= _release(newest):
-        return
+    with suppress(InvalidVersion):  # a build from source may call itself "dev"
+        if Version(oldest).release <= Version(version).release[:2] <= Version(newest).release:
+            return
     if not setting("any_host_version", bool, False):
         supported = oldest if oldest == newest else f"{oldest} to {newest}"
         raise HostError(
             f"Handrail supports {host} {supported}, not {version}. "
             "Set HANDRAIL_ANY_HOST_VERSION=1 to try it anyway."
         )
-
-
-def _release(version: str) -> list[int]:
-    return [int(part) for part in re.findall(r"\d+", version)[:2]]

@@ -22,7 +22,7 @@ from handrail import Grammar, apply_bitmask
 from handrail.constraints import JsonSchema, Regex
 from handrail.errors import GrammarError, RequestError
 from handrail.hosts.backend import Backend, ends_itself
-from handrail.hosts.guide import Guide, logger
+from handrail.hosts.guard import Guard, logger
 from handrail.hosts.patching import wrap
 from handrail.hosts.settings import HostError, Settings
 from handrail.limits import Limits
@@ -84,42 +84,42 @@ class _Masks:
 class HandrailGrammar(_Masks, BaseGrammarObject):
     def __init__(self, grammar: Grammar, is_cache_hit: bool = False) -> None:
         super().__init__()
-        self.guide = Guide(grammar)
+        self.guard = Guard(grammar)
         self.grammar_stats = GrammarStats(
             dispatch_type=grammar.constraint.kind, is_cache_hit=is_cache_hit
         )
 
     def accept_token(self, token: int) -> None:
         if not self.is_terminated() and not self.try_accept_tokens([token]):
-            raise ValueError(str(self.guide.fault or f"the grammar does not allow token {token}"))
+            raise ValueError(str(self.guard.fault or f"the grammar does not allow token {token}"))
 
     def try_accept_tokens(self, tokens: list[int]) -> bool:
-        if self.is_terminated() or not self.guide.accept(tokens):
+        if self.is_terminated() or not self.guard.accept(tokens):
             return False
         if tokens:
             self.current_token = tokens[-1]
         return True
 
     def rollback(self, k: int) -> None:
-        self.guide.rollback(k)
+        self.guard.rollback(k)
 
     def is_terminated(self) -> bool:
-        return self.guide.is_terminated
+        return self.guard.is_terminated
 
     def fill_vocab_mask(self, vocab_mask: torch.Tensor, idx: int) -> None:
-        self.guide.fill(vocab_mask, idx)
+        self.guard.fill(vocab_mask, idx)
 
     @staticmethod
     def fill_vocab_mask_batched(entries: list[Any], vocab_mask: torch.Tensor) -> None:
         array = vocab_mask.numpy()
         for row, grammar in entries:
             if isinstance(grammar, HandrailGrammar):
-                grammar.guide.fill(array, row)
+                grammar.guard.fill(array, row)
             else:
                 grammar.fill_vocab_mask(vocab_mask, row)
 
     def copy(self) -> "HandrailGrammar":
-        return HandrailGrammar(self.guide.grammar, is_cache_hit=True)
+        return HandrailGrammar(self.guard.grammar, is_cache_hit=True)
 
 
 class HandrailBackend(_Masks, BaseGrammarBackend):
@@ -145,13 +145,13 @@ class HandrailBackend(_Masks, BaseGrammarBackend):
     def compile_framed_grammar(
         self, grammar: HandrailGrammar, frame: Callable[[dict], dict]
     ) -> BaseGrammarObject:
-        constraint = grammar.guide.grammar.constraint
+        constraint = grammar.guard.grammar.constraint
         if isinstance(constraint, JsonSchema):
             content = {"type": "json_schema", "json_schema": json.loads(constraint.source)}
         elif isinstance(constraint, Regex):
             content = {"type": "regex", "pattern": constraint.source}
         else:
-            content = {"type": "grammar", "grammar": str(grammar.guide.grammar)}
+            content = {"type": "grammar", "grammar": str(grammar.guard.grammar)}
         return self._compile("structural_tag", frame(content))
 
     def reset(self) -> None:
@@ -187,12 +187,12 @@ def _bind_request(original: Callable[..., None], manager: GrammarManager, reques
     ours = getattr(request.grammar, "grammar", request.grammar)
     if not isinstance(ours, HandrailGrammar):
         return
-    grammar, params = ours.guide.grammar, request.sampling_params
+    grammar, params = ours.guard.grammar, request.sampling_params
     backend = _backend_of(manager)
     if backend.drops_stop_strings(grammar):
         params.stop_strs, params.stop_regex_strs = [], []
     if ends_itself(grammar):
         params.stop_token_ids = set(backend.without_text(params.stop_token_ids))
     stop_ids = [*grammar.vocabulary.stop_token_ids, *sorted(params.stop_token_ids or ())]
-    ours.guide = Guide(grammar, stop_ids, params.min_new_tokens)
+    ours.guard = Guard(grammar, stop_ids, params.min_new_tokens)
     params.min_new_tokens = 0  # SGLang would ban a stop token even where nothing else is allowed

@@ -21,10 +21,9 @@ from vllm.v1.structured_output.request import get_structured_output_key
 from handrail import Grammar, allocate_bitmask
 from handrail.errors import GrammarError
 from handrail.hosts.backend import ANY_OBJECT, Backend, ends_itself
-from handrail.hosts.guide import Guide
+from handrail.hosts.guard import Guard
 from handrail.hosts.patching import replace, wrap
-from handrail.hosts.plugins import NAME
-from handrail.hosts.settings import HostError
+from handrail.hosts.settings import NAME, HostError
 
 logger = init_logger("vllm.handrail")
 
@@ -38,26 +37,26 @@ def install() -> None:
 
 
 class HandrailGrammar(StructuredOutputGrammar):
-    def __init__(self, guide: Guide) -> None:
-        self._guide = guide
+    def __init__(self, guard: Guard) -> None:
+        self._guard = guard
 
     def accept_tokens(self, request_id: str, tokens: list[int]) -> bool:
-        return self._guide.accept(tokens)
+        return self._guard.accept(tokens)
 
     def validate_tokens(self, tokens: list[int]) -> list[int]:
-        return self._guide.allowed_prefix(tokens)
+        return self._guard.allowed_prefix(tokens)
 
     def rollback(self, num_tokens: int) -> None:
-        self._guide.rollback(num_tokens)
+        self._guard.rollback(num_tokens)
 
     def fill_bitmask(self, bitmask: torch.Tensor, batch_index: int) -> None:
-        self._guide.fill(bitmask, batch_index)
+        self._guard.fill(bitmask, batch_index)
 
     def is_terminated(self) -> bool:
-        return self._guide.is_terminated
+        return self._guard.is_terminated
 
     def reset(self) -> None:
-        self._guide.reset()
+        self._guard.reset()
 
 
 class HandrailBackend(StructuredOutputBackend):
@@ -72,7 +71,7 @@ class HandrailBackend(StructuredOutputBackend):
         stop_token_ids: set[int] | None = None,
     ) -> HandrailGrammar:
         grammar = _compile(self._backend, request_type, grammar_spec)
-        return HandrailGrammar(Guide(grammar, sorted(stop_token_ids or ())))
+        return HandrailGrammar(Guard(grammar, sorted(stop_token_ids or ())))
 
     def allocate_token_bitmask(self, max_num_seqs: int) -> torch.Tensor:
         return torch.from_numpy(allocate_bitmask(max_num_seqs, self.vocab_size))

@@ -1,4 +1,4 @@
-"""A matcher behind a failure boundary, for hosts that an exception would kill."""
+"""A guide behind a failure boundary, for hosts that an exception would kill."""
 
 import copy
 import logging
@@ -9,11 +9,13 @@ import numpy as np
 
 from handrail import Grammar, allocate_bitmask
 from handrail.errors import MatcherError
+from handrail.matching.guide import Guide
 
 logger = logging.getLogger("handrail")
 
 
 def allow_only(row: np.ndarray, token_ids: Iterable[int]) -> None:
+    """Writes a mask of just these tokens, less any that the row is too narrow for."""
     words = row.view(np.uint32)
     words[:] = 0
     for token_id in token_ids:
@@ -28,26 +30,28 @@ def stop_at_once(row: np.ndarray, stop_token_ids: Iterable[int]) -> None:
         row[0] = 1
 
 
-class Guide:
-    """One request's place in its grammar. No method raises.
+class Guard:
+    """One request's `Guide`, as the serving hosts drive it. No method raises.
 
-    After a fault, masks allow only stop tokens and every token is refused, so the request ends,
-    with an error where the host has one, and never runs on unconstrained.
+    After a fault, masks allow only stop tokens and every token is refused, so the request ends
+    with an error, and never runs on unconstrained.
     """
 
     def __init__(
         self, grammar: Grammar, stop_token_ids: Iterable[int] | None = None, min_tokens: int = 0
     ) -> None:
         self.grammar = grammar
+        self.guide = Guide(grammar, stop_token_ids or None, min_tokens=min_tokens)
         self.fault: Exception | None = None
-        self._stop_ids = tuple(stop_token_ids or grammar.vocabulary.stop_token_ids)
-        self._min_tokens = min_tokens
-        self._matcher = grammar.matcher(stop_token_ids=self._stop_ids)
         self._words = (grammar.vocabulary.size + 31) // 32
 
     @property
     def is_terminated(self) -> bool:
-        return self._matcher.is_terminated
+        return self.guide.is_terminated
+
+    @property
+    def token_count(self) -> int:
+        return self.guide.token_count
 
     def fill(self, bitmask: Any, row: int) -> None:
         """Writes the whole row of an array or a CPU tensor, which may be of the model's width."""
@@ -58,68 +62,63 @@ class Guide:
                 return
             except Exception as error:
                 self._fail(error)
-        stop_at_once(array[row], self._stop_ids)
+        stop_at_once(array[row], self.guide.stop_token_ids)
 
     def accept(self, tokens: Sequence[int]) -> bool:
         """Takes all of `tokens` or none. Tokens after the stop token are ignored."""
         if self.fault is not None:
             return not tokens
-        before = self._matcher.token_count
+        before = self.token_count
         try:
             if all(self.is_terminated or self._take(token) for token in tokens):
                 return True
         except Exception as error:
             self._fail(error)
-        self._matcher.rollback(self._matcher.token_count - before)
+        self.guide.rollback(self.token_count - before)
         return False
 
     def allowed_prefix(self, tokens: Sequence[int]) -> list[int]:
         """The longest prefix that would be accepted, up to a stop token. Changes nothing."""
-        before, fault = self._matcher.token_count, self.fault
+        before, fault = self.token_count, self.fault
         for token in tokens:
             if self.is_terminated or not self.accept([token]):
                 break
-        taken = self._matcher.token_count - before
-        self._matcher.rollback(taken)
+        taken = self.token_count - before
+        self.guide.rollback(taken)
         self.fault = fault
         return list(tokens[:taken])
 
     def rollback(self, count: int) -> None:
         """Undoes draft tokens, and with them a fault that lay only on their path."""
         if count > 0:
-            self._matcher.rollback(min(count, self._matcher.token_count))
+            self.guide.rollback(min(count, self.token_count))
             self.fault = None
 
     def reset(self) -> None:
-        self._matcher.reset()
+        self.guide.rollback(self.token_count)
         self.fault = None
 
-    def fork(self) -> "Guide":
+    def fork(self) -> "Guard":
         twin = copy.copy(self)
-        twin._matcher = self._matcher.fork()
+        twin.guide = self.guide.fork()
         return twin
 
     def _fill(self, array: np.ndarray, row: int) -> None:
         if array.shape[1] >= self._words:
-            self._matcher.fill_bitmask(array, row)
-        else:
-            whole = allocate_bitmask(1, self.grammar.vocabulary.size)
-            self._matcher.fill_bitmask(whole, 0)
-            array[row] = whole[0, : array.shape[1]]
-            if not array[row].any():
-                raise MatcherError("every allowed token lies past the model's vocabulary")
-        if self._matcher.token_count < self._min_tokens and self._matcher.is_complete:
-            stops = np.empty_like(array[row])
-            allow_only(stops, self._stop_ids)
-            others = array[row] & ~stops
-            if others.any():  # the grammar outranks min_tokens
-                array[row] = others
+            self.guide.fill(array, row)
+            return
+        # The tokenizer is longer than the model's output layer.
+        whole = allocate_bitmask(1, self.grammar.vocabulary.size)
+        self.guide.fill(whole)
+        array[row] = whole[0, : array.shape[1]]
+        if not array[row].any():
+            raise MatcherError("every allowed token lies past the model's vocabulary")
 
     def _take(self, token: int) -> bool:
-        if not self._matcher.accept_token(token):
+        """Refuses a stop id that is taken as text: the host would stop, and call that complete."""
+        if not self.guide.accept(token):
             return False
-        # A stop id taken as text: the host would stop here, and call a cut reply complete.
-        return self.is_terminated or token not in self._stop_ids
+        return self.is_terminated or token not in self.guide.stop_token_ids
 
     def _fail(self, error: Exception) -> None:
         self.fault = error
