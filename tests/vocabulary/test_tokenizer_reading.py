@@ -20,13 +20,14 @@ from tokenizers import (
 from transformers.tokenization_python import PreTrainedTokenizer
 from transformers.tokenization_utils_sentencepiece import SentencePieceBackend
 
+from handrail import Compiler
 from handrail.errors import VocabularyError
 from handrail.vocabulary import Vocabulary
 
 CORPUS = ['{"name": "the café", "tags": ["one", "two"]} then the other one'] * 20
 TEXTS = ["the café", " the  other\n\tone ", "e\u0301 𝄞 日本", "<s> <tool_call> </s>", "naïve", ""]
 CONTROLS = ["<tool_call>", "</think>", "[TOOL_CALLS]", "◁think▷"]
-WORDS = ["naïve", "    ", "<>", "[]"]
+WORDS = ["naïve", "    ", "<>", "[]", "<b>", "</td>", "[URL]"]
 
 
 def wrapped(backend, **options):
@@ -135,6 +136,25 @@ def test_markers_are_control_tokens_and_added_words_are_text(tokenizer):
     for text in WORDS:
         assert vocabulary.tokens[tokenizer.convert_tokens_to_ids(text)] == text.encode()
     assert vocabulary.stop_token_ids == (tokenizer.eos_token_id,)
+
+
+def test_added_markup_is_text_and_added_markers_stay_out_of_json_strings():
+    tags = "table thead tr td h1 blockquote strong em b i sub code a html body img span bbox ul div"
+    tags += " iframe footer caption br input param output audio video time EMAIL"
+    markup = [f"<{slash}{tag}>" for tag in tags.split() for slash in ("", "/")]
+    names = "<think> </tool_response> <arg_key> <minimax:tool_call> <seed:think> <|fim_pad|> <mask>"
+    names += " <｜tool▁sep｜> <|channel> <tool_call|> [ARGS] [/INST] <unused7> <start_of_turn>"
+    markers = [*names.split(), "<plan>", "</plan>"]
+    tokenizer = byte_level(chat_template="{{ messages }}<plan>")
+    tokenizer.add_tokens([AddedToken(text, normalized=False) for text in markup + markers])
+    vocabulary = Vocabulary.from_huggingface(tokenizer)
+    matcher = Compiler(vocabulary).json_schema({"type": "string"}).matcher()
+    assert matcher.accept_text('"')
+    for text in markup + markers:
+        ids = [tokenizer.convert_tokens_to_ids(text)]
+        if text in markup:
+            assert (vocabulary.decode(ids), vocabulary.encode(text)) == (text.encode(), ids)
+        assert matcher.validate_tokens(ids) == (text in markup), text
 
 
 @pytest.mark.parametrize("kind", ["byte-level", "metaspace", "prepend"])

@@ -27,6 +27,7 @@ def read_vocabulary(model: llama_cpp.Llama) -> Vocabulary:
     vocab = llama_cpp.llama_model_get_vocab(model.model)
     control = llama_cpp.LLAMA_TOKEN_ATTR_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_UNKNOWN
     buffer = ctypes.create_string_buffer(_LONGEST_TOKEN)
+    template = model.metadata.get("tokenizer.chat_template", "")
     tokens, specials, stops = [], {}, []
     for token_id in range(model.n_vocab()):
         length = llama_cpp.llama_token_to_piece(vocab, token_id, buffer, len(buffer), 0, False)
@@ -34,7 +35,7 @@ def read_vocabulary(model: llama_cpp.Llama) -> Vocabulary:
         attributes = llama_cpp.llama_vocab_get_attr(vocab, token_id)
         if attributes & (control | llama_cpp.LLAMA_TOKEN_ATTR_USER_DEFINED):
             name = llama_cpp.llama_vocab_get_text(vocab, token_id).decode()
-            if attributes & control or is_marker(name):
+            if attributes & control or is_marker(name, template):
                 specials[name] = token_id
         if llama_cpp.llama_vocab_is_eog(vocab, token_id):
             stops.append(token_id)

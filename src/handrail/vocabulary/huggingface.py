@@ -15,16 +15,17 @@ _CONTEXTUAL_DECODERS = {"WordPiece", "BPEDecoder", "CTC"}
 
 def read_huggingface(tokenizer: Any) -> Reading:
     backend = getattr(tokenizer, "backend_tokenizer", tokenizer)
+    template = str(getattr(tokenizer, "chat_template", None) or "")
     if hasattr(backend, "get_added_tokens_decoder"):
-        reading = _read_tokenizers(backend, getattr(tokenizer, "all_special_tokens", ()))
+        reading = _read_tokenizers(backend, getattr(tokenizer, "all_special_tokens", ()), template)
     else:
-        reading = _read_python_tokenizer(tokenizer)
+        reading = _read_python_tokenizer(tokenizer, template)
     reading.eos_token_id = getattr(tokenizer, "eos_token_id", None)
-    reading.chat_template = str(getattr(tokenizer, "chat_template", None) or "")
+    reading.chat_template = template
     return reading
 
 
-def _read_tokenizers(backend: Any, special_names: Iterable[str]) -> Reading:
+def _read_tokenizers(backend: Any, special_names: Iterable[str], template: str) -> Reading:
     pipeline = _pipeline(backend)
     decoders = {step["type"] for step in _steps(pipeline["decoder"])}
     if refused := decoders & _CONTEXTUAL_DECODERS:
@@ -40,12 +41,12 @@ def _read_tokenizers(backend: Any, special_names: Iterable[str]) -> Reading:
 
     names = [*special_names, getattr(backend.model, "unk_token", None) or "<unk>"]
     reading = Reading(tokens, {name: ids[name] for name in names if name in ids}, None)
-    words = _add_tokens(reading, backend.get_added_tokens_decoder(), names, decode)
+    words = _add_tokens(reading, backend.get_added_tokens_decoder(), names, decode, template)
     reading.encode = _TextEncoder(backend, pipeline, words)
     return reading
 
 
-def _read_python_tokenizer(tokenizer: Any) -> Reading:
+def _read_python_tokenizer(tokenizer: Any, template: str) -> Reading:
     members = getattr(tokenizer, "__dict__", {})
     decode: Callable[[str], bytes]
     if hasattr(members.get("tokenizer"), "instruct_tokenizer"):
@@ -61,7 +62,8 @@ def _read_python_tokenizer(tokenizer: Any) -> Reading:
             f"cannot read a {type(tokenizer).__name__}: expected a Hugging Face tokenizer "
             "backed by tokenizers, tiktoken, SentencePiece or mistral-common"
         )
-    _add_tokens(reading, tokenizer.added_tokens_decoder, tokenizer.all_special_tokens, decode)
+    added = tokenizer.added_tokens_decoder
+    _add_tokens(reading, added, tokenizer.all_special_tokens, decode, template)
     return reading
 
 
@@ -110,6 +112,7 @@ def _add_tokens(
     added: Mapping[int, Any],
     special_names: Iterable[str],
     decode: Callable[[str], bytes],
+    template: str,
 ) -> dict[str, int]:
     """Files each added token as a control token or as text, and returns those that are text."""
     words = {}
@@ -119,7 +122,7 @@ def _add_tokens(
         text = token.content
         if decode is pieces.sentencepiece and pieces.is_byte_fallback(text):
             reading.tokens[token_id] = decode(text)
-        elif token.special or text in special_names or is_marker(text):
+        elif token.special or text in special_names or is_marker(text, template):
             reading.special_tokens[text] = token_id
         else:
             words[text] = token_id

@@ -7,8 +7,19 @@ from typing import Any
 
 from handrail.errors import VocabularyError
 
-# The shapes of <tool_call>, <|im_sep|>, [TOOL_CALLS], [/INST], ◁think▷ and ｜DSML｜.
-_MARKER = re.compile(r"<\S.*>|\[/?[A-Za-z][\w.-]+\]|◁.+▷|｜.+｜")
+# Delimiters that ordinary text does not use: <|im_sep|>, <|tool_call>, ◁think▷, ｜DSML｜.
+_CONTROL_DELIMITERS = re.compile(r"</?[|｜].*>|<.*[|｜]>|◁.+▷|｜.+｜")
+# Brackets that markup and placeholders use too: <tool_call> and [/INST], but also <td> and [URL].
+_BRACKETED = re.compile(r"</?(\S.*)>|\[/?([A-Za-z][\w.-]+)\]")
+# Words that, in such brackets, name a part of a conversation or a reserved slot.
+_CONTROL_WORDS = re.compile(
+    r"think|thought|reason|reflect|scratch|answer|response|final|tool|function|invoke|parameter"
+    r"|arg_|system|assistant|observation|channel|unused|reserved|special|extra_id|placeholder"
+    r"|multimodal|(start|begin|end)_of_|^(fim|gh|jupyter|issue|commit)_|^(file|repo)_?(sep|name)"
+    r"|(?<![a-z])(args|calls?|inst|sys|user|turn|image|[gs]?mask|pad|unk|[be]o[spt])"
+    r"(?![a-z])",
+    re.IGNORECASE,
+)
 
 _END_OF_TURN = (
     "<|eot_id|>",
@@ -33,9 +44,20 @@ _END_OF_TEXT = (
 )
 
 
-def is_marker(text: str) -> bool:
-    """Whether a token added after training is a control token, though not flagged as one."""
-    return _MARKER.fullmatch(text) is not None
+def is_marker(text: str, chat_template: str = "") -> bool:
+    """Whether an added token that is not flagged as special is a control token all the same.
+
+    Such tokens are text, as Gemma's `<td>` is. But many models leave `<think>` and `<tool_call>`
+    unflagged only so that decoding keeps them, and a reply's parser would act on one that stood
+    inside a JSON string. They are known by their delimiters, their name or the chat template.
+    """
+    if _CONTROL_DELIMITERS.fullmatch(text):
+        return True
+    if (brackets := _BRACKETED.fullmatch(text)) is None:
+        return False
+    name = brackets[1] or brackets[2]
+    in_template = any(f"{text[0]}{slash}{name}{text[-1]}" in chat_template for slash in ("", "/"))
+    return in_template or _CONTROL_WORDS.search(name) is not None
 
 
 @dataclass
