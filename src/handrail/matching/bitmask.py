@@ -14,20 +14,27 @@ from typing import Any
 
 import cython
 import numpy as np
-from cython.cimports.cpython.buffer import PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
+from cython.cimports.handrail.native.buffers import (
+    BFLOAT16,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    Matrix,
+    matrix_of,
+)
 from cython.cimports.libc.stdint import uint16_t, uint32_t, uint64_t
 
 Bits = cython.fused_type(uint16_t, uint32_t, uint64_t)
 
-# By type name: the size of a value, and the bits of its minus infinity.
+# By element type: the size of a value, and the bits of its minus infinity.
 _FLOATS = {
-    "float16": (2, 0xFC00),
-    "bfloat16": (2, 0xFF80),
-    "float32": (4, 0xFF80_0000),
-    "float64": (8, 0xFFF0_0000_0000_0000),
+    FLOAT16: (2, 0xFC00),
+    BFLOAT16: (2, 0xFF80),
+    FLOAT32: (4, 0xFF80_0000),
+    FLOAT64: (8, 0xFFF0_0000_0000_0000),
 }
 _LOGITS_PER_THREAD = 1 << 21  # below this, starting a thread costs more than it saves
-_type_names: dict[Any, str] = {}
 
 # For each value of a mask byte, eight lanes that are all ones where a logit is kept.
 _KEEP_16 = cython.declare(uint16_t[2048])
@@ -57,18 +64,16 @@ def allocate_bitmask(rows: Any, size: Any) -> np.ndarray:
 def apply_bitmask(logits: Any, bitmask: Any, rows: Iterable[int] | None = None) -> None:
     """Sets the logit of each token that `bitmask` forbids to minus infinity, in place.
 
-    Each is a NumPy array or a torch tensor, with one dimension or two. Row `i` of `bitmask` masks
+    Each is an array, a buffer or a tensor, with one dimension or two. Row `i` of `bitmask` masks
     row `i` of `logits`: every row, or only those in `rows`. Logits past the mask's width are
     forbidden, and bits past the logits' width are ignored.
     """
-    scores = _Matrix(logits, "logits")
-    mask = _Matrix(bitmask, "bitmask")
-    if scores.type_name not in _FLOATS:
-        raise TypeError(f"logits must be one of {', '.join(_FLOATS)}, not {scores.type_name}")
-    if mask.type_name != "int32":
-        raise TypeError(f"bitmask must be int32, not {mask.type_name}")
-    if not scores.is_writable():
-        raise ValueError("logits must be writable: not read-only, and not broadcast")
+    scores: Matrix = matrix_of(logits, "logits", True)
+    mask: Matrix = matrix_of(bitmask, "bitmask", False)
+    if scores.element not in _FLOATS:
+        raise TypeError(f"logits must be floats of 16, 32 or 64 bits, not {_type_of(logits)}")
+    if mask.element != INT32:
+        raise TypeError(f"bitmask must be int32, not {_type_of(bitmask)}")
     if mask.width == 0:
         raise ValueError("bitmask has no columns")
     chosen = _checked_rows(rows, scores.height, mask.height)
@@ -80,10 +85,10 @@ def apply_bitmask(logits: Any, bitmask: Any, rows: Iterable[int] | None = None) 
         apply_on_device(logits, bitmask, None if rows is None else chosen)
         return
     if not mask.on_cpu:
-        mask = _Matrix(bitmask.cpu(), "bitmask")
+        mask = matrix_of(bitmask.cpu(), "bitmask", False)
 
     threads = len(chosen) * scores.width // _LOGITS_PER_THREAD
-    if threads > 1 and scores.is_tensor:  # a torch user has said how many threads we may take
+    if threads > 1 and not scores.has_view:  # a torch user has said how many threads we may take
         threads = min(threads, sys.modules["torch"].get_num_threads())
     else:
         threads = 1
@@ -98,6 +103,10 @@ def apply_bitmask(logits: Any, bitmask: Any, rows: Iterable[int] | None = None) 
         _apply_rows(scores, mask, chosen[::threads])
     for job in jobs:
         job.result()
+
+
+def _type_of(array: Any) -> str:
+    return str(array.dtype) if hasattr(array, "dtype") else repr(memoryview(array).format)
 
 
 @cython.cfunc
@@ -119,83 +128,11 @@ def _checked_rows(rows: Any, logit_rows: cython.Py_ssize_t, mask_rows: cython.Py
     return list(dict.fromkeys(checked))
 
 
-@cython.final
-@cython.cclass
-class _Matrix:
-    """Where the values of an array or a tensor lie. Steps are in bytes."""
-
-    source: Any  # keeps the memory alive
-    type_name: str
-    is_tensor: cython.bint
-    on_cpu: cython.bint
-    read_only: cython.bint
-    data: cython.p_char
-    height: cython.Py_ssize_t
-    width: cython.Py_ssize_t
-    row_step: cython.Py_ssize_t
-    step: cython.Py_ssize_t
-
-    def __init__(self, source: Any, name: str) -> None:
-        self.source = source
-        self.is_tensor = not isinstance(source, np.ndarray)
-        if self.is_tensor and not isinstance(
-            source, getattr(sys.modules.get("torch"), "Tensor", ())
-        ):
-            kind = type(source).__name__
-            raise TypeError(f"{name} must be a NumPy array or a torch tensor, not {kind}")
-        shape: tuple = tuple(source.shape)
-        if len(shape) not in (1, 2):
-            raise ValueError(f"{name} must have one dimension or two, not the shape {shape}")
-        self.height = shape[0] if len(shape) == 2 else 1
-        self.width = shape[len(shape) - 1]
-        dtype = source.dtype
-        if dtype not in _type_names:
-            _type_names[dtype] = str(dtype).removeprefix("torch.")
-        self.type_name = _type_names[dtype]
-        if self.is_tensor:
-            self._locate_tensor(name)
-        else:
-            self._locate_array(name)
-
-    @cython.cfunc
-    def _locate_tensor(self, name: str) -> cython.void:
-        self.on_cpu = self.source.is_cpu
-        strides: tuple = self.source.stride()
-        size: cython.Py_ssize_t = self.source.itemsize
-        self.row_step = size * cython.cast(cython.Py_ssize_t, strides[0])
-        self.step = size * cython.cast(cython.Py_ssize_t, strides[len(strides) - 1])
-        if self.on_cpu:
-            address: cython.size_t = self.source.data_ptr()
-            if address == 0 and self.height and self.width:
-                raise ValueError(f"{name} has no memory of its own")
-            self.data = cython.cast(cython.p_char, address)
-
-    @cython.cfunc
-    def _locate_array(self, name: str) -> cython.void:
-        if not self.source.flags.aligned:
-            raise ValueError(f"{name} is not aligned in memory")
-        view = cython.declare(cython.Py_buffer)
-        PyObject_GetBuffer(self.source, cython.address(view), PyBUF_STRIDES)
-        self.on_cpu = True
-        self.read_only = view.readonly
-        self.data = cython.cast(cython.p_char, view.buf)
-        self.row_step = view.strides[0]
-        self.step = view.strides[view.ndim - 1]
-        PyBuffer_Release(cython.address(view))
-
-    @cython.cfunc
-    def is_writable(self) -> cython.bint:
-        if self.height == 0 or self.width == 0:
-            return True
-        shared = (self.height > 1 and self.row_step == 0) or (self.width > 1 and self.step == 0)
-        return not (self.read_only or shared)
-
-
-def _apply_rows(scores: _Matrix, mask: _Matrix, rows: list) -> None:
+def _apply_rows(scores: Matrix, mask: Matrix, rows: list) -> None:
     size: cython.int
     fill: uint64_t
     row: cython.Py_ssize_t
-    size, fill = _FLOATS[scores.type_name]
+    size, fill = _FLOATS[scores.element]
     numbers: cython.Py_ssize_t[::1] = np.array(rows, np.intp) if len(rows) > 1 else None
     first: cython.Py_ssize_t = rows[0]
     count: cython.Py_ssize_t = len(rows)
@@ -218,8 +155,8 @@ def _apply_rows(scores: _Matrix, mask: _Matrix, rows: list) -> None:
 @cython.nogil
 @cython.exceptval(check=False)
 def _apply_row(
-    scores: _Matrix,
-    mask: _Matrix,
+    scores: Matrix,
+    mask: Matrix,
     row: cython.Py_ssize_t,
     keep: cython.pointer[Bits],
     fill: Bits,

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import cython
-from cython.cimports.libc.string import memset
 
 from handrail.errors import GrammarError, MatcherError, WorkLimitError
 from handrail.parsing.captures import find_captures
@@ -15,7 +14,7 @@ if not cython.compiled:
     from handrail.grammar.regular.lexemes import trim
     from handrail.masks.budget import Plan, completions_of, first_plan
     from handrail.masks.walk import Tokenization, mask_of
-    from handrail.native.buffers import Rows, rows_of
+    from handrail.native.buffers import Matrix, bitmask_to_fill
     from handrail.native.tokensets import TokenSet, dense_set
     from handrail.parsing.closure import resolved
     from handrail.parsing.forcing import first_bytes, forced_ids, forced_text
@@ -26,6 +25,7 @@ if not cython.compiled:
 SUCCESSOR = cython.declare(cython.int, 2)
 FORCED = cython.declare(cython.int, 3)
 ONE = cython.declare(cython.uint, 1)
+NO_TOKENS = cython.declare(TokenSet, TokenSet())
 TEXT_CHUNK = 4096  # bytes that `accept_text` reads on one work budget
 _FAILURES = (GrammarError, RecursionError)  # of a rule that is written out when first reached
 
@@ -119,19 +119,15 @@ class Matcher:
         return not any(others.words[i] for i in range(width))
 
     @cython.cfunc
-    def fill(self, rows: Rows, row: cython.Py_ssize_t) -> cython.int:
-        width: cython.int = self.tokenization.trie.width
-        words: cython.p_uint = rows.at(row, width)
-        if self.is_terminated:
-            memset(words, 0, 4 * width)
-        else:
-            self.mask().write(words, width)
+    def fill(self, bitmask: Matrix, row: cython.Py_ssize_t) -> cython.int:
+        tokens: TokenSet = NO_TOKENS if self.is_terminated else self.mask()
+        bitmask.write(row, tokens, self.tokenization.trie.width)
         stop: cython.int
         for stop in self.stop_token_ids:
             if self.stack.accepting:
-                words[stop >> 5] |= ONE << (stop & 31)
-            elif words[stop >> 5] >> (stop & 31) & 1 and not self.stop_is_needed(stop):
-                words[stop >> 5] &= ~(ONE << (stop & 31))
+                bitmask.set_allowed(row, stop, True)
+            elif bitmask.allows(row, stop) and not self.stop_is_needed(stop):
+                bitmask.set_allowed(row, stop, False)
         return 0
 
     @cython.cfunc
@@ -208,7 +204,7 @@ class Matcher:
 
     def fill_bitmask(self, bitmask: Any, row: cython.Py_ssize_t = 0) -> None:
         """Write the allowed tokens over one whole row."""
-        self.fill(rows_of(bitmask), row)
+        self.fill(bitmask_to_fill(bitmask), row)
 
     def accept_token(self, token_id: object) -> bool:
         """False, and no change, if the token is not allowed."""
@@ -387,7 +383,7 @@ def fill_bitmasks(
     """Fill one row for each matcher: row `i`, or `rows[i]`. `None` allows every token."""
     if rows is not None and len(rows) != len(matchers):
         raise ValueError(f"there are {len(matchers)} matchers for {len(rows)} rows")
-    memory: Rows = rows_of(bitmask)
+    memory: Matrix = bitmask_to_fill(bitmask)
     matcher: Matcher | None
     for i, matcher in enumerate(matchers):
         row: cython.Py_ssize_t = i if rows is None else rows[i]
@@ -413,7 +409,7 @@ def fill_draft_bitmasks(
     count: cython.Py_ssize_t = len(tokens)
     if parents is not None and len(parents) != count:
         raise ValueError(f"there are {count} tokens for {len(parents)} parents")
-    memory: Rows = rows_of(bitmask)
+    memory: Matrix = bitmask_to_fill(bitmask)
     matcher.fill(memory, first_row)
     start: cython.Py_ssize_t = len(matcher.inputs)
     now = (matcher.stack, matcher.plan, matcher.is_terminated)
