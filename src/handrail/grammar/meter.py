@@ -1,10 +1,15 @@
 # cython: language_level=3
 """Counts the work of the running operation, so that none runs on without end.
 
-A step is about 0.1 µs. Each thread has its own meter.
+An *operation* is one compile, one mask or one token: whatever lies between `begin` and `end`.
+A *step* is about 0.1 µs. Each thread has its own meter.
 """
 
 import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import cython
 from cython.cimports.cpython.pythread import PyThread_get_thread_ident
@@ -13,6 +18,7 @@ from handrail.errors import WorkLimitError
 
 UNLIMITED = cython.declare(cython.longlong, 1 << 62)
 STEPS_BETWEEN_PAUSES = cython.declare(cython.longlong, 10_000)
+FORK_PATIENCE = 5.0  # seconds; only an operation that is blocked in a caller's code takes longer
 
 
 @cython.final
@@ -23,21 +29,13 @@ class Meter:
         self.until_pause = STEPS_BETWEEN_PAUSES
 
 
-_threads = threading.local()
-_last_meter = cython.declare(Meter, Meter())
-_last_thread = cython.declare(cython.long, 0)
-
-# Compiled code never gives up the GIL by itself. Entering an interpreted function does, but only
-# if another thread has asked for it, and that thread is then sure to get it.
-_pause = eval("lambda: None", {})
-
-
 @cython.final
 @cython.cclass
-class _Owner:
+class _ThreadState:
     """Ends with its thread, whose number the system may then give to another."""
 
     meter: Meter
+    operations: cython.int  # begun and not ended: one may run inside another
 
     def __init__(self) -> None:
         self.meter = Meter()
@@ -47,22 +45,37 @@ class _Owner:
         _last_thread = 0
 
 
+_threads = threading.local()
+_last_state = cython.declare(_ThreadState, _ThreadState())
+_last_thread = cython.declare(cython.long, 0)
+_operations = cython.declare(cython.int, 0)  # of all threads
+_forking = cython.declare(set, set())  # the states of the threads that are about to fork
+_stop: ContextVar[threading.Event | None] = ContextVar("stop", default=None)
+
+# Compiled code never gives up the GIL by itself. Entering an interpreted function does, but only
+# if another thread has asked for it, and that thread is then sure to get it.
+_pause = eval("lambda: None", {})
+
+
 @cython.cfunc
-def _meter() -> Meter:
-    global _last_meter, _last_thread
+@cython.inline
+def _state() -> _ThreadState:
+    global _last_state, _last_thread
     thread: cython.long = PyThread_get_thread_ident()
     if thread != _last_thread:
-        if not hasattr(_threads, "owner"):
-            _threads.owner = _Owner()
-        owner: _Owner = _threads.owner
-        _last_meter = owner.meter
+        if not hasattr(_threads, "state"):
+            _threads.state = _ThreadState()
+        _last_state = _threads.state
         _last_thread = thread
-    return _last_meter
+    return _last_state
 
 
 def spend(steps: cython.longlong) -> cython.int:
-    """Count work, and raise `WorkLimitError` once the operation has used its budget."""
-    meter: Meter = _meter()
+    """Count work, and raise `WorkLimitError` once the operation has used its budget.
+
+    Other threads may run during a call, so shared data must be whole before it.
+    """
+    meter: Meter = _state().meter
     meter.left -= steps
     if meter.left < 0:
         raise WorkLimitError("this takes more work than the limit allows")
@@ -70,24 +83,35 @@ def spend(steps: cython.longlong) -> cython.int:
     if meter.until_pause < 0:
         meter.until_pause = STEPS_BETWEEN_PAUSES
         _pause()
+        if (stop := _stop.get()) is not None and stop.is_set():
+            raise WorkLimitError("this work was called off")
     return 0
 
 
 def steps_left() -> int:
     """What is left of the running operation's budget. It is negative once that has run out."""
-    return _meter().left
+    return _state().meter.left
 
 
 def begin(steps: cython.longlong) -> cython.longlong:
     """Start an operation with its own budget. Give the result to `end`."""
-    meter: Meter = _meter()
-    outer: cython.longlong = meter.left
-    meter.left = steps
+    global _operations
+    state: _ThreadState = _state()
+    while _forking and not state.operations and state not in _forking:
+        time.sleep(0.001)
+    state.operations += 1
+    _operations += 1
+    outer: cython.longlong = state.meter.left
+    state.meter.left = steps
     return outer
 
 
 def end(outer: cython.longlong) -> cython.int:
-    _meter().left = outer
+    global _operations
+    state: _ThreadState = _state()
+    state.operations -= 1
+    _operations -= 1
+    state.meter.left = outer
     return 0
 
 
@@ -107,5 +131,32 @@ class metered:
         self.outer = begin(self.steps)
 
     def __exit__(self, *error: object) -> None:
-        self.spent = self.steps - _meter().left
+        self.spent = self.steps - _state().meter.left
         end(self.outer)
+
+
+@contextmanager
+def stoppable(event: threading.Event) -> Iterator[None]:
+    """Within the block, work raises `WorkLimitError` about a millisecond after `event` is set."""
+    token = _stop.set(event)
+    try:
+        yield
+    finally:
+        _stop.reset(token)
+
+
+def hold_operations() -> None:
+    """Before a fork: let other threads finish their operations, and begin no new ones."""
+    state: _ThreadState = _state()
+    _forking.add(state)
+    deadline = time.monotonic() + FORK_PATIENCE
+    while _operations > state.operations and time.monotonic() < deadline:
+        time.sleep(0.001)
+
+
+def release_operations(in_child: bool) -> None:
+    global _operations
+    _forking.discard(_state())
+    if in_child:
+        _forking.clear()
+        _operations = _state().operations

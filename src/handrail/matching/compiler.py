@@ -3,7 +3,6 @@
 import hashlib
 import operator
 import pickle
-import threading
 from collections import OrderedDict
 from collections.abc import Iterable
 from functools import cached_property
@@ -21,6 +20,8 @@ from handrail.masks.walk import Tokenization
 from handrail.matching.composition import Prefixed
 from handrail.matching.constraint import Constraint, from_flat, satisfiable
 from handrail.matching.matcher import Matcher, new_matcher
+from handrail.native.callstack import needs_large_stack
+from handrail.parsing.locks import CACHE_LOCK
 from handrail.parsing.stacks import Arena, Ledger
 from handrail.vocabulary import Vocabulary
 from handrail.vocabulary.trie import Trie
@@ -45,7 +46,6 @@ class _Shared:
         self.vocabulary, self.limits = vocabulary, limits
         _ = vocabulary.unspellable  # worked out now, so that the first request does not wait for it
         self.tokenization = Tokenization(vocabulary, trie, limits.mask_cache_bytes)
-        self.lock = threading.Lock()  # guards the compiler's cache, and which arena a grammar has
 
     @cached_property
     def pickled(self) -> bytes:
@@ -57,6 +57,7 @@ class _Shared:
 class Grammar:
     """A compiled constraint. It is safe to share between threads, and it pickles."""
 
+    @needs_large_stack
     def __init__(self, constraint: Constraint, shared: _Shared) -> None:
         limits = shared.limits
         self._size = constraint.size
@@ -116,7 +117,7 @@ class Grammar:
         if token_budget is not None:
             token_budget = operator.index(token_budget)
         if arena.size > shared.limits.state_cache_bytes:  # its matchers keep it until they end
-            with shared.lock:
+            with CACHE_LOCK:
                 arena = self._arena = self._arena.replacement()
         return new_matcher(self, shared.tokenization, arena, shared.limits, stops, token_budget)
 
@@ -159,7 +160,6 @@ class Compiler:
         self._grammars: OrderedDict[Constraint, Grammar] = OrderedDict()
         self._seen: dict[int, ref[Grammar]] = {}
         self._ledger = Ledger()
-        self._lock = self._shared.lock
         self._hits = self._misses = self._evictions_seen = 0
 
     def json_schema(
@@ -203,6 +203,7 @@ class Compiler:
             Constraint.structural_tag(tag, extra_keys, any_order, whitespace, strict, **more)
         )
 
+    @needs_large_stack
     def compile(self, constraint: Constraint) -> Grammar:
         """A grammar is kept once it is asked for again, or at once if it was costly.
 
@@ -212,7 +213,7 @@ class Compiler:
         if not isinstance(constraint, Constraint):
             raise TypeError(f"expected a Constraint, not {type(constraint).__name__}")
         key = hash(constraint)
-        with self._lock:
+        with CACHE_LOCK:
             grammar = self._grammars.get(constraint)
             earlier = self._seen.get(key)
             if grammar is None and earlier is not None:
@@ -222,7 +223,7 @@ class Compiler:
                 self._keep(grammar)
                 return grammar
         grammar = Grammar(constraint, self._shared)
-        with self._lock:
+        with CACHE_LOCK:
             self._misses += 1
             if len(self._seen) >= REMEMBERED:
                 self._seen.clear()
@@ -251,7 +252,7 @@ class Compiler:
 
     def clear_cache(self) -> None:
         """Forget the compiled grammars. Those in use keep working."""
-        with self._lock:
+        with CACHE_LOCK:
             self._seen.clear()
             self._evictions_seen = -1
             self._evict()

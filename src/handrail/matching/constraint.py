@@ -23,6 +23,7 @@ from handrail.grammar.frontends.schema.options import DEFAULT_OPTIONS, JsonOptio
 from handrail.grammar.frontends.source import load_json
 from handrail.grammar.frontends.tags import lower_styled, lower_tag
 from handrail.grammar.terms import Term
+from handrail.native.callstack import needs_large_stack
 
 MOST_DIGITS = 4000  # of an integer, which takes quadratic time to write out
 EMBEDDED = {"type": "embedded"}
@@ -250,6 +251,7 @@ def _text(source: Any, what: str) -> str:
     return str(source)
 
 
+@needs_large_stack
 def _schema_of_type(annotation: Any) -> dict[str, Any]:
     import pydantic
 
@@ -280,6 +282,7 @@ def _plain(value: Any) -> Any:
 _encoder = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=_plain)
 
 
+@needs_large_stack
 def _json_text(value: Any) -> str:
     if isinstance(value, str):
         return str(value)

@@ -3,6 +3,7 @@ from handrail.masks.budget cimport Plan, completions_of, first_plan
 from handrail.parsing.forcing cimport first_bytes, forced_ids, forced_text
 from handrail.masks.walk cimport Tokenization, mask_of
 from handrail.native.buffers cimport Matrix, bitmask_to_fill
+from handrail.native.callstack cimport has_small_stack
 from handrail.parsing.closure cimport resolved
 from handrail.parsing.stacks cimport Arena, Stack
 from handrail.parsing.stepping cimport after_text

@@ -8,6 +8,7 @@ from typing import Any
 import cython
 
 from handrail.errors import GrammarError, MatcherError, WorkLimitError
+from handrail.native.callstack import on_large_stack
 from handrail.parsing.captures import find_captures
 
 if not cython.compiled:
@@ -15,6 +16,7 @@ if not cython.compiled:
     from handrail.masks.budget import Plan, completions_of, first_plan
     from handrail.masks.walk import Tokenization, mask_of
     from handrail.native.buffers import Matrix, bitmask_to_fill
+    from handrail.native.callstack import has_small_stack
     from handrail.native.tokensets import TokenSet, dense_set
     from handrail.parsing.closure import resolved
     from handrail.parsing.forcing import first_bytes, forced_ids, forced_text
@@ -56,23 +58,27 @@ class Matcher:
     @cython.cfunc
     def enter(self) -> cython.int:
         trim(self.term_bytes)
-        return self.arena.enter(self.mask_work)
+        return self.arena.lock.acquire(self.mask_work)
 
     @cython.cfunc
     def guarded(self, operation: Callable[[], Any]) -> Any:
+        if has_small_stack():
+            return on_large_stack(_guarded, self, operation)
         self.enter()
         try:
             return operation()
         except _FAILURES as error:
             raise _failure(error) from error
         finally:
-            self.arena.leave()
+            self.arena.lock.release()
 
     @cython.cfunc
     def mask(self) -> TokenSet:
         mask: TokenSet | None = self.stack.mask if self.plan is None else self.plan.mask
         if mask is not None:
             return mask
+        if has_small_stack():
+            return on_large_stack(_mask, self)
         self.enter()
         try:
             mask = mask_of(self.tokenization, self.arena, self.stack)
@@ -81,7 +87,7 @@ class Matcher:
         except _FAILURES as error:
             raise _failure(error) from error
         finally:
-            self.arena.leave()
+            self.arena.lock.release()
         return mask
 
     @cython.cfunc
@@ -91,13 +97,15 @@ class Matcher:
             return stack.first_target
         target: Stack | None = self.arena.known.get(SUCCESSOR, stack.id, token)
         if target is None:
+            if has_small_stack():
+                return on_large_stack(_successor, self, token)
             self.enter()
             try:
                 target = resolved(self.arena, self.tokenization.after(self.arena, stack, token))
             except _FAILURES as error:
                 raise _failure(error) from error
             finally:
-                self.arena.leave()
+                self.arena.lock.release()
             if stack.first_target is not None:
                 self.arena.known.put(SUCCESSOR, stack.id, token, target)
                 self.arena.charge(80)
@@ -329,16 +337,31 @@ class Matcher:
 
     def captures(self) -> list[tuple[str, bytes]]:
         """The name and text of each capture that has ended, in the order of their ends."""
+        if has_small_stack():
+            return on_large_stack(self.captures)
         inputs = [self.grammar.written, *self.inputs]
         if self.is_terminated and self.earlier[-1] is self.stack:
             inputs = inputs[:-1]
+        self.arena.lock.acquire(self.mask_work + 2000 * len(inputs))
         try:
-            self.arena.enter(self.mask_work + 2000 * len(inputs))
             return find_captures(self.tokenization, self.grammar.term, inputs)
         except _FAILURES as error:
             raise _failure(error) from error
         finally:
-            self.arena.leave()
+            self.arena.lock.release()
+
+
+# C-level methods are not objects, so `on_large_stack` is given these.
+def _guarded(matcher: Matcher, operation: Callable[[], Any]) -> Any:
+    return matcher.guarded(operation)
+
+
+def _mask(matcher: Matcher) -> TokenSet:
+    return matcher.mask()
+
+
+def _successor(matcher: Matcher, token: int) -> Stack:
+    return matcher.successor(token)
 
 
 @cython.cfunc
@@ -355,6 +378,9 @@ def new_matcher(
     stop_token_ids: tuple,
     token_budget: int | None,
 ) -> Matcher:
+    if has_small_stack():
+        arguments = (grammar, tokenization, arena, limits, stop_token_ids, token_budget)
+        return on_large_stack(new_matcher, *arguments)
     matcher: Matcher = Matcher.__new__(Matcher)
     matcher.grammar, matcher.tokenization, matcher.arena = grammar, tokenization, arena
     matcher.mask_work, matcher.term_bytes = limits.mask_work, limits.term_cache_bytes
@@ -373,7 +399,7 @@ def new_matcher(
     except WorkLimitError as error:
         raise WorkLimitError(f"{error.reason} (mask_work)", error.where) from None
     finally:
-        arena.leave()
+        arena.lock.release()
     return matcher
 
 

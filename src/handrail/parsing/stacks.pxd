@@ -1,6 +1,8 @@
 cimport cython
 from handrail.grammar.regular.lexemes cimport State
-from handrail.grammar.meter cimport begin, end, spend
+from handrail.grammar.meter cimport spend
+from handrail.native.callstack cimport has_small_stack
+from handrail.parsing.locks cimport GrammarLock
 from handrail.native.table cimport Table, untrack
 from handrail.grammar.terms cimport (
     EMPTY, NEVER, Distinct, Lazy, Lexeme, Recorded, Repeat, Term, Words, repeated,
@@ -44,11 +46,6 @@ cdef class Stack:
     cdef Stack first_target
 
 @cython.final
-cdef class Turn:
-    cdef bint busy
-    cdef long long outer_budget
-
-@cython.final
 cdef class Ledger:
     cdef public long long size
 
@@ -65,11 +62,9 @@ cdef class Arena:
     cdef public list captures
     cdef public int position
     cdef public object completions
-    cdef Turn turn
+    cdef GrammarLock lock
     cdef unsigned int stamp
     cpdef void charge(self, long long size) noexcept
-    cdef int enter(self, long long steps) except -1
-    cdef int leave(self) except -1
     cdef Stack add(self, Term term, Stack below)
     cpdef Stack push(self, Term term, Stack below)
     cdef Stack in_lexeme(self, Term term, State state, Stack below)

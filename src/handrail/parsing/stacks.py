@@ -6,15 +6,16 @@ their threads (see `closure`), masks and successors are worked out once.
 """
 
 import random
-import time
 from collections.abc import Callable
 from typing import Any
 
 import cython
 from cython.cimports.cpython.bytes import PyBytes_GET_SIZE
 
+from handrail.native.callstack import on_large_stack
+
 if not cython.compiled:
-    from handrail.grammar.meter import begin, end, spend
+    from handrail.grammar.meter import spend
     from handrail.grammar.regular.lexemes import State
     from handrail.grammar.terms import (
         EMPTY,
@@ -28,8 +29,10 @@ if not cython.compiled:
         Words,
         repeated,
     )
+    from handrail.native.callstack import has_small_stack
     from handrail.native.table import Table, untrack
     from handrail.native.tokensets import TokenSet
+    from handrail.parsing.locks import GrammarLock
 
 RECORDS, COUNTS = 1, 2  # marks: the stack holds a Recording, or a Countdown
 
@@ -96,15 +99,6 @@ class Stack:
 
 @cython.final
 @cython.cclass
-class Turn:
-    """Whether a thread is working on a grammar. All its arenas share one."""
-
-    busy: cython.bint
-    outer_budget: cython.longlong
-
-
-@cython.final
-@cython.cclass
 class Ledger:
     """The bytes that several arenas take."""
 
@@ -146,12 +140,12 @@ class Arena:
     captures: list[tuple[Recording, Stack]] | None  # if set, each capture that ends is added
     position: cython.int  # in the text, for captures
     completions: Any  # their cache, which may not refer to the arena
-    turn: Turn
+    lock: GrammarLock  # shared by all the arenas of a grammar
     stamp: cython.uint  # counts closures
 
     def __init__(self) -> None:
         self.known, self.stacks, self.kept = Table(), [], []
-        self.turn = Turn.__new__(Turn)
+        self.lock = GrammarLock.__new__(GrammarLock)
         self.bottom = self.add(None, None)
         self.dead = self.add(None, None)
         self.dead.members = ()
@@ -163,25 +157,15 @@ class Arena:
             stack.below = stack.first_target = None
             stack.members = stack.threads = stack.expired = None
 
-    def enter(self, steps: cython.longlong) -> cython.int:
-        """Take the arena for one metered operation. The GIL guards the flag."""
-        while self.turn.busy:
-            time.sleep(0.0001)
-        self.turn.busy = True
-        self.turn.outer_budget = begin(steps)
-        return 0
-
-    def leave(self) -> cython.int:
-        self.turn.busy = False
-        return end(self.turn.outer_budget)
-
     def alone(self, operation: Callable[[], Any]) -> Any:
-        """Run something that expands this grammar's terms."""
-        self.enter(1 << 60)
+        """Run something that expands this grammar's terms, under its lock and with no limit."""
+        if has_small_stack():
+            return on_large_stack(self.alone, operation)
+        self.lock.acquire(1 << 60)
         try:
             return operation()
         finally:
-            self.leave()
+            self.lock.release()
 
     def report_to(self, ledger: Ledger | None) -> None:
         if self.ledger is not None:
@@ -193,7 +177,7 @@ class Arena:
     def replacement(self) -> "Arena":
         """An empty arena that takes this one's place."""
         arena: Arena = Arena()
-        arena.turn = self.turn
+        arena.lock = self.lock
         arena.report_to(self.ledger)
         self.report_to(None)
         return arena

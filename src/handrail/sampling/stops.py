@@ -8,11 +8,13 @@ from handrail.grammar.meter import metered
 from handrail.grammar.regular import expressions
 from handrail.grammar.regular.languages import after
 from handrail.limits import Limits
+from handrail.native.callstack import needs_large_stack
 
 
 class StopScanner:
     """Follows every match that is still possible. Two that reach the same state become one."""
 
+    @needs_large_stack
     def __init__(self, strings: Sequence[str], patterns: Sequence[str], limits: Limits) -> None:
         try:
             with metered(limits.mask_work):
@@ -35,6 +37,7 @@ class StopScanner:
         """The length of the text that no later match can reach into."""
         return next(iter(self._live.values()), self._length)
 
+    @needs_large_stack
     def feed(self, text: str) -> list[tuple[int, int]]:
         """The start and end of the longest match that ends at each character, if there is one."""
         matches = []

@@ -13,6 +13,8 @@ import cython
 import numpy as np
 from cython.cimports.libc.string import memcpy, memset
 
+from handrail.native.callstack import on_large_stack
+
 if not cython.compiled:
     Kinds = Any
     Node = Any
@@ -83,7 +85,7 @@ class Trie:
         self.spellings = cython.cast(cython.pointer[Spelling], self.reserve(size))
         for token in range(len(tokens)):
             lengths[token] = self.describe(tokens[token], token)
-        self.link(tokens)
+        on_large_stack(_link, self, tokens)
         self.summarise(cython.address(lengths[0]))
         self.join_masks()
 
@@ -270,6 +272,10 @@ class Trie:
             tokens.append(firsts[start])
             start = ends[start]
         return tokens
+
+
+def _link(trie: Trie, tokens: list) -> None:
+    trie.link(tokens)
 
 
 @cython.final

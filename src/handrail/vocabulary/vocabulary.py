@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 from handrail.errors import VocabularyError
@@ -157,10 +156,13 @@ class Vocabulary:
                 found = token_id if found is None else found
         return found
 
-    @cached_property
+    @property
     def unspellable(self) -> tuple[tuple[int, int], ...]:
         """Inclusive ranges of the code points that no sequence of tokens spells on their own."""
-        return unspellable_ranges(self.tokens[: self.model_size])
+        # Not `cached_property`: in Python 3.11 it takes a lock that a forked child may find held.
+        if "unspellable" not in vars(self):
+            vars(self)["unspellable"] = unspellable_ranges(self.tokens[: self.model_size])
+        return vars(self)["unspellable"]
 
     def _spells(self, ids: list[int], data: bytes) -> bool:
         """Tokenizers drop unknown bytes, and know nothing of a model narrower than they are."""
@@ -169,12 +171,14 @@ class Vocabulary:
         pieces = [self.tokens[token_id] for token_id in ids]
         return all(pieces) and b"".join(pieces) == data
 
-    @cached_property
+    @property
     def _ids_by_bytes(self) -> dict[bytes, int]:
-        # The later of two equal tokens wins: byte-fallback tokens come before the learnt ones.
-        ids = dict(zip(self.tokens, range(self.model_size), strict=False))
-        ids.pop(b"", None)
-        return ids
+        if "_ids_by_bytes" not in vars(self):
+            # The later of two equal tokens wins: byte-fallback tokens come before the learnt ones.
+            ids = dict(zip(self.tokens, range(self.model_size), strict=False))
+            ids.pop(b"", None)
+            vars(self)["_ids_by_bytes"] = ids
+        return vars(self)["_ids_by_bytes"]
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_ids_by_bytes"}

@@ -32,6 +32,7 @@ from handrail.grammar.frontends.schema.wrappers import unwrapped
 from handrail.grammar.meter import metered
 from handrail.grammar.terms import Term
 from handrail.limits import Limits
+from handrail.native.callstack import needs_large_stack
 
 __all__ = [
     "ALL",
@@ -101,6 +102,7 @@ def lower_schema(
     return term
 
 
+@needs_large_stack
 def property_types_of(schema: Any) -> Callable[[str], frozenset[str]]:
     """A function that gives the JSON types which a member of the schema's objects may have."""
     limits = Limits()
@@ -112,6 +114,7 @@ def property_types_of(schema: Any) -> Callable[[str], frozenset[str]]:
         raise placed(error, schema, "") from None
 
     @lru_cache(maxsize=256)
+    @needs_large_stack
     def types_of(key: str) -> frozenset[str]:
         # Where some case declares the key, a case that merely tolerates it has no say.
         declaring = [shape for shape in shapes if key in shape.properties]

@@ -8,6 +8,7 @@ from handrail.grammar.frontends.schema.array_plans import ArrayLayout
 from handrail.grammar.frontends.schema.cells import key_classes
 from handrail.grammar.frontends.schema.faults import TooComplexError, blame
 from handrail.grammar.frontends.schema.object_plans import ObjectLayout
+from handrail.grammar.meter import steps_left
 
 if not cython.compiled:
     from handrail.grammar.frontends.schema.algebra import close, shapes_of
@@ -190,7 +191,7 @@ def _try_strings(values: Scalars, steps: cython.longlong) -> None:
     outer: cython.longlong = begin(steps)
     try:
         has_strings(values)
-        steps -= begin(0)
+        steps -= steps_left()
     finally:
         end(outer)
     spend(steps)

@@ -1,0 +1,1 @@
+cdef bint has_small_stack() except -1
