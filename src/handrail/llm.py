@@ -10,7 +10,7 @@ import pydantic
 
 from handrail.chat import Chat, Tool
 from handrail.errors import HandrailError, OutputError, RequestError
-from handrail.grammar.frontends.schema.options import JsonOptions
+from handrail.grammar.frontends.schema.options import GENERATION_OPTIONS
 from handrail.limits import Limits
 from handrail.matching.compiler import Grammar
 from handrail.matching.constraint import Constraint
@@ -25,8 +25,6 @@ __all__ = ["LLM", "Completion", "OutputError", "Prompt"]
 
 Content = str | Sequence[Mapping[str, Any]] | Sequence[int]
 """A user's message, a conversation, or token ids."""
-
-_JSON_OPTIONS = JsonOptions(whitespace="spaced")
 
 
 @dataclass(frozen=True)
@@ -164,7 +162,7 @@ class LLM:
         if isinstance(prompt.content, str):
             field_names["messages"] = "prompt"
         source = self._source(prompt)
-        return Job(source, prompt.params, prompt.constraint, _JSON_OPTIONS, field_names)
+        return Job(source, prompt.params, prompt.constraint, GENERATION_OPTIONS, field_names)
 
     def _source(self, prompt: Prompt) -> Conversation | RawPrompts:
         """With `raw`, or for a model with no chat template, a string is continued as it stands."""
@@ -194,7 +192,7 @@ def _contract(output: Any) -> tuple[Constraint | None, Callable[[str], Any]]:
     """The constraint that `output` stands for, and what reads a reply to it."""
     if output is None or isinstance(output, Constraint):
         return output, str
-    constraint = Constraint.of("json_schema", output, _JSON_OPTIONS)
+    constraint = Constraint.of("json_schema", output, GENERATION_OPTIONS)
     if isinstance(output, str | bool | Mapping):
         return constraint, json.loads
     adapter = output if isinstance(output, pydantic.TypeAdapter) else pydantic.TypeAdapter(output)

@@ -172,8 +172,11 @@ def check(seed):
         assert "no value" in error.reason or "repeat" in error.reason, f"{error}; {case}"
         assert "repeat" in error.reason or not any(map(is_valid, values)), case
         return 0
-    ordered = COMPILER.json_schema(schema, extra_keys=True)
-    narrowed = [COMPILER.json_schema(schema, any_order=any_order) for any_order in (False, True)]
+    ordered = COMPILER.json_schema(schema, extra_keys=True, strict_order=bool(seed & 1))
+    narrowed = [
+        COMPILER.json_schema(schema, whitespace="adaptive", infer_types=True),
+        COMPILER.json_schema(schema, any_order=True),
+    ]
 
     for grammar in (widest, ordered, *narrowed):
         for steps in (0, 8, 25, 60):

@@ -160,7 +160,7 @@ CASES = {
     "keys have one spelling and never repeat": (
         obj(a=INTEGER),
         ['{"a": 1, "b": 1, "\\n": 1}'],
-        ['{"\\u0061": "x"}', '{"b": 1, "b": 2}', '{"b": 1, "\\u0062": 2}', '{"b": 1, "a": 1}'],
+        ['{"\\u0061": "x"}', '{"b": 1, "b": 2}', '{"b": 1, "\\u0062": 2}'],
     ),
     "no lone surrogate": ({"enum": ["\ud800", "a"]}, ['"a"'], ['"\\ud800"']),
     "order of appearance": (
@@ -290,7 +290,7 @@ class Owner(pydantic.BaseModel):
 
 def test_pydantic_accepts_what_its_schema_generates():
     rng = random.Random(0)
-    grammar = COMPILER.json_schema(Owner)
+    grammar = COMPILER.json_schema(Owner, strict_order=True)  # or the walk always starts a dog
     owners = [Owner.model_validate_json(walk(grammar, rng, 150)) for _ in range(40)]
     assert {type(owner.pet) for owner in owners} == {Cat, Dog}
     assert all(accepts_text(grammar, owner.model_dump_json()) for owner in owners)

@@ -71,7 +71,7 @@ def test_object_mode_gives_an_object(tiny, fields):
 def test_whitespace_has_a_start_up_default_that_a_request_overrides(tiny, guarded):
     fields = {"json_schema": {"const": {"a": [True, None]}}}
     assert (
-        answer(tiny, **fields)
+        answer(tiny, whitespace="spaced", **fields)
         == answer(guarded, whitespace="spaced", **fields)
         == '{"a": [true, null]}'
     )

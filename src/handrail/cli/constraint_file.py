@@ -8,32 +8,43 @@ from pathlib import Path
 
 from handrail import Compiler, Constraint, Grammar, Vocabulary
 from handrail.errors import GrammarError, HandrailError
-from handrail.grammar.frontends.schema.options import WHITESPACE, JsonOptions
+from handrail.grammar.frontends.schema.options import DEFAULT_OPTIONS, WHITESPACE, JsonOptions
 
 KINDS = ("json_schema", "structural_tag", "choice", "regex", "ebnf", "lark")
 _YAML_SUFFIXES = (".yaml", ".yml")
 _TEXT_KINDS = {".regex": "regex", ".re": "regex", ".ebnf": "ebnf", ".gbnf": "ebnf", ".lark": "lark"}
 
 
-def add_json_options(group: argparse._ArgumentGroup, whitespace: str) -> None:
+def add_json_options(group: argparse._ArgumentGroup, defaults: JsonOptions) -> None:
     group.add_argument(
         "--whitespace",
         choices=WHITESPACE,
-        default=whitespace,
-        help="the layout of JSON: free, with no spaces, or with one after each , and : "
-        "(default: %(default)s)",
+        default=defaults.whitespace,
+        help="the layout of JSON: free at each gap, chosen once by the model, with no spaces, or "
+        "with one after each , and : (default: %(default)s)",
     )
     group.add_argument("--any-order", action="store_true", help="allow keys in any order")
+    group.add_argument(
+        "--strict-order", action="store_true", help="keep optional keys in their declared order too"
+    )
+    group.add_argument(
+        "--infer-types",
+        action=argparse.BooleanOptionalAction,
+        default=defaults.infer_types,
+        help="give a schema without `type` the one that its keywords imply (default: %(default)s)",
+    )
     group.add_argument(
         "--extra-keys", action="store_true", help="allow keys that a schema does not declare"
     )
 
 
 def json_options(args: argparse.Namespace) -> JsonOptions:
-    return JsonOptions(args.extra_keys, args.any_order, args.whitespace)
+    return JsonOptions(
+        args.extra_keys, args.any_order, args.whitespace, args.strict_order, args.infer_types
+    )
 
 
-def add_constraint_options(parser: argparse.ArgumentParser, whitespace: str) -> None:
+def add_constraint_options(parser: argparse.ArgumentParser, defaults: JsonOptions) -> None:
     group = parser.add_argument_group("constraint options")
     group.add_argument(
         "--kind",
@@ -41,10 +52,12 @@ def add_constraint_options(parser: argparse.ArgumentParser, whitespace: str) -> 
         metavar="KIND",
         help=f"what the file holds: {', '.join(KINDS)} (default: by its suffix and contents)",
     )
-    add_json_options(group, whitespace)
+    add_json_options(group, defaults)
 
 
-def add_grammar_arguments(parser: argparse.ArgumentParser, whitespace: str = "flexible") -> None:
+def add_grammar_arguments(
+    parser: argparse.ArgumentParser, defaults: JsonOptions = DEFAULT_OPTIONS
+) -> None:
     """The arguments of `compile_file`."""
     parser.usage = "%(prog)s FILE [options]"
     parser.add_argument(
@@ -58,7 +71,7 @@ def add_grammar_arguments(parser: argparse.ArgumentParser, whitespace: str = "fl
         metavar="MODEL",
         help="a hub id or folder, for a constraint that names a model's tokens",
     )
-    add_constraint_options(parser, whitespace)
+    add_constraint_options(parser, defaults)
 
 
 def compile_file(args: argparse.Namespace) -> Grammar:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 from handrail import Constraint
 from handrail.cli.constraint_file import add_constraint_options, read_constraint, read_text
 from handrail.errors import GrammarError, HandrailError, RequestError
+from handrail.grammar.frontends.schema.options import GENERATION_OPTIONS
 from handrail.runtime.config import DEFAULT_MODEL, add_engine_arguments, engine_config
 from handrail.sampling import SamplingParams
 
@@ -65,7 +66,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     constraint.add_argument(
         "--choice", action="append", metavar="TEXT", help="each reply is one of these; repeat it"
     )
-    add_constraint_options(parser, whitespace="spaced")
+    add_constraint_options(parser, GENERATION_OPTIONS)
 
     group = parser.add_argument_group("sampling")
     group.add_argument(

@@ -5,11 +5,12 @@ import json
 import random
 
 from handrail.cli.constraint_file import add_grammar_arguments, compile_file
+from handrail.grammar.frontends.schema.options import GENERATION_OPTIONS
 from handrail.matching.sample import DEFAULT_LENGTH, sample
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_grammar_arguments(parser, whitespace="spaced")
+    add_grammar_arguments(parser, GENERATION_OPTIONS.updated(whitespace="spaced"))
     parser.add_argument(
         "-n", "--count", type=count, default=5, help="outputs to print (default: %(default)s)"
     )

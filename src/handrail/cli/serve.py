@@ -9,6 +9,7 @@ from pathlib import Path
 from handrail.chat import reasoning_parsers, tool_call_parsers
 from handrail.cli.constraint_file import add_json_options, json_options
 from handrail.errors import HandrailError
+from handrail.grammar.frontends.schema.options import GENERATION_OPTIONS
 from handrail.limits import Limits
 from handrail.runtime.config import DEFAULT_MODEL, add_engine_arguments, engine_config
 
@@ -37,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--log-level", choices=["info", "warning", "error"], default="info", help="default: info")
 
     group = parser.add_argument_group("constraints (a request may override the first three)")
-    add_json_options(group, whitespace="spaced")
+    add_json_options(group, GENERATION_OPTIONS)
     group.add_argument(
         "--strict-tags", action="store_true", help="refuse a null or missing schema in a tag"
     )

@@ -200,6 +200,11 @@ class _Printer:
 
     def _named(self, term: Term) -> Written:
         if isinstance(term, terms.Lazy):
+            if outline := getattr(term, "outline", None):
+                part, note = outline
+                return self._computed(
+                    term, term.name, lambda: (f"{self._top(part.expand())[0]}  # {note}", _CHOICE)
+                )
             # Some rules differ only in what must not be repeated, which EBNF cannot say anyway.
             likeness = getattr(term, "likeness", term)
             return self._computed(likeness, term.name, lambda: self._top(term.expand()))

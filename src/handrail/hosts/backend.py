@@ -38,7 +38,9 @@ class Backend:
     def compile(self, kind: str, source: Any) -> Grammar:
         """`kind` names a method of `Constraint`, or is "grammar" for EBNF or Lark."""
         settings = self.settings
-        options = JsonOptions(settings.extra_keys, settings.any_order, settings.whitespace)
+        options = JsonOptions(
+            settings.extra_keys, settings.any_order, settings.whitespace, settings.strict_order
+        )
         return self._compiler.compile(Constraint.of(kind, source, options, settings.strict_tags))
 
     def check_stop_ids(self, ids: Iterable[int] | None) -> None:

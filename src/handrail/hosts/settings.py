@@ -32,9 +32,10 @@ def setting(name: str, kind: Any, default: Any) -> Any:
 
 @dataclass(frozen=True)
 class Settings:
-    whitespace: Literal["flexible", "compact", "spaced"] = "flexible"
+    whitespace: Literal["flexible", "adaptive", "compact", "spaced"] = "flexible"
     extra_keys: bool = False
     any_order: bool = False
+    strict_order: bool = False
     strict_tags: bool = False
     keep_stop_strings: bool = False
     limits: Limits = field(default_factory=Limits)

@@ -12,6 +12,7 @@ from handrail.grammar.frontends.schema.diagnosis import why_empty
 from handrail.grammar.frontends.schema.emptiness import settle
 from handrail.grammar.frontends.schema.faults import placed
 from handrail.grammar.frontends.schema.guidance import guidance_syntax
+from handrail.grammar.frontends.schema.layouts import json_syntax
 from handrail.grammar.frontends.schema.lowering import Lowering
 from handrail.grammar.frontends.schema.nodes import ANY_VALUE, Node, both
 from handrail.grammar.frontends.schema.options import DEFAULT_OPTIONS, JsonOptions
@@ -27,7 +28,7 @@ from handrail.grammar.frontends.schema.scalars import (
     STRING,
 )
 from handrail.grammar.frontends.schema.scalars import NULL_ as NULL
-from handrail.grammar.frontends.schema.syntax import JsonSyntax, Syntax, json_syntax
+from handrail.grammar.frontends.schema.syntax import JsonSyntax, Syntax
 from handrail.grammar.frontends.schema.wrappers import unwrapped
 from handrail.grammar.meter import metered
 from handrail.grammar.terms import Term
@@ -74,10 +75,12 @@ def lower_schema(
     """
     schema, inside = unwrapped(schema, KEYWORDS)
     where += inside
-    lowering = Lowering(options.extra_keys, options.any_order)
+    lowering = Lowering(options)
     try:
         syntax = syntax or guidance_syntax(schema) or json_syntax(options.whitespace)
-        root, costly, notes = read_document(schema, context.limits.grammar_nesting)
+        root, costly, notes = read_document(
+            schema, context.limits.grammar_nesting, options.infer_types
+        )
         if inside:
             notes.insert(0, f"the schema is taken from {inside}, since what holds it is not one")
         unspellable = context.vocabulary.unspellable
@@ -89,6 +92,11 @@ def lower_schema(
         if settle(costly, lowering.search, context.limits.mask_work):
             notes.append("arrays that are valid only by repeating an item are not generated")
         if not lowering.search.height(root):
+            if options.infer_types:  # then only what is valid by the letter may be left
+                exact = options.updated(infer_types=False)
+                return lower_schema(
+                    schema, context, exact, where=where, syntax=syntax, within=within
+                )
             empty = why_empty(root, lowering.search)
             empty.reason += "" if alphabet is None else " in characters that the vocabulary spells"
             raise empty
@@ -106,10 +114,10 @@ def lower_schema(
 def property_types_of(schema: Any) -> Callable[[str], frozenset[str]]:
     """A function that gives the JSON types which a member of the schema's objects may have."""
     limits = Limits()
-    lowering = Lowering(extra_keys=True, any_order=True)
+    lowering = Lowering(JsonOptions(extra_keys=True))
     try:
         with metered(limits.compile_work):
-            shapes = shapes_of(read_document(schema, limits.grammar_nesting)[0], OBJECT)
+            shapes = shapes_of(read_document(schema, limits.grammar_nesting, False)[0], OBJECT)
     except GrammarError as error:
         raise placed(error, schema, "") from None
 

@@ -91,7 +91,7 @@ class ArrayWalker:
         for kind in self.endless:
             shapes_of(node, kind)  # the next item's node builds on these
             mark = self.syntax.object_open if kind == OBJECT else self.syntax.array_open
-            options.append(seq(mark, Deferred(self.lowering.containers, node, self.syntax, kind)))
+            options.append(seq(mark, Deferred(self.syntax.contents, node, self.lowering, kind)))
         return alt(options)
 
 

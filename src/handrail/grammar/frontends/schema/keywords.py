@@ -21,6 +21,9 @@ from handrail.grammar.regular.expressions import ANYTHING, Regex, intersection, 
 LONGEST_CACHED_PATTERN = 512
 # OpenAPI's names for what `type` already says.
 PLAIN_FORMATS = frozenset(["float", "double", "password", "binary"])
+# How pydantic's pattern for a `Decimal` with `max_digits` begins. Its first branch has no `$`, so
+# it lets through any text that starts with a digit or a letter, which pydantic then rejects.
+PYDANTIC_DECIMAL = "^(?!^[-+.]*$)[+-]?0*(?:"
 
 _cached_pattern = lru_cache(maxsize=1024)(parse_ecma)
 
@@ -77,6 +80,9 @@ def read_strings(schema: dict[str, Any], notes: dict[str, None]) -> tuple[Regex,
     if "pattern" in schema:
         pattern = read_pattern(schema["pattern"], schema, "pattern")
         strings, possible = intersection([strings, pattern]), intersection([possible, pattern])
+        if schema["pattern"].startswith(PYDANTIC_DECIMAL):
+            anchored = read_pattern(schema["pattern"] + "$", schema, "pattern")
+            strings = intersection([strings, anchored])
     if "minLength" in schema or "maxLength" in schema:
         low, high = read_count(schema, "minLength", 0), read_count(schema, "maxLength", UNBOUNDED)
         high = -1 if high == UNBOUNDED else high

@@ -5,7 +5,7 @@ Everyday arrays and objects are written out here. Those whose members depend on 
 `array_walker` and `object_walker`.
 """
 
-from bisect import bisect_left, insort
+from bisect import insort
 from functools import partial
 from typing import Any
 
@@ -45,6 +45,9 @@ if not cython.compiled:
     from handrail.grammar.regular.expressions import ANYTHING, union
     from handrail.grammar.terms import NEVER, Lazy, Term, alt, chain, repeated, seq, words
 
+MAX_SHARED_STATES = cython.declare(cython.Py_ssize_t, 256)  # of one object
+MAX_PRINTED_OPTIONALS = 3  # EBNF needs a rule for each set of optional keys
+
 
 @cython.final
 @cython.cclass
@@ -52,14 +55,16 @@ class Lowering:
     """Lowers the nodes of one schema."""
 
     any_order = cython.declare(cython.bint, visibility="readonly")
+    strict_order = cython.declare(cython.bint, visibility="readonly")
     search = cython.declare(Search, visibility="readonly")
     narrow_search: Search | None
     shared_terms: dict
 
-    def __init__(self, extra_keys: bool, any_order: bool) -> None:
-        self.any_order, self.shared_terms = any_order, {}
+    def __init__(self, options: Any) -> None:
+        self.any_order, self.shared_terms = options.any_order, {}
+        self.strict_order = options.strict_order and not options.any_order
         self.search = Search(False)
-        self.narrow_search = None if extra_keys else Search(True)
+        self.narrow_search = None if options.extra_keys else Search(True)
 
     def kinds(self, node: Node) -> int:
         """The types that `node` has members of."""
@@ -97,9 +102,9 @@ class Lowering:
         kinds: cython.int = values.kinds & wanted
         options = []
         if kinds & OBJECT:
-            options.append(seq(syntax.object_open, self.containers(node, syntax, OBJECT)))
+            options.append(seq(syntax.object_open, syntax.contents(node, self, OBJECT)))
         if kinds & ARRAY:
-            options.append(seq(syntax.array_open, self.containers(node, syntax, ARRAY)))
+            options.append(seq(syntax.array_open, syntax.contents(node, self, ARRAY)))
         if kinds & STRING and isinstance(values.strings, frozenset):
             options.append(syntax.strings(values.strings))
         elif kinds & STRING and has_strings(values):
@@ -152,7 +157,7 @@ class Lowering:
             if not members.patterns or all(
                 [each.room == UNBOUNDED for each in key_classes(members)]
             ):
-                return _members(Keys(self, node, members, syntax), 0, None, True)
+                return _start(Keys(self, node, members, syntax, self.strict_order))
             search = self.search
         return ObjectWalker(self, node, members, syntax, search).start
 
@@ -228,22 +233,33 @@ class Items(Lazy):
 @cython.final
 @cython.cclass
 class Keys:
-    """The keys of a plain object, numbered in declared order."""
+    """What all the states of a plain object share. Its keys are numbered in declared order.
+
+    Required keys come in that order, and the others are *movable*: each may come at any point.
+    With `any_order` all keys are movable. With `strict`, writing a key passes those before it.
+    """
 
     lowering: Lowering
     node: Node
     shape: ObjectShape
     syntax: Any
-    nodes: list
+    strict: cython.bint
+    nodes: list  # by number
     spelled: list  # by number
-    ranked: list | None  # the same, sorted
-    numbers: dict  # by spelling, for the keys that can have a value
+    members: list  # by number: the term for what follows the key, once it is needed
+    ranked: list | None  # all spellings, sorted; None until `prepare`
+    numbers: dict  # by spelling
     required: list  # their numbers, ascending
+    movable: list  # the numbers of those that can have a value, in the order of their spellings
     classes: list  # the regex and the node of each class of undeclared keys
-    tails: list  # by number: the rest of that member and of the object, in declared order
+    states: dict
+    ways_out: dict
 
-    def __init__(self, lowering: Lowering, node: Node, shape: ObjectShape, syntax: Any) -> None:
+    def __init__(
+        self, lowering: Lowering, node: Node, shape: ObjectShape, syntax: Any, strict: bool
+    ) -> None:
         self.lowering, self.node, self.shape, self.syntax = lowering, node, shape, syntax
+        self.strict = strict
 
     @cython.cfunc
     def prepare(self) -> None:
@@ -255,36 +271,56 @@ class Keys:
         self.spelled = [spell_key(key) for key in keys]
         self.nodes = [shape.value_at(key) for key in keys]
         self.required = [i for i, key in enumerate(keys) if key in shape.required]
-        self.numbers = {
-            self.spelled[i]: i for i, node in enumerate(self.nodes) if search.height(node)
-        }
-        self.tails = [None] * len(keys)
+        self.numbers = {word: i for i, word in enumerate(self.spelled)}
+        self.members, self.states, self.ways_out = [None] * len(keys), {}, {}
+        ranked = sorted(self.spelled)
+        self.movable = []
+        for word in ranked:
+            number = self.numbers[word]
+            is_movable: cython.bint = self.lowering.any_order or keys[number] not in shape.required
+            if is_movable and search.height(self.nodes[number]):
+                self.movable.append(number)
         if shape.patterns:
             classes = [(each.keys, each.node) for each in key_classes(shape)]
         else:
             classes = [(ANYTHING, shape.rest)]
         self.classes = [pair for pair in classes if search.height(pair[1])]
-        self.ranked = sorted(self.spelled)
+        self.ranked = ranked
 
     @cython.cfunc
     def member(self, number: cython.Py_ssize_t) -> Term:
-        return self.syntax.member(self.spelled[number], self.nodes[number], self.lowering)
+        if self.members[number] is None:
+            word, node = self.spelled[number], self.nodes[number]
+            self.members[number] = self.syntax.member(word, node, self.lowering)
+        return self.members[number]
+
+    @cython.cfunc
+    def state(self, gone: Any, due: cython.Py_ssize_t, taken: list | None) -> Term:
+        """The rest of the object after some member. Orders that lead to one place share it."""
+        state: Members | None = self.states.get((gone, due)) if taken is None else None
+        if state is None:
+            state = Members.__new__(Members)
+            state.keys, state.gone, state.due, state.taken = self, gone, due, taken
+            if taken is None and len(self.states) < MAX_SHARED_STATES:
+                self.states[gone, due] = state
+        return state
 
 
 @cython.cfunc
-def _members(keys: Keys, done: Any, taken: list | None, first: cython.bint) -> Term:
+def _start(keys: Keys) -> Term:
     state: Members = Members.__new__(Members)
-    state.keys, state.done, state.taken, state.first = keys, done, taken, first
+    state.keys, state.gone, state.first = keys, 0, True
     return state
 
 
 @cython.final
 @cython.cclass
 class Members(Lazy):
-    """The rest of a plain object."""
+    """The rest of a plain object. Undeclared keys wait for the required ones that keep an order."""
 
     keys: Keys
-    done: Any  # how many declared keys are passed; with `any_order`, a bit for each one written
+    gone: Any  # a bit for each movable key that is written or passed
+    due: cython.Py_ssize_t  # how many of the required keys are written, unless they are movable
     taken: list | None  # the sorted declared keys, with the undeclared ones if any are written
     first: cython.bint
     body: Term | None
@@ -299,7 +335,17 @@ class Members(Lazy):
 
     @property
     def likeness(self) -> tuple:
-        return self.keys, self.done, self.first
+        return self.keys, self.gone, self.due, self.first
+
+    @property
+    def outline(self) -> tuple | None:
+        """For printers: a part of this term that is short to write, and what it leaves out."""
+        keys: Keys = self.keys
+        optional = len(keys.shape.properties.keys() - keys.shape.required.keys())
+        if keys.strict or keys.lowering.any_order or optional <= MAX_PRINTED_OPTIONALS:
+            return None
+        in_order = _start(Keys(keys.lowering, keys.node, keys.shape, keys.syntax, True))
+        return (in_order, "optional keys may also come elsewhere") if self.first else None
 
     @cython.cfunc
     def close(self) -> Term:
@@ -313,9 +359,25 @@ class Members(Lazy):
         required: list = self.keys.required
         if self.keys.lowering.any_order:
             spend(len(required) // 2)
-            return [i for i in required if not self.done >> i & 1][:most]
-        start: cython.Py_ssize_t = bisect_left(required, self.done)
-        return required[start : start + most]
+            return [i for i in required if not self.gone >> i & 1][:most]
+        return required[self.due : self.due + most]
+
+    @cython.cfunc
+    def offered(self, missing: list) -> list:
+        """The declared keys that may come next, sorted."""
+        keys: Keys = self.keys
+        spend(10 + len(keys.movable) // 4)
+        stop: cython.Py_ssize_t = missing[0] if missing and keys.strict else len(keys.nodes)
+        gone: bytes = self.gone.to_bytes(len(keys.nodes) // 8 + 1, "little")
+        found: list = []
+        number: cython.Py_ssize_t
+        for number in keys.movable:
+            byte: cython.int = gone[number >> 3]
+            if number < stop and not byte >> (number & 7) & 1:
+                found.append(keys.spelled[number])
+        if missing and not keys.lowering.any_order:
+            insort(found, keys.spelled[missing[0]])
+        return found
 
     @cython.ccall
     def expand(self) -> Term:
@@ -323,16 +385,8 @@ class Members(Lazy):
             return self.body
         keys: Keys = self.keys
         missing: list = self.missing(1)
-        any_order: cython.bint = keys.lowering.any_order
-        start: cython.Py_ssize_t = 0 if any_order else self.done
-        stop: cython.Py_ssize_t = missing[0] + 1 if missing and not any_order else len(keys.nodes)
-        spend(10 + stop - start)
-        offered = [word for word in keys.spelled[start:stop] if word in keys.numbers]
-        if any_order:
-            offered = [word for word in offered if not self.done >> keys.numbers[word] & 1]
-        offered.sort()
-        term: Term = words(offered, self.after_declared)
-        if keys.classes and (any_order or not missing):
+        term: Term = words(self.offered(missing), self.after_declared)
+        if keys.classes and (keys.lowering.any_order or not missing):
             taken = self.taken or keys.ranked
             options = [term]
             for regex, node in keys.classes:
@@ -345,12 +399,13 @@ class Members(Lazy):
     def after_declared(self, word: bytes) -> Term:
         keys: Keys = self.keys
         number = keys.numbers[word]
-        if keys.lowering.any_order:
-            following = _members(keys, self.done | 1 << number, self.taken, False)
-            return seq(keys.member(number), following)
-        if keys.tails[number] is None:
-            keys.tails[number] = seq(keys.member(number), _members(keys, number + 1, None, False))
-        return keys.tails[number]
+        gone = (2 << number) - 1 if keys.strict else self.gone
+        due: cython.Py_ssize_t = self.due
+        if keys.lowering.any_order or due == len(keys.required) or keys.required[due] != number:
+            gone |= 1 << number
+        else:
+            due += 1
+        return seq(keys.member(number), keys.state(gone, due, self.taken))
 
     def after_other(self, node: Node, word: bytes | None) -> Term:
         keys: Keys = self.keys
@@ -359,16 +414,25 @@ class Members(Lazy):
             taken = list(taken or keys.ranked or ())
             spend(len(taken) // 4)
             insort(taken, word)
-        done = self.done if keys.lowering.any_order else len(keys.nodes)
-        member = keys.syntax.member(word, node, keys.lowering)
-        return seq(member, _members(keys, done, taken, False))
+        count: Any = len(keys.nodes)  # a Python integer, whose shifts do not overflow
+        gone = (1 << count) - 1 if keys.strict else self.gone
+        return seq(keys.syntax.member(word, node, keys.lowering), keys.state(gone, self.due, taken))
 
     @cython.ccall
     def way_out(self) -> Term:
+        """The required members alone, which many states have in common."""
         keys: Keys = self.keys
-        parts: list = []
-        for number in self.missing(UNBOUNDED):
-            spend(10)
-            mark = keys.syntax.first_key if self.first and not parts else keys.syntax.next_key
-            parts += [mark, words([keys.spelled[number]]), keys.member(number)]
-        return chain([*parts, keys.syntax.object_close]) if parts else self.close()
+        missing: list = self.missing(UNBOUNDED)
+        if not missing:
+            return self.close()
+        way: Term | None = keys.ways_out.get((self.due, self.first))
+        if way is None:
+            parts: list = []
+            for number in missing:
+                spend(10)
+                mark = keys.syntax.first_key if self.first and not parts else keys.syntax.next_key
+                parts += [mark, words([keys.spelled[number]]), keys.member(number)]
+            way = chain([*parts, keys.syntax.object_close])
+            if not keys.lowering.any_order:
+                keys.ways_out[self.due, self.first] = way
+        return way

@@ -112,12 +112,17 @@ class ObjectState(Lazy):
     def _next_slots(self) -> list[tuple[int, Progress]]:
         """The slots that may come next, each with the progress once earlier ones are passed."""
         layout, progress = self.walker.layout, self.progress
-        ordered = 0 if self.walker.lowering.any_order else layout.declared
+        lowering = self.walker.lowering
+        ordered = layout.declared if lowering.strict_order else 0
+        candidates = ((1 << len(layout.slots)) - 1) & ~progress.gone
+        missing = layout.required & ~progress.gone
+        if missing and not lowering.any_order:  # only the first, and no undeclared key before it
+            candidates &= ((1 << layout.declared) - 1) & ~(missing & (missing - 1))
         # A slot whose absence pays no debt can join a plan, unless that passes over a step.
         steps = layout.plan(progress) or ()
         first_step = min((step.slot for step in steps if step.slot < ordered), default=UNBOUNDED)
         found = []
-        for number in bits_of(((1 << len(layout.slots)) - 1) & ~progress.gone):
+        for number in bits_of(candidates):
             spend(15)
             slot = layout.slots[number]
             if number >= layout.named and not progress.rooms[number - layout.named]:

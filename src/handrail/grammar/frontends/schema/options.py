@@ -5,7 +5,7 @@ from typing import Any
 
 from handrail.errors import GrammarError
 
-WHITESPACE = ("flexible", "compact", "spaced")
+WHITESPACE = ("flexible", "adaptive", "compact", "spaced")
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,10 @@ class JsonOptions:
     any_order: bool = False
     """Let an object's keys come in any order."""
     whitespace: str = "flexible"
+    strict_order: bool = False
+    """Keep optional keys in their declared order too. `any_order` overrides it."""
+    infer_types: bool = False
+    """Give a schema without `type` the type that its keywords are about."""
 
     def __post_init__(self) -> None:
         if self.whitespace not in WHITESPACE:
@@ -30,3 +34,5 @@ class JsonOptions:
 
 
 DEFAULT_OPTIONS = JsonOptions()
+GENERATION_OPTIONS = JsonOptions(whitespace="adaptive", infer_types=True)
+"""The defaults wherever Handrail itself runs the model."""

@@ -13,6 +13,7 @@ from handrail.grammar.frontends.schema.hints import (
     KeywordHints,
     required_notes,
 )
+from handrail.grammar.frontends.schema.implied import with_implied_types
 from handrail.grammar.frontends.schema.keywords import (
     is_text,
     read_count,
@@ -113,13 +114,18 @@ class Scope:
         self.resource, self.bound, self.resolved = resource, bound, {}
 
 
-def read_document(document: Any, max_nesting: int) -> tuple[Node, list[Node], list[str]]:
+def read_document(
+    document: Any, max_nesting: int, infer_types: bool
+) -> tuple[Node, list[Node], list[str]]:
     """The root, the nodes that may be costly to work out, and notes for the user."""
     reader: Reader = Reader(document, max_nesting, False)
     root = reader.read_all()
     if reader.met_dynamic:  # only then is it worth indexing the document to follow its scopes
         reader = Reader(document, max_nesting, True)
         root = reader.read_all()
+    if infer_types and reader.met_typeless:
+        root = with_implied_types(root)
+        reader.costly.insert(0, root)
     return root, reader.costly, list(reader.notes)
 
 
@@ -133,6 +139,7 @@ class Reader:
     depth: cython.int
     dynamic: cython.bint
     met_dynamic: cython.bint
+    met_typeless: cython.bint
     scope: Scope
     targets: dict
     pending: list
@@ -295,6 +302,7 @@ class Reader:
         if groups & OBJECT:
             node.own_objects = (self.members(schema, node, groups & RARE),)
         if groups & ALL:
+            self.met_typeless |= kinds == ALL
             own = scalars(kinds, ~groups, numbers, loose, strings, possible)
         if groups & APPLIES and not operands:
             operands = self.operands(schema, node)

@@ -3,11 +3,9 @@
 import json
 from collections.abc import Callable, Collection
 from decimal import Decimal
-from functools import lru_cache
 from json.encoder import encode_basestring
 from typing import TYPE_CHECKING, Any
 
-from handrail.errors import GrammarError
 from handrail.grammar.frontends.schema.nodes import Node
 from handrail.grammar.meter import spend
 from handrail.grammar.regular.expressions import (
@@ -74,6 +72,10 @@ class Syntax:
     reads = False
     """Whether `read` works. If not, a unique array's containers come from a finite list."""
 
+    def contents(self, node: Node, lowering: "Lowering", kind: int) -> Term:
+        """What follows the opening mark of the arrays, or of the objects, of `node`."""
+        return lowering.containers(node, self, kind)
+
     def spell_key(self, key: str) -> bytes:
         """KEY, with whatever ends it."""
         raise NotImplementedError
@@ -124,17 +126,13 @@ class JsonSyntax(Syntax):
                 gap = before_colon = repeat(JSON_BLANK, 0, max_whitespace)
             colon = sequence([before_colon, text(":"), gap])
             self.lay_out(gap, sequence([gap, text(","), gap]), colon)
-        elif whitespace in ("compact", "spaced"):
-            space = " " if whitespace == "spaced" else ""
+        else:
+            space = "" if whitespace == "compact" else " "
             self.first_key, self.next_key = _QUOTE, literal(f',{space}"')
             self.first_item, self.next_item = EMPTY, literal(f",{space}")
             self.colon = literal(f":{space}")
-            self.object_close, self.array_close = literal("}"), literal("]")
-        else:
-            raise GrammarError(
-                f"whitespace must be 'flexible', 'spaced' or 'compact', not {whitespace!r}"
-            )
-        self.object_empty, self.array_empty = self.object_close, self.array_close
+            self.object_empty = self.object_close = literal("}")
+            self.array_empty = self.array_close = literal("]")
 
     def lay_out(self, gap: Regex, comma: Regex, colon: Regex) -> None:
         """Sets the marks. Each is one lexeme with its gaps, whose masks all grammars share."""
@@ -172,8 +170,3 @@ class JsonSyntax(Syntax):
 
     def read(self, text: bytes) -> Any:
         return json.loads(text, parse_float=Decimal)
-
-
-@lru_cache(maxsize=32)
-def json_syntax(whitespace: str = "flexible", max_whitespace: int | None = None) -> JsonSyntax:
-    return JsonSyntax(whitespace, max_whitespace)

@@ -155,11 +155,8 @@ class BareSyntax(JsonSyntax):
         self.templated = markup.templated
         self.any_string = free_text([markup.closer])
 
-    def member(self, spelled: bytes | None, node: Node, lowering: Lowering) -> Term:
-        return self.json.member(spelled, node, lowering)
-
-    def item(self, node: Node, lowering: Lowering) -> Term:
-        return self.json.item(node, lowering)
+    def contents(self, node: Node, lowering: Lowering, kind: int) -> Term:
+        return self.json.contents(node, lowering, kind)
 
     def string(self, texts: Regex) -> Term:
         if not self.templated or texts is self.any_string:
@@ -271,7 +268,7 @@ class GemmaSyntax(JsonSyntax):
 
     def __init__(self, markers: Markers, whitespace: str, max_whitespace: int | None) -> None:
         # Where one layout is wanted, it is the model's own, which has no spaces.
-        super().__init__("compact" if whitespace == "spaced" else whitespace, max_whitespace)
+        super().__init__(whitespace if whitespace == "flexible" else "compact", max_whitespace)
         self.between = gap = _gap(max_whitespace) if whitespace == "flexible" else EMPTY
         self.first_key, self.next_key = gap, chain([gap, literal(","), gap])
         self.quote_marker = markers.one(GEMMA_QUOTE)
