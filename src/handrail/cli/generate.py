@@ -3,37 +3,47 @@
 from __future__ import annotations
 
 import argparse
-import io
 import json
+import os
 import sys
-from contextlib import nullcontext
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, Any
+
+from tqdm import tqdm
 
 from handrail import Constraint
-from handrail.cli.constraint_file import add_constraint_options, read_constraint, read_text
+from handrail.cli import results
+from handrail.cli.constraint_file import add_constraint_options, json_options, read_constraint
+from handrail.cli.prompt_lines import LineReader, settings_of, warnings_of
+from handrail.cli.records import RawJson, Record, read_records
 from handrail.errors import GrammarError, HandrailError, RequestError
 from handrail.grammar.frontends.schema.options import GENERATION_OPTIONS
+from handrail.pipeline.job import Job
+from handrail.pipeline.reply import Completion
 from handrail.runtime.config import DEFAULT_MODEL, add_engine_arguments, engine_config
 from handrail.sampling import SamplingParams
 
 if TYPE_CHECKING:
-    from handrail.llm import LLM, Completion
+    from handrail.llm import LLM
 
 _SAMPLING = ("max_tokens", "temperature", "top_p", "top_k", "seed", "stop", "finish_within_limit")
+_TOKEN_LIMITS = ("max_tokens", "finish_within_limit")
+# The other arguments that an answer depends on, beside the model and the constraint.
+_DECISIVE = (
+    *("system", "raw", "dtype", "quantize"),
+    *("whitespace", "any_order", "strict_order", "extra_keys", "infer_types"),
+)
 _CUT_SHORT = "the reply was cut short; raise --max-tokens, or pass --finish-within-limit"
-
-
-class _Json(str):
-    """JSON text that is written as it stands, since a float would not keep every number."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s (PROMPT | --input FILE) [options]"
     parser.epilog = (
         'With --input, each line of output is an object with "line", any "id", and "output" or '
-        '"error". Exits with 1 if a prompt fails or a constrained reply is cut short.'
+        '"error". The same command resumes an --output that is not finished. Exits with 1 if a '
+        "prompt fails or a constrained reply is cut short."
     )
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument("prompt", nargs="?", metavar="PROMPT", help="one prompt")
@@ -42,13 +52,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--input",
         metavar="FILE",
         help="JSON Lines, or - for standard input: each line is a string, or an object with "
-        '"prompt" or "messages" and perhaps an "id"; each gives one line of output, in order',
+        '"prompt" or "messages" and perhaps an "id" and settings of its own; each gives one line '
+        "of output, in order",
     )
     parser.add_argument(
         "-o", "--output", default="-", metavar="FILE", help="default: -, for standard output"
     )
     parser.add_argument(
-        "-m", "--model", default=DEFAULT_MODEL, help="a hub id or folder (default: %(default)s)"
+        "--overwrite",
+        action="store_true",
+        help="drop whatever --output holds that is not an answer of this command",
+    )
+    parser.add_argument(
+        "-m",
+        "--model",
+        default=DEFAULT_MODEL,
+        help="a hub id, a folder or a GGUF file (default: %(default)s)",
     )
     framing = parser.add_mutually_exclusive_group()
     framing.add_argument("--system", metavar="TEXT", help="a system message for each prompt")
@@ -67,8 +86,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--choice", action="append", metavar="TEXT", help="each reply is one of these; repeat it"
     )
     add_constraint_options(parser, GENERATION_OPTIONS)
+    _add_sampling_arguments(parser.add_argument_group("sampling"))
+    add_engine_arguments(parser, long_lived=False)
 
-    group = parser.add_argument_group("sampling")
+
+def _add_sampling_arguments(group: argparse._ArgumentGroup) -> None:
     group.add_argument(
         "--max-tokens",
         type=int,
@@ -78,47 +100,38 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--temperature", type=float, default=0.0, metavar="T", help="default: 0, for greedy"
     )
-    group.add_argument("--top-p", type=float, default=1.0, metavar="P", help="default: 1")
-    group.add_argument("--top-k", type=int, default=0, metavar="K", help="default: 0, for all")
+    group.add_argument("--top-p", type=float, metavar="P", help="default: the model's, or 1")
+    group.add_argument("--top-k", type=int, metavar="K", help="default: the model's, or 0 for all")
     group.add_argument("--seed", type=int, metavar="N", help="for repeatable sampling")
-    group.add_argument("--stop", action="append", default=[], metavar="TEXT", help="ends a reply")
+    group.add_argument("--stop", action="append", metavar="TEXT", help="ends a reply")
     group.add_argument(
         "--finish-within-limit",
         action="store_true",
         help="steer a constrained reply to a valid end within --max-tokens",
     )
-    add_engine_arguments(parser, long_lived=False)
 
 
 def run(args: argparse.Namespace) -> int:
-    from handrail.llm import LLM
-
-    params = SamplingParams(**{name: getattr(args, name) for name in _SAMPLING})
-    lines = None if args.input is None else read_text(args.input).split("\n")
-    if lines and lines[0].strip() == "[":
-        raise HandrailError(f"{args.input} is a JSON array; write one prompt a line instead")
-    to_file = args.output != "-"
-    for flag, path in (("--input", args.input), ("--constraint", args.constraint)):
-        if to_file and path and Path(args.output).resolve() == Path(path).resolve():
-            raise HandrailError(f"--output would overwrite {flag}")
+    SamplingParams(**_given(args, *_SAMPLING))  # a bad flag is refused before the model loads
+    if args.input == args.constraint == "-":
+        raise HandrailError("--input and --constraint cannot both be standard input")
+    results.refuse_to_overwrite(
+        args.output, {"--input": args.input, "--constraint": args.constraint}
+    )
     try:
         constraint = _constraint(args)
-        llm = LLM(**asdict(engine_config(args)))
-        if constraint is not None:
-            llm.engine.compiler.compile(constraint)
+        if args.input is None:
+            _answer_prompt(args, constraint)
+        else:
+            _answer_lines(args, constraint)
     except GrammarError as error:
         raise HandrailError(f"{args.constraint or 'the constraint'}: {error}") from None
-    with open(args.output, "w", encoding="utf-8") if to_file else nullcontext(sys.stdout) as out:
-        if lines is not None:
-            return _answer_lines(llm, lines, constraint, params, args, out)
-        prompts = [_with_system(args.prompt, args.system)]
-        (completion,) = llm.complete(prompts, constraint, params, raw=args.raw)
-        if completion.error is not None:
-            raise completion.error
-        print(completion.text, file=out)
-    if constraint is not None and not completion.is_complete:
-        raise HandrailError(_CUT_SHORT)
     return 0
+
+
+def _given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
+    values = {name: getattr(args, name, None) for name in names}
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def _constraint(args: argparse.Namespace) -> Constraint | None:
@@ -129,96 +142,121 @@ def _constraint(args: argparse.Namespace) -> Constraint | None:
     return Constraint.choice(args.choice) if args.choice else None
 
 
-def _with_system(prompt: Any, system: str | None) -> Any:
-    if system is None:
-        return prompt
-    messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-    return [{"role": "system", "content": system}, *messages]
+def _load(args: argparse.Namespace, constraint: Constraint | None) -> tuple[LLM, LineReader]:
+    from handrail.llm import LLM
+
+    llm = LLM(**asdict(engine_config(args)))
+    if constraint is not None:
+        llm.engine.compiler.compile(constraint)
+    settings = _given(args, *_SAMPLING, "system", "raw")
+    has_template = bool(llm.engine.info.tokenizer.chat_template)
+    return llm, LineReader(args.model, settings, constraint, json_options(args), has_template)
 
 
-def _answer_lines(
-    llm: LLM,
-    lines: list[str],
-    constraint: Constraint | None,
-    params: SamplingParams,
-    args: argparse.Namespace,
-    out: TextIO,
-) -> int:
-    from tqdm import tqdm
+def _answer_prompt(args: argparse.Namespace, constraint: Constraint | None) -> None:
+    path = None if results.is_stream(args.output) else Path(args.output)
+    if path and not path.parent.is_dir():
+        raise HandrailError(f"--output: there is no folder {path.parent}")
+    if path and path.exists() and path.stat().st_size and not args.overwrite:
+        raise HandrailError(f"{path} is not empty: name another file, or pass --overwrite")
+    llm, reader = _load(args, constraint)
+    job = reader.job(Record(1, {"prompt": RawJson(json.dumps(args.prompt))}))
+    (completion,) = llm.complete([job])
+    if completion.error is not None:
+        raise completion.error
+    is_cut_short = constraint is not None and not completion.is_complete
+    if args.output == "-" or (is_cut_short and path):
+        print(completion.text)  # a file is only for a whole answer
+    elif path is None:
+        with results.open_stream(args.output) as stream:
+            stream.write(f"{completion.text}\n".encode())
+    else:
+        results.replace_file(path, [f"{completion.text}\n".encode()])
+    if is_cut_short:
+        raise HandrailError(_CUT_SHORT)
 
-    if isinstance(out, io.TextIOWrapper):
-        out.reconfigure(encoding="utf-8")  # as JSON Lines is, whatever the locale
-    records: list[dict[str, Any]] = []
-    asked: list[dict[str, Any]] = []
-    prompts = []
-    for number, line in enumerate(lines, 1):
-        if line.strip():
-            record: dict[str, Any] = {"line": number}
-            records.append(record)
+
+def _answer_lines(args: argparse.Namespace, constraint: Constraint | None) -> None:
+    records = {record.line: record for record in read_records(args.input, "prompt")}
+    tasks = list(_tasks(list(records.values()), args, constraint))
+    with results.open_results(args.output, tasks, args.overwrite) as output:
+        pending = output.pending
+        if kept := len(tasks) - len(pending):
+            note = f"{args.output} already answers {kept} of {len(tasks)} lines"
+            print(f"handrail generate: {note}", file=sys.stderr)
+        if pending:
+            answers = _answers(*_load(args, constraint), [records[task.line] for task in pending])
+            shown = {"total": len(tasks), "initial": kept, "unit": "prompt"}
+            is_quiet = True if args.output == "-" and sys.stdout.isatty() else None
+            for line, result in tqdm(answers, disable=is_quiet, **shown):
+                task = output.tasks[line]
+                output.add(task, result, task.fingerprints[result.get("finish_reason") == "length"])
+        if failed := len(output.pending):
+            raise HandrailError(f'{failed} of {len(tasks)} lines failed; each has an "error"')
+
+
+def _tasks(
+    records: list[Record], args: argparse.Namespace, constraint: Constraint | None
+) -> Iterator[results.Task]:
+    """Each task has two fingerprints: without the token limit, and with it.
+
+    A reply that ended by itself bears the first. So a run with a higher limit keeps it, and tries
+    again only those that were cut short.
+    """
+    model = os.path.realpath(args.model) if os.path.exists(args.model) else args.model
+    source = getattr(constraint, "source", None) or getattr(constraint, "texts", None)
+    unlimited = [name for name in _SAMPLING if name not in _TOKEN_LIMITS]
+    settings = _given(args, *unlimited, *_DECISIVE)
+    command = results.fingerprint(model, constraint and constraint.kind, source, settings)
+    for record in records:
+        mark = results.fingerprint(command, record.id, settings_of(record))
+        limited = results.fingerprint(mark, _given(args, *_TOKEN_LIMITS))
+        yield results.Task(record.line, record.id, (mark, limited))
+
+
+def _answers(
+    llm: LLM, reader: LineReader, records: list[Record]
+) -> Iterator[tuple[int, results.Fields]]:
+    """Each line's number and result, as soon as it is known."""
+    asked: list[tuple[Record, str | None]] = []
+    refused: list[tuple[int, results.Fields]] = []
+
+    def jobs() -> Iterator[Job]:
+        for record in records:
             try:
-                prompts.append(_with_system(_read_prompt(line, record), args.system))
-                asked.append(record)
+                job = reader.job(record)
             except RequestError as error:
-                record["error"] = str(error)
+                refused.append((record.line, {"error": str(error)}))
+            else:
+                asked.append((record, job.constraint and job.constraint.kind))
+                yield job
 
-    written = 0
-
-    def write_finished() -> None:
-        nonlocal written
-        while written < len(records) and records[written].keys() & {"error", "finish_reason"}:
-            tqdm.write(_json_line(records[written]), file=out)
-            written += 1
-        out.flush()
-
-    write_finished()
-    completions = llm.complete(prompts, constraint, params, raw=args.raw)
-    for completion in tqdm(completions, total=len(prompts), unit="prompt", disable=None):
-        asked[completion.index].update(_result(completion, constraint))
-        write_finished()
-    if failed := sum("error" in record for record in records):
-        raise HandrailError(f'{failed} of {len(records)} lines failed; each has an "error"')
-    return 0
+    for completion in llm.complete(jobs()):
+        record, kind = asked[completion.index]
+        yield record.line, _result(completion, kind, warnings_of(record))
+        yield from refused
+        refused.clear()
+    yield from refused
 
 
-def _json_line(record: dict[str, Any]) -> str:
-    def spell(value: Any) -> str:
-        if isinstance(value, _Json):  # its line breaks can only be between tokens
-            return value.replace("\r", "").replace("\n", "")
-        return json.dumps(value, ensure_ascii=False)
-
-    members = ", ".join(f'"{key}": {spell(value)}' for key, value in record.items())
-    return "{" + members.encode(errors="backslashreplace").decode() + "}"
-
-
-def _read_prompt(line: str, record: dict[str, Any]) -> Any:
-    try:
-        item = json.loads(line)
-    except json.JSONDecodeError as error:
-        raise RequestError(f"the line is not JSON: {error.msg} (column {error.colno})") from None
-    except (ValueError, RecursionError) as error:
-        raise RequestError(f"the line is not JSON: {error}") from None
-    if isinstance(item, str):
-        return item
-    if isinstance(item, dict):
-        if "id" in item:
-            record["id"] = item["id"]
-        if isinstance(item.get("prompt"), str) and "messages" not in item:
-            return item["prompt"]
-        messages = item.get("messages")
-        if messages and isinstance(messages, list) and isinstance(messages[0], dict):
-            return messages
-    raise RequestError('expected a string, or an object with a "prompt" or a list of "messages"')
-
-
-def _result(completion: Completion, constraint: Constraint | None) -> dict[str, Any]:
+def _result(completion: Completion, kind: str | None, warnings: list[str]) -> results.Fields:
+    """`kind` is that of the reply's constraint, if it has one."""
     if completion.error is not None:
         return {"error": str(completion.error)}
-    if constraint is not None and not completion.is_complete:
+    if (kind or completion.tool_calls) and not completion.is_complete:
         return {"error": _CUT_SHORT, "text": completion.text}
-    is_json = constraint is not None and constraint.kind == "json_schema"
+    is_json = kind == "json_schema" and not completion.tool_calls
     result = {
-        "output": _Json(completion.text) if is_json else completion.text,
+        "output": RawJson(completion.text) if is_json else completion.text,
         "finish_reason": completion.finish_reason,
     }
-    extras = {"reasoning": completion.reasoning, "steered": completion.steered}
+    extras = {
+        "tool_calls": [
+            {"id": call.id, "name": call.name, "arguments": call.arguments}
+            for call in completion.tool_calls
+        ],
+        "reasoning": completion.reasoning,
+        "steered": completion.steered,
+        "warnings": warnings,
+    }
     return result | {key: value for key, value in extras.items() if value}
