@@ -99,21 +99,6 @@ def test_other_models_run_on_torch(tmp_path, architecture, overrides):
 
 
 @pytest.mark.parametrize(
-    ("architecture", "overrides"),
-    [
-        ("mamba", {}),
-        ("bloom", {}),
-        ("lfm2", {"layer_types": ["conv", "full_attention"]}),
-        ("gpt_oss", {"num_local_experts": 4, "head_dim": 16}),
-    ],
-)
-def test_models_that_paging_would_change_are_refused(tmp_path, architecture, overrides):
-    save_model(tmp_path, architecture, **overrides)
-    with pytest.raises(ModelError, match="not supported"):
-        start(tmp_path)
-
-
-@pytest.mark.parametrize(
     ("settings", "message"),
     [
         ({"device": "abacus"}, "device must be"),

@@ -1,73 +1,113 @@
 """Loads a model, picks its runner, and proves at start-up that the runner computes the same."""
 
 import logging
-from typing import Any
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 import torch
-from transformers import AutoModelForCausalLM
 
+from handrail.runtime.cache.pages import PAGE_SIZE
 from handrail.runtime.config import EngineConfig
 from handrail.runtime.messages import ModelError
+from handrail.runtime.models import gguf_files
+from handrail.runtime.models.info import read_config, rope_settings
+from handrail.runtime.models.source import Source, loading, locate, one_line
+from handrail.runtime.models.streaming import streamed_model
+from handrail.runtime.models.weights import load_model, quantisation
 from handrail.runtime.runners import attention
-from handrail.runtime.runners.attention import LayerAttention, Survey
 from handrail.runtime.runners.cpu.packing import PackedModel, can_pack
 from handrail.runtime.runners.cpu.runner import KernelRunner, load_kernels
 from handrail.runtime.runners.interface import Batch, Query, Runner, Span
+from handrail.runtime.runners.layout import Layout, survey
+from handrail.runtime.runners.long_rope import LongRopeRunner
+from handrail.runtime.runners.stateful import (
+    OwnCacheRunner,
+    RecurrentRunner,
+    Stride,
+    own_pass,
+    size_of,
+)
 from handrail.runtime.runners.torch_runner import TorchRunner
 
 log = logging.getLogger(__name__)
 
-_LAYER_TYPES = {"full_attention", "sliding_attention"}
 _PROBE_LENGTH = 8
 # The largest error in a probe's logits, as a share of their spread.
 _EXACT_TOLERANCE = 0.002
 _HALF_TOLERANCE = 0.25
+_MOST_PAGES = 1 << 16  # where pages hold only token ids, and so take next to no memory
+
+
+class Probe(NamedTuple):
+    """A short text, with the log-probabilities that transformers' own forward pass gives it."""
+
+    tokens: list[int]
+    expected: np.ndarray
+    tolerance: float
+
+    @classmethod
+    def of(cls, model: Any, context_length: int, is_exact: bool) -> "Probe":
+        size = len(model.get_input_embeddings().weight)
+        tokens = np.random.default_rng(0).integers(size, size=_PROBE_LENGTH).tolist()
+        del tokens[context_length:]
+        logits, _ = own_pass(model, tokens, None, len(tokens), "none")
+        if not logits.float().logsumexp(-1).isfinite().all():
+            raise ValueError(f"its output is not finite in {model.dtype}; are its weights damaged?")
+        expected = logits.float().log_softmax(-1).cpu().numpy()
+        return cls(tokens, expected, _EXACT_TOLERANCE if is_exact else _HALF_TOLERANCE)
+
+    def passes(self, runner: Runner) -> bool:
+        """Runs the text as a prompt, a further part and one token, beside another sequence."""
+        if runner.page_count < 2:
+            raise ModelError("kv_cache_bytes is too small to hold two pages of this model's cache")
+        length, known = len(self.tokens), np.isfinite(self.expected).all(0)
+        every_token = Query(scale="model", scored=range(len(known)))
+        cuts, found = sorted({0, length // 2, length - 1, length}), []
+        for start, end in pairwise(cuts):
+            other = Span(self.tokens[::-1][start:end], start, [0], 0)
+            runner.start(Batch([other, Span(self.tokens[start:end], start, [1], end - start)]))
+            found += [readout.scores for readout in runner.sample([every_token] * (end - start))]
+        if [len(row) for row in found] != [len(known)] * length:
+            return False
+        wanted = self.expected[:, known]
+        error = np.abs(np.array(found)[:, known] - wanted).max()
+        return bool(error <= self.tolerance * np.ptp(wanted))
 
 
 @torch.no_grad()
 def load_runner(config: EngineConfig, context_length: int) -> Runner:
+    """The fastest runner that reproduces the model."""
     if config.threads is not None:
         torch.set_num_threads(config.threads)
     device = _device(config.device)
-    kernels = None
-    if config.kernels and device.type == "cpu" and config.dtype != "float16":
-        kernels = load_kernels()
-    dtype = config.dtype
-    if device.type == "cpu" and (dtype == "auto" or kernels):
-        dtype = "float32"
-    model = _load(config, dtype).to(device)
-    if not (kernels and can_pack(model)):
-        kernels = None
-        if config.dtype not in ("auto", dtype):
-            model = _load(config, config.dtype)
-
-    probe = np.random.default_rng(0).integers(
-        len(model.get_input_embeddings().weight), size=_PROBE_LENGTH
-    )
-    probe = probe[:context_length].tolist()
-    expected, layers = _survey(config.model, model, probe)
-    exact = model.dtype == torch.float32 and config.dtype != "bfloat16"
-    tolerance = _EXACT_TOLERANCE if exact else _HALF_TOLERANCE
-    runner: Runner
-    if kernels:
-        packed = PackedModel(model, layers, context_length, kernels.lanes(), rounded=not exact)
-        runner = KernelRunner(
-            kernels, packed, config.kv_cache_bytes, torch.get_num_threads(), config.allowed_rows
-        )
-        if _agrees(runner, probe, expected, tolerance):
-            log.info("running %s on %s", config.model, kernels.__name__)
-            return runner
-        log.warning("the compiled kernels do not reproduce %s, so they are not used", config.model)
-    try:
-        runner = TorchRunner(model, layers, config.kv_cache_bytes)
-        agrees = _agrees(runner, probe, expected, tolerance)
-    except (RuntimeError, TypeError, IndexError) as error:
-        raise ModelError(f"cannot run {config.model}: {error}") from error
-    if not agrees:
-        raise ModelError(f"{config.model} is not supported: paged attention changes its output")
-    log.info("running %s on torch (%s, %s)", config.model, device, model.dtype)
-    return runner
+    source = locate(config.model, config.trust_remote_code)
+    with loading(config.model):
+        model_config = read_config(source)
+        short_length = _short_length(model_config, context_length)
+        if device.type == "cpu" and short_length is None:
+            if runner := _kernel_runner(config, source, model_config, context_length):
+                return runner
+            model_config = read_config(source)  # loading changes it
+        dtype = "float32" if device.type == "cpu" and config.dtype == "auto" else config.dtype
+        model = load_model(source, model_config, dtype, device)
+        probe = Probe.of(model, context_length, model.dtype == torch.float32)
+        try:
+            runner = _paged_runner(config, model, survey(model, probe.tokens, short_length))
+            if probe.passes(runner):
+                log.info("running %s on torch (%s, %s)", config.model, device, model.dtype)
+                return runner
+            reason = "paging changes its output"
+        except (ModelError, torch.OutOfMemoryError):
+            raise
+        except Exception as error:  # a model can fail in any way on attention that is not its own
+            reason = one_line(error)
+        runner = None
+        attention.plug_in(model, "eager")
+        runner = _own_cache_runner(config, model, Layout(short_length=short_length), probe)
+        log.warning("%s runs on its own cache, a sequence at a time: %s", config.model, reason)
+        return runner
 
 
 def _device(name: str) -> torch.device:
@@ -81,52 +121,73 @@ def _device(name: str) -> torch.device:
     return torch.device(name)
 
 
-def _load(config: EngineConfig, dtype: str) -> Any:
-    try:
-        return AutoModelForCausalLM.from_pretrained(
-            config.model,
-            dtype=dtype,
-            attn_implementation="eager",
-            trust_remote_code=config.trust_remote_code,
-        )
-    except (OSError, ValueError) as error:
-        raise ModelError(f"cannot load {config.model}: {error}") from error
+def _short_length(model_config: Any, context_length: int) -> int | None:
+    """The length past which LongRoPE changes its frequencies, if the context reaches it."""
+    for rope in rope_settings(model_config.get_text_config()):
+        length = rope.get("original_max_position_embeddings", context_length)
+        if rope.get("rope_type") == "longrope" and length < context_length:
+            return int(length)
+    return None
 
 
-def _survey(name: str, model: Any, probe: list[int]) -> tuple[np.ndarray, list[LayerAttention]]:
-    """The model's own logits for `probe`, and its layers. Leaves our attention plugged in."""
-    config = model.config.get_text_config()
-    refusal = f"{name} is not supported"
-    if other := set(getattr(config, "layer_types", None) or ()) - _LAYER_TYPES:
-        raise ModelError(f"{refusal}: it has layers of the type {min(other)}")
-    if not model.is_backend_compatible():
-        raise ModelError(f"{refusal}: {type(model).__name__} takes no other attention function")
-    tokens = torch.tensor([probe], device=model.device)
-    survey = Survey()
-    try:
-        expected = model(input_ids=tokens, use_cache=False).logits[0].float().cpu().numpy()
-        model.set_attn_implementation(attention.NAME)
-        model(input_ids=tokens, use_cache=False, handrail_pass=survey)
-    except Exception as error:
-        raise ModelError(f"{refusal}: {error}") from error
-    if len({(layer.kv_heads, layer.head_size) for layer in survey.layers}) != 1:
-        raise ModelError(f"{refusal}: its layers' keys differ in shape")
-    return expected, survey.layers
-
-
-def _agrees(runner: Runner, probe: list[int], expected: np.ndarray, tolerance: float) -> bool:
-    """Runs the probe in two passes, the second beside another sequence."""
-    if runner.page_count < 2:
-        raise ModelError("kv_cache_bytes is too small to hold two pages of this model's cache")
-    cut = len(probe) // 2
-    head, tail = Span(probe[:cut], 0, [1], 0), Span(probe[cut:], cut, [1], len(probe) - cut)
-    if cut:
-        runner.start(Batch([head]))
-        runner.sample([])
-    runner.start(Batch([Span(probe[::-1], 0, [0], 0), tail]))
-    every_token = Query(scale="model", scored=range(expected.shape[1]))
-    found = np.array([readout.scores for readout in runner.sample([every_token] * tail.wanted)])
-    wanted = torch.from_numpy(expected[cut:]).log_softmax(-1).numpy()
-    return found.shape == wanted.shape and bool(
-        np.abs(found - wanted).max() <= tolerance * np.ptp(wanted)
+def _kernel_runner(
+    config: EngineConfig, source: Source, model_config: Any, context_length: int
+) -> Runner | None:
+    """None if the compiled CPU kernels do not apply, or do not reproduce the model."""
+    has_plain_weights = quantisation(model_config).get("quant_method", "fp8") == "fp8"
+    applies = config.dtype != "float16" and has_plain_weights and can_pack(model_config)
+    if not (config.kernels and applies and (kernels := load_kernels())):
+        return None
+    # Beside the error of a quantised file, that of bfloat16 is small, and it halves the memory.
+    is_coarse = config.dtype == "auto" and source.gguf and gguf_files.is_quantised(source.gguf)
+    rounded = config.dtype == "bfloat16"
+    model = streamed_model(source, model_config, "bfloat16" if is_coarse else "float32")
+    probe = Probe.of(model, context_length, is_exact=not rounded)
+    layers = survey(model, probe.tokens[:1]).layers
+    packed = PackedModel(model, layers, context_length, kernels.lanes(), rounded)
+    runner = KernelRunner(
+        kernels, packed, config.kv_cache_bytes, torch.get_num_threads(), config.allowed_rows
     )
+    if probe.passes(runner):
+        log.info("running %s on %s", config.model, kernels.__name__)
+        return runner
+    log.warning("the compiled kernels do not reproduce %s, so they are not used", config.model)
+    return None
+
+
+def _paged_runner(config: EngineConfig, model: Any, layout: Layout) -> Runner:
+    """Shares `kv_cache_bytes` out among what the model must remember."""
+    budget, page = config.kv_cache_bytes, attention.page_bytes(layout.layers, model.dtype)
+    if layout.states and not page:
+        return RecurrentRunner(model, layout, _MOST_PAGES, budget)
+    if layout.states:
+        return RecurrentRunner(model, layout, budget // 2 // page, budget // 2)
+    if layout.short_length is None:
+        return TorchRunner(model, layout, budget // page)
+    short_pages = layout.short_length // PAGE_SIZE
+    if budget // 2 // page > short_pages:
+        return LongRopeRunner(model, layout, budget // 2 // page)
+    # No long sequence would fit beside its short twin, so the cache ends where the short ones do.
+    return TorchRunner(model, replace(layout, short_length=None), min(budget // page, short_pages))
+
+
+def _own_cache_runner(config: EngineConfig, model: Any, layout: Layout, probe: Probe) -> Runner:
+    """Tries each way of going on from the model's own cache, the fastest first."""
+    reason = "its output for a token depends on later tokens"
+    for stride in get_args(Stride):
+        try:
+            first, whole = (
+                size_of(own_pass(model, tokens, None, 1, stride)[1])
+                for tokens in (probe.tokens[:1], probe.tokens)
+            )
+            # Each sequence holds two snapshots of its cache.
+            page = 2 * PAGE_SIZE * (whole - first) // max(1, len(probe.tokens) - 1)
+            pages = min(_MOST_PAGES, config.kv_cache_bytes // max(1, page))
+            runner = OwnCacheRunner(model, layout, pages, config.kv_cache_bytes, stride)
+            if probe.passes(runner):
+                return runner
+        except ModelError:
+            raise
+        except Exception as error:
+            reason = one_line(error) if stride == "none" else reason
+    raise ModelError(f"{config.model} is not supported: {reason}")

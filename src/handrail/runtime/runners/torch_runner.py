@@ -1,4 +1,4 @@
-"""Runs any of transformers' decoder classes, on any device, over the paged cache."""
+"""Runs transformers' decoder classes, on any device, over the paged cache."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,41 +7,79 @@ import numpy as np
 import torch
 
 from handrail.runtime.cache.pages import PAGE_SIZE
-from handrail.runtime.runners.attention import LayerAttention, PagedPass
-from handrail.runtime.runners.interface import Batch, Query, Readout
+from handrail.runtime.runners.attention import PagedKV, PagedPass
+from handrail.runtime.runners.interface import Batch, Query, Readout, Span
+from handrail.runtime.runners.layout import Layout, PassThroughCache, logits_of
 from handrail.runtime.runners.readout import read_out
+
+_REPLAY_TOKENS = 256  # in one call of the model
 
 
 class TorchRunner:
-    def __init__(self, model: Any, layers: Sequence[LayerAttention], cache_bytes: int) -> None:
+    """For models whose only memory is keys and values: all the spans of a pass share one row."""
+
+    def __init__(self, model: Any, layout: Layout, page_count: int) -> None:
+        self.page_count = page_count
         self._model = model
-        page = (PAGE_SIZE, layers[0].kv_heads, layers[0].head_size)
-        page_bytes = 2 * len(layers) * int(np.prod(page)) * model.dtype.itemsize
-        self.page_count = cache_bytes // page_bytes
-        self._cache = torch.empty(
-            (len(layers), 2, self.page_count, *page), dtype=model.dtype, device=model.device
-        )
+        self._layout = layout
+        self._kv = PagedKV(layout.layers, page_count, model.dtype, model.device)
+        self._logits = torch.empty(0)
 
     def reserve(self, pages: int) -> None:
-        self._cache[:, :, :pages].zero_()
+        self._kv.reserve(pages)
 
     def copy_page(self, source: int, target: int) -> None:
-        if source != target:
-            self._cache[:, :, target] = self._cache[:, :, source]
+        self._kv.copy_page(source, target)
 
     @torch.no_grad()
     def start(self, batch: Batch) -> None:
-        tokens, positions, wanted = (
-            torch.as_tensor(array, dtype=torch.long, device=self._model.device)
-            for array in (batch.tokens, batch.positions, batch.wanted)
-        )
-        self._logits = self._model(
-            input_ids=tokens[None],
-            position_ids=positions[None],
-            logits_to_keep=wanted,
-            use_cache=False,
-            handrail_pass=PagedPass(batch, self._cache.flatten(2, 3)),
-        ).logits[0]
+        self._logits = self._forward(batch)
 
     def sample(self, queries: Sequence[Query]) -> list[Readout]:
         return list(map(read_out, self._logits.float().cpu().numpy(), queries))
+
+    def _forward(self, batch: Batch) -> torch.Tensor:
+        return self._packed_pass(batch, self._kv)
+
+    def _packed_pass(self, batch: Batch, kv: PagedKV) -> torch.Tensor:
+        tokens, positions, wanted = map(self._tensor, (batch.tokens, batch.positions, batch.wanted))
+        cache = None
+        if self._layout.counts_from_cache:
+            offsets = positions - torch.arange(len(positions), device=positions.device)
+            cache = PassThroughCache(self._model.config, offsets)
+        paged = PagedPass(batch, kv)
+        return logits_of(self._model, tokens[None], positions[None], wanted, cache, paged)[0]
+
+    def _tensor(self, integers: Any) -> torch.Tensor:
+        return torch.as_tensor(integers, dtype=torch.long, device=self._model.device)
+
+
+class ReplayingRunner(TorchRunner):
+    """The base of the runners that may have to compute a sequence's earlier tokens again.
+
+    The scheduler takes a page to hold all that its tokens need. For these models it may not, so
+    each page also records its token ids, and what is missing is replayed from them. The scheduler
+    can then share prefixes, preempt, fork and rewind as for any other model.
+    """
+
+    def __init__(self, model: Any, layout: Layout, page_count: int) -> None:
+        super().__init__(model, layout, page_count)
+        self._tokens = np.zeros((page_count, PAGE_SIZE), np.int32)
+
+    def copy_page(self, source: int, target: int) -> None:
+        super().copy_page(source, target)
+        self._tokens[target] = self._tokens[source]
+
+    def start(self, batch: Batch) -> None:
+        self._tokens.reshape(-1)[batch.slots] = batch.tokens
+        super().start(batch)
+
+    def _history(self, span: Span) -> np.ndarray:
+        """The sequence's tokens, up to the end of `span`."""
+        return self._tokens[span.pages].reshape(-1)[: span.start + len(span.tokens)]
+
+    def _replays(self, span: Span, start: int) -> list[Span]:
+        """The tokens from `start` up to `span`, in parts."""
+        tokens = self._history(span)[: span.start].tolist()
+        firsts = range(start, span.start, _REPLAY_TOKENS)
+        return [Span(tokens[at : at + _REPLAY_TOKENS], at, span.pages, 0) for at in firsts]

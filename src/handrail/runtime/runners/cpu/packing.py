@@ -48,12 +48,15 @@ class PackedLayer:
     attention: LayerAttention
 
 
-def can_pack(model: Any) -> bool:
-    return model.config.model_type in FAMILIES and _activation(model.config) in _IS_GELU
+def can_pack(config: Any) -> bool:
+    return config.model_type in FAMILIES and _activation(config) in _IS_GELU
 
 
 class PackedModel:
-    """Weights take half the width wherever bfloat16 holds them exactly, or if `rounded`."""
+    """Weights take half the width wherever bfloat16 holds them exactly, or if `rounded`.
+
+    It takes `model` apart as it goes, so that no matrix is held twice for long.
+    """
 
     def __init__(
         self,
@@ -66,7 +69,10 @@ class PackedModel:
         self._lanes = lanes
         self._rounded = rounded
         # One block, so that the kernel can map it with huge pages; what is not used is not touched.
-        self._arena = aligned_empty(2 * sum(p.numel() for p in model.parameters()) + (1 << 22))
+        linears = (module for module in model.modules() if hasattr(module, "out_features"))
+        self._arena = aligned_empty(sum(x.weight.nbytes for x in linears) // 4 + (1 << 22))
+        self.head = self._matrix([model.lm_head])  # the largest first, while memory is emptiest
+        del model.lm_head
         decoder, config = model.model, model.config
         self.width = config.hidden_size
         self.heads, self.kv_heads, self.head_size = attentions[0][:3]
@@ -81,12 +87,12 @@ class PackedModel:
             for layer, attention, kind in zip(decoder.layers, attentions, kinds, strict=True)
         ]
         self.norm = _norm(decoder, "norm")
-        self.head = self._matrix([model.lm_head])
 
     def _layer(
         self, layer: Any, attention: LayerAttention, rotation: np.ndarray, gelu: bool
     ) -> PackedLayer:
         attn, mlp = layer.self_attn, layer.mlp
+        del layer.self_attn, layer.mlp
         # Gemma 2 and later normalise each block's output as well as its input.
         middle = _norm(layer, "post_attention_layernorm")
         before_mlp = _norm(layer, "pre_feedforward_layernorm")
@@ -113,12 +119,13 @@ class PackedModel:
             """[panel, half, lane, input]"""
             if paired:
                 return torch.stack([_in_groups(part, self._lanes) for part in parts], dim=1)
-            return _in_groups(torch.cat(parts), 2 * self._lanes).unflatten(1, (2, -1))
+            joined = torch.cat(parts) if len(parts) > 1 else parts[0]
+            return _in_groups(joined, 2 * self._lanes).unflatten(1, (2, -1))
 
         weight = panels([linear.weight.detach() for linear in linears])
         narrow = weight.bfloat16()
-        half = self._rounded or torch.equal(narrow.float(), weight)
-        laid_out = narrow.permute(0, 3, 2, 1) if half else weight.permute(0, 3, 1, 2)
+        half = self._rounded or narrow is weight or torch.equal(narrow.to(weight.dtype), weight)
+        laid_out = narrow.permute(0, 3, 2, 1) if half else weight.float().permute(0, 3, 1, 2)
         size = laid_out.nbytes // 4
         if size > len(self._arena):
             self._arena = aligned_empty(size)
