@@ -12,9 +12,8 @@ from handrail.chat import Chat, Tool
 from handrail.errors import HandrailError, OutputError, RequestError
 from handrail.grammar.frontends.schema.options import GENERATION_OPTIONS
 from handrail.limits import Limits
-from handrail.matching.compiler import Grammar
 from handrail.matching.constraint import Constraint
-from handrail.pipeline.admission import Admission
+from handrail.pipeline.admission import Admission, Plan
 from handrail.pipeline.job import Conversation, Job, RawPrompts
 from handrail.pipeline.reply import Completion, Reader
 from handrail.runtime.config import DEFAULT_MODEL, EngineConfig
@@ -127,20 +126,20 @@ class LLM:
         if self._iterating:
             raise HandrailError("this LLM is still answering: finish or close the earlier call")
         self._iterating = True
-        # While a grammar is held, the engine finds it compiled.
-        active: dict[str, tuple[Reader, Grammar | None]] = {}
+        # A plan holds its grammar, so that the engine finds it compiled.
+        active: dict[str, tuple[Reader, Plan]] = {}
         try:
             for index, prompt in enumerate(prompts):
                 try:
                     plan = self._admission.plan(self._job(prompt, shared))
-                    grammar = self._admission.compile(plan, self.engine.compiler)
+                    plan = self._admission.compile(plan, self.engine.compiler)
                 except RequestError as error:
                     for choice in range((getattr(prompt, "params", None) or params).n):
                         yield Completion(index, choice, finish_reason="error", error=error)
                     continue
                 for request, reader in plan.sequences("llm", index):
                     self.engine.add(request)
-                    active[request.id] = reader, grammar
+                    active[request.id] = reader, plan
                 while len(active) > self.engine.config.max_running:
                     yield from self._step(active)
             while active:
@@ -179,7 +178,7 @@ class LLM:
             raise RequestError("needs a chat template, and this prompt is raw text", unused)
         return RawPrompts([content if isinstance(content, str) else list(content)])
 
-    def _step(self, active: dict[str, tuple[Reader, Grammar | None]]) -> Iterator[Completion]:
+    def _step(self, active: dict[str, tuple[Reader, Plan]]) -> Iterator[Completion]:
         self.engine.wait()
         for output in self.engine.step():
             reader, _ = active[output.id]

@@ -42,9 +42,10 @@ def test_models(tiny):
     [model] = tiny.openai.models.list().data
     assert (model.id, model.max_model_len) == (tiny.model, 8192)
     assert tiny.openai.models.retrieve("default").id == tiny.model
-    with pytest.raises(openai.NotFoundError) as caught:
-        tiny.openai.chat.completions.create(model="another", messages=MESSAGES)
-    assert caught.value.param == "model"
+    with pytest.raises(openai.NotFoundError):
+        tiny.openai.models.retrieve("another")
+    reply = tiny.openai.chat.completions.create(model="another", messages=MESSAGES, max_tokens=1)
+    assert reply.model == tiny.model and reply.warnings[0].startswith("model was ignored")
 
 
 def test_a_stream_adds_up_to_the_whole_reply(tiny):

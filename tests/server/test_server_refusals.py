@@ -73,7 +73,6 @@ def user(content):
         ({"thinking": {"type": "sometimes"}}, "thinking"),
         ({"chat_template_kwargs": {"chat_template": "a"}}, "chat_template_kwargs"),
         ({"chat_template": "a"}, "chat_template"),
-        ({"use_beam_search": True}, "use_beam_search"),
         ({"bad_words": ["a"]}, "bad_words"),
     ],
 )

@@ -272,11 +272,8 @@ PICTURE = [{"role": "user", "content": [{"type": "image", "source": {}}]}]
 @pytest.mark.parametrize(
     ("path", "fields", "param"),
     [
-        ("responses", {"store": True}, "store"),
         ("responses", {"previous_response_id": "resp_1"}, "previous_response_id"),
-        ("responses", {"truncation": "auto"}, "truncation"),
         ("responses", {"include": ["message.output_text.logprobs"]}, "include[0]"),
-        ("responses", {"text": {"verbosity": "low"}}, "text.verbosity"),
         ("responses", {"input": []}, "input"),
         ("responses", {"input": PICTURE}, "input[0].content[0].type"),
         ("responses", {"input": [{"type": "item_reference", "id": "a"}]}, "input[0].type"),
@@ -294,7 +291,6 @@ PICTURE = [{"role": "user", "content": [{"type": "image", "source": {}}]}]
         ("messages", {"max_tokens": None}, "max_tokens"),
         ("messages", {"messages": PICTURE}, "messages[0].content[0].type"),
         ("messages", {"system": 7}, "system"),
-        ("messages", {"thinking": {"display": "omitted"}}, "thinking.display"),
         ("messages", {"container": "a"}, "container"),
         ("messages", {"tools": [{"type": "bash_20250124", "name": "bash"}]}, "tools[0].type"),
         ("messages", {"tools": [{"name": "a", "input_schema": GONE}]}, "tools[0].input_schema"),

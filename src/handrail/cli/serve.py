@@ -82,11 +82,12 @@ def run(args: argparse.Namespace) -> int:
     settings = Settings(
         engine=engine_config(args),
         limits=Limits(**{f.name: getattr(args, f"limit_{f.name}") for f in fields(Limits)}),
-        name=args.served_model_name or args.model,
         host=args.host,
         port=args.port,
         api_key=api_key and api_key.strip(),
-        defaults=Defaults(json_options(args), args.strict_tags),
+        defaults=Defaults(
+            json_options(args), args.strict_tags, args.served_model_name or args.model
+        ),
         tool_call_parser=args.tool_call_parser,
         reasoning_parser=args.reasoning_parser,
         chat_template=template,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from handrail.chat import Chat, ReplyFormat, Turn
 from handrail.errors import GrammarError, MatcherError, RequestError
@@ -10,7 +11,7 @@ from handrail.matching.compiler import Compiler, Grammar
 from handrail.matching.constraint import Constraint
 from handrail.pipeline.job import Conversation, Job, RawPrompts
 from handrail.pipeline.refusals import past_limit, renaming
-from handrail.pipeline.reply import Completion, Reader
+from handrail.pipeline.reply import Completion, Reader, shown
 from handrail.runtime.messages import Request
 from handrail.runtime.models.info import ModelInfo
 from handrail.sampling import SamplingParams
@@ -26,11 +27,17 @@ class Plan:
     prompts: list[list[int]]
     params: SamplingParams
     turn: Turn | None
+    grammar: Grammar | None = None
+    """Once compiled. While it is held, its compiler does not compile it again."""
 
     @property
     def constraint(self) -> Constraint | None:
         """What the whole reply must fit, its reasoning and calls included."""
         return self.job.constraint if self.turn is None else self.turn.constraint
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        return shown([*self.job.warnings, *(self.grammar.notes if self.grammar else ())])
 
     def sequences(self, job_id: str, first_index: int = 0) -> Iterator[tuple[Request, Reader]]:
         """The request for each sequence, and the reader of its outputs."""
@@ -38,7 +45,9 @@ class Plan:
             for choice in range(self.params.n):
                 request_id = f"{job_id}.{index}.{choice}"
                 request = Request(request_id, prompt, self.params, self.constraint, choice)
-                completion = Completion(index, choice, prompt_token_ids=prompt)
+                completion = Completion(
+                    index, choice, prompt_token_ids=prompt, warnings=list(self.warnings)
+                )
                 parser = (self.turn or _PLAIN_TEXT).parser()
                 yield request, Reader(completion, parser, self.job.field_names)
 
@@ -79,20 +88,18 @@ class Admission:
             **vars(conversation), response=job.constraint, options=job.tool_options
         )
 
-    def compile(self, plan: Plan, compiler: Compiler) -> Grammar | None:
+    def compile(self, plan: Plan, compiler: Compiler) -> Plan:
         """Checks that the constraint compiles, and that a steered reply can fit its limit."""
-        if plan.constraint is None:
-            return None
         with renaming(plan.job.field_names):
             if plan.turn is None:
-                grammar: Grammar | None = compile_or_refuse(plan.constraint, compiler)
+                grammar = plan.constraint and compile_or_refuse(plan.constraint, compiler)
             else:
                 grammar = plan.turn.compile(compiler)
             try:
                 plan.params.check_budget(grammar, max(map(len, plan.prompts)), self.context_length)
             except (GrammarError, MatcherError) as error:
                 raise RequestError(str(error), "finish_within_limit") from error
-        return grammar
+        return replace(plan, grammar=grammar)
 
     def _encode(self, prompt: str | list[int], add_special_tokens: bool) -> list[int]:
         if not isinstance(prompt, str):

@@ -45,3 +45,5 @@ class Job:
     """How the arguments of a call are laid out."""
     field_names: Mapping[str, str] = field(default_factory=dict)
     """What the caller calls each field that a refusal may name."""
+    warnings: tuple[str, ...] = ()
+    """What the caller asked for and will not get."""

@@ -1,6 +1,6 @@
 """The one reply, and the reader that builds it from the runtime's outputs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -8,6 +8,8 @@ from handrail.chat import Delta, Parser, Reply, ToolCall
 from handrail.errors import RequestError
 from handrail.pipeline.refusals import renamed
 from handrail.runtime.messages import Logprob, Output, TokenChoice
+
+_MOST_WARNINGS = 32
 
 
 @dataclass
@@ -34,6 +36,7 @@ class Completion:
     prompt_token_ids: list[int] = field(default_factory=list)
     cached_tokens: int = 0
     reasoning_tokens: int = 0
+    warnings: list[str] = field(default_factory=list)
 
     @property
     def is_complete(self) -> bool:
@@ -91,3 +94,11 @@ class Reader:
             completion.tool_calls, completion.stop_reason = reply.tool_calls, output.stop_reason
             completion.finish_reason = parser.finish_reason(output.finish_reason)
         return Update(completion, output, deltas)
+
+
+def shown(warnings: Iterable[str]) -> list[str]:
+    """Warnings as a reply holds them: each once, and not without end."""
+    unique = list(dict.fromkeys(warnings))
+    if len(unique) > _MOST_WARNINGS:
+        unique[_MOST_WARNINGS:] = [f"and {len(unique) - _MOST_WARNINGS} more"]
+    return unique

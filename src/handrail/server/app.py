@@ -17,7 +17,7 @@ from handrail.server.protocols import (
     responses,
     status,
 )
-from handrail.server.service import ANY_MODEL, Service
+from handrail.server.service import Service
 
 _PROTOCOLS = (
     chat_completions.protocol,
@@ -43,10 +43,10 @@ def create_app(service: Service, api_key: str | None) -> FastAPI:
     app.exception_handler(HTTPException)(_no_such_route)
 
     document = app.openapi()  # Built once, and kept by FastAPI.
-    fields = set(chat_completions.ChatBody.unsupported)
+    fields = set[str]()
     for operations in document["paths"].values():
         if "post" in operations:
-            fields.update(_complete(operations["post"], document, service.settings.name))
+            fields.update(_complete(operations["post"], document))
     if api_key is not None:
         document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
         document["security"] = [{"key": []}]
@@ -58,12 +58,10 @@ def create_app(service: Service, api_key: str | None) -> FastAPI:
     return app
 
 
-def _complete(operation: dict[str, Any], document: dict[str, Any], model: str) -> list[str]:
+def _complete(operation: dict[str, Any], document: dict[str, Any]) -> list[str]:
     """Add what an endpoint's signature cannot say, and return the fields of its body."""
     reference = operation["requestBody"]["content"]["application/json"]["schema"]["$ref"]
     properties = document["components"]["schemas"][reference.rpartition("/")[2]]["properties"]
-    if "model" in properties:
-        properties["model"] = {"enum": [model, ANY_MODEL, None], "title": "Model"}
     if "stream" in properties:
         operation["responses"]["200"]["content"]["text/event-stream"] = {}
     return list(properties)

@@ -98,7 +98,7 @@ class _Server(uvicorn.Server):
         host, port = sockets[0].getsockname()[:2]
         await super().startup(sockets)
         address = f"[{host}]" if ":" in host else host
-        log.info("serving %s at http://%s:%d", self._settings.name, address, port)
+        log.info("serving %s at http://%s:%d", self._settings.defaults.model, address, port)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         log.info("draining %d sequences", len(self._supervisor))

@@ -22,7 +22,6 @@ from handrail.server.settings import Defaults, Settings
 
 T = TypeVar("T")
 
-ANY_MODEL = "default"
 _QUICK_WORK = 300_000
 """The work that a compile gets before it is moved to the slow lane: about 30 ms."""
 
@@ -32,7 +31,7 @@ class Service:
     reads the request's body in the light of the server's defaults."""
 
     def __init__(self, settings: Settings, info: ModelInfo, supervisor: Supervisor) -> None:
-        self.settings = settings
+        self.defaults = settings.defaults
         self.limits = limits = settings.limits
         self.created = int(time.time())
         self.supervisor = supervisor
@@ -60,43 +59,34 @@ class Service:
         """Queue the job, or raise RequestError with nothing queued."""
 
         def prepare() -> Callable[[Compiler], Plan]:
-            plan = self.admission.plan(job(self.settings.defaults))
+            plan = self.admission.plan(job(self.defaults))
             with renaming(plan.job.field_names):
                 self._check_size(plan)
-            return partial(compiled, plan)
-
-        def compiled(plan: Plan, compiler: Compiler) -> Plan:
-            self.admission.compile(plan, compiler)
-            return plan
+            return partial(self.admission.compile, plan)
 
         self.supervisor.check_room(1)
         plan = await self._compile(prepare, lane)
         parsing = self.lanes.parsing if plan.turn and plan.turn.parser_compiles else None
-        model = self.settings.name
+        model = self.defaults.model
         return Generation(
             job_id, model, plan, self.vocabulary, self.supervisor, self.metrics, parsing
         )
 
-    async def count_tokens(self, job: Callable[[Defaults], Job], lane: Lane) -> int:
-        def count() -> int:
-            read = job(self.settings.defaults)
+    async def count_tokens(self, job: Callable[[Defaults], Job], lane: Lane) -> tuple[int, Job]:
+        def count() -> tuple[int, Job]:
+            read = job(self.defaults)
             assert isinstance(read.source, Conversation)
             with renaming(read.field_names):
-                return len(self.admission.turn(read, read.source).prompt_ids)
+                return len(self.admission.turn(read, read.source).prompt_ids), read
 
         return await lane.run(count)
 
     async def notes(self, constraint: Callable[[Defaults], Constraint], lane: Lane) -> list[str]:
         """Compile a constraint, and return its notes."""
         grammar = await self._compile(
-            lambda: partial(compile_or_refuse, constraint(self.settings.defaults)), lane
+            lambda: partial(compile_or_refuse, constraint(self.defaults)), lane
         )
         return list(grammar.notes)
-
-    def check_model(self, model: str | None) -> None:
-        if model and model not in (self.settings.name, ANY_MODEL):
-            message = f"this server has only {self.settings.name!r}, also called {ANY_MODEL!r}"
-            raise RequestError(message, "model", 404)
 
     async def _compile(self, prepare: Callable[[], Callable[[Compiler], T]], lane: Lane) -> T:
         """Run `prepare`, and in the same trip to a thread, the compile that it returns.

@@ -6,6 +6,8 @@ from handrail import JsonOptions
 from handrail.limits import Limits
 from handrail.runtime.config import EngineConfig
 
+ANY_MODEL = "default"
+
 
 @dataclass(frozen=True)
 class Defaults:
@@ -13,13 +15,14 @@ class Defaults:
 
     json_options: JsonOptions
     strict_tags: bool = False
+    model: str = ANY_MODEL
+    """The name that the model is served under."""
 
 
 @dataclass(frozen=True)
 class Settings:
     engine: EngineConfig
     limits: Limits
-    name: str
     host: str
     port: int
     api_key: str | None = field(repr=False)

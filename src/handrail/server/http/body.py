@@ -4,9 +4,9 @@ import json
 import math
 import re
 from collections.abc import Iterable
-from typing import Any, ClassVar, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
 from handrail.errors import RequestError
@@ -16,16 +16,16 @@ from handrail.pipeline.refusals import past_limit
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _ERRORS_COMPARED = 32
 
+T = TypeVar("T")
 Path = tuple[str | int, ...]
+Items = Annotated[list[T], Field(fail_fast=True)]
+"""A list whose check ends at the first bad item, so a long one cannot make as many errors."""
 
 
 class Body(BaseModel):
-    """A request, or a part of one. A null field is an absent one, and unknown ones are ignored."""
+    """A request, or a part of one. A null field is an absent one, and unknown ones are kept."""
 
-    model_config = ConfigDict(strict=True)
-
-    unsupported: ClassVar[dict[str, tuple[Any, ...]]] = {}
-    """Fields that would change the output, each with the values at which it changes nothing."""
+    model_config = ConfigDict(strict=True, extra="allow")
 
     @model_validator(mode="before")
     @classmethod
@@ -39,8 +39,7 @@ B = TypeVar("B", bound=Body)
 
 
 def parse_body(raw: bytes, model: type[B], limits: Limits) -> B:
-    data = _parse_json(raw, limits)
-    _check_supported(data, model, ())
+    data = _with_extra_body(_parse_json(raw, limits))
     try:
         return model.model_validate(data)
     except ValidationError as error:
@@ -48,15 +47,17 @@ def parse_body(raw: bytes, model: type[B], limits: Limits) -> B:
         raise _refusal(details[:_ERRORS_COMPARED], data) from None
 
 
-def _check_supported(data: dict[str, Any], model: type[Body], path: Path) -> None:
-    for name, value in data.items():
-        if value is not None and name in model.unsupported and value not in model.unsupported[name]:
-            reason = "not supported, and ignoring it would change the output"
-            raise RequestError(reason, _spelled((*path, name)))
-        if isinstance(value, dict) and name in model.model_fields:
-            part = model.model_fields[name].annotation
-            if isinstance(part, type) and issubclass(part, Body):
-                _check_supported(value, part, (*path, name))
+def _with_extra_body(data: dict[str, Any]) -> dict[str, Any]:
+    """The SDKs merge their `extra_body` argument into the body. Some clients send it as it is."""
+    while (extra := data.pop("extra_body", None)) is not None:
+        if not isinstance(extra, dict):
+            raise RequestError("must be an object", "extra_body")
+        for name, value in extra.items():
+            if data.get(name) is None:
+                data[name] = value
+            elif value is not None and value != data[name]:
+                raise RequestError(f"differs from the body's own {name}", f"extra_body.{name}")
+    return data
 
 
 def _parse_json(raw: bytes, limits: Limits) -> dict[str, Any]:
@@ -80,17 +81,17 @@ def _parse_json(raw: bytes, limits: Limits) -> dict[str, Any]:
 def _check_values(items: Iterable[tuple[Any, Any]], path: Path, limits: Limits) -> None:
     """Refuse what Python's parser lets through and no later stage could handle."""
     if len(path) >= limits.json_nesting:
-        raise past_limit("nested too deeply", limits, "json_nesting", _spelled(path[:1]))
+        raise past_limit("nested too deeply", limits, "json_nesting", spelled(path[:1]))
     for key, value in items:
         kind = type(value)
         if _has_surrogate(key) or _has_surrogate(value):
-            raise RequestError("a lone surrogate is not Unicode text", _spelled((*path, key)))
+            raise RequestError("a lone surrogate is not Unicode text", spelled((*path, key)))
         if kind is dict:
             _check_values(value.items(), (*path, key), limits)
         elif kind is list:
             _check_values(enumerate(value), (*path, key), limits)
         elif kind is float and not math.isfinite(value):
-            raise RequestError("must be a finite number", _spelled((*path, key)))
+            raise RequestError("must be a finite number", spelled((*path, key)))
 
 
 def _has_surrogate(value: Any) -> bool:
@@ -103,7 +104,7 @@ def _refusal(details: list[ErrorDetails], data: Any) -> RequestError:
     first = placed[0][0]
     deepest = max((path for path, _ in placed if path[: len(first)] == first), key=len)
     messages = dict.fromkeys(message for path, message in placed if path == deepest)
-    return RequestError("; or ".join(messages), _spelled(deepest) or None)
+    return RequestError("; or ".join(messages), spelled(deepest) or None)
 
 
 def _place(detail: ErrorDetails, data: Any) -> Path:
@@ -119,6 +120,6 @@ def _place(detail: ErrorDetails, data: Any) -> Path:
     return tuple(path)
 
 
-def _spelled(path: Path) -> str:
+def spelled(path: Path) -> str:
     parts = (f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)
     return "".join(parts).removeprefix(".")

@@ -1,7 +1,7 @@
 """Anthropic's Messages API, mapped onto the internal request."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 from fastapi import Response
 from pydantic import Field
@@ -11,10 +11,12 @@ from handrail.chat.messages import Message, read_text
 from handrail.chat.tools import expect
 from handrail.errors import RequestError
 from handrail.pipeline.job import Conversation, Job
-from handrail.server.http.body import Body
+from handrail.pipeline.reply import shown
+from handrail.server.http.body import Body, Items
 from handrail.server.http.transport import Caller, Protocol, respond
 from handrail.server.protocols.anthropic_output import message_error, message_events, whole_message
-from handrail.server.protocols.fields import ConstraintFields, Items, Spelling
+from handrail.server.protocols.constraints import FormatHolder
+from handrail.server.protocols.fields import Generating
 from handrail.server.settings import Defaults
 
 protocol = Protocol(message_error)
@@ -45,71 +47,43 @@ class MessagesToolChoice(Body):
 
 
 class Thinking(Body):
-    unsupported: ClassVar[dict[str, tuple[Any, ...]]] = {"display": ("summarized",)}
     type: Literal["enabled", "disabled", "adaptive"] = "adaptive"
     budget_tokens: int | None = Field(default=None, ge=0)
 
 
-class OutputFormat(Body):
-    type: Literal["json_schema"]
-    json_schema: dict[str, Any] | bool = Field(alias="schema")
-
-
-class OutputConfig(Body):
-    format: OutputFormat | None = None
+class OutputConfig(FormatHolder):
     effort: str | None = None
 
 
-class CountBody(ConstraintFields):
-    unsupported: ClassVar[dict[str, tuple[Any, ...]]] = {
-        "container": (),
-        "mcp_servers": ([],),
-        "context_management": ({},),
-    }
-    model: str | None = None
+class CountBody(Generating):
     messages: Items[InputMessage] = Field(min_length=1)
     system: Any = Field(None, description="A string, or an array of text blocks.")
     tools: Items[MessagesTool] = Field([])
     tool_choice: MessagesToolChoice = MessagesToolChoice()
     thinking: Thinking = Thinking()
     output_config: OutputConfig = OutputConfig()
-    output_format: OutputFormat | None = None
+    stop_sequences: Items[str] | None = None
     chat_template_kwargs: dict[str, Any] | None = None
 
-    def spellings(self) -> list[Spelling]:
-        forms = {"output_config.format": self.output_config.format}
-        forms["output_format"] = None if self.output_config.format else self.output_format
-        return [(name, "json_schema", form and form.json_schema) for name, form in forms.items()]
-
     def job(self, defaults: Defaults) -> Job:
-        sampled = {"max_tokens", "temperature", "top_p", "top_k", "seed", "finish_within_limit"}
-        sampling = self.model_dump(include=sampled) | {
-            "stop": getattr(self, "stop_sequences", None)
-        }
-        return self.job_for(_conversation(self), defaults, {"stop": "stop_sequences"}, **sampling)
+        field_names = {"stop": "stop_sequences"} if self.stop_sequences else {}
+        return self.job_for(_conversation(self), defaults, field_names, stop=self.stop_sequences)
 
 
 class MessagesBody(CountBody):
     max_tokens: int = Field(ge=1)
-    stop_sequences: Items[str] | None = None
-    temperature: float | None = None
-    top_p: float | None = None
-    top_k: int | None = None
-    seed: int | None = None
-    stream: bool = False
 
 
 @protocol.post("/v1/messages")
 async def messages(body: MessagesBody, call: Caller) -> Response:
-    call.service.check_model(body.model)
     generation = await call.start(body.job)
     return respond(generation, stream=body.stream, events=message_events, whole=whole_message)
 
 
 @protocol.post("/v1/messages/count_tokens")
-async def count_tokens(body: CountBody, call: Caller) -> dict[str, int]:
-    call.service.check_model(body.model)
-    return {"input_tokens": await call.service.count_tokens(body.job, call.lane)}
+async def count_tokens(body: CountBody, call: Caller) -> dict[str, Any]:
+    count, job = await call.service.count_tokens(body.job, call.lane)
+    return {"input_tokens": count} | ({"warnings": shown(job.warnings)} if job.warnings else {})
 
 
 def _conversation(body: CountBody) -> Conversation:

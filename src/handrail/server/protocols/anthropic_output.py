@@ -63,6 +63,7 @@ def _message(generation: Generation, content: list[Json]) -> Json:
         "stop_reason": None,
         "stop_sequence": None,
         "usage": _usage(generation),
+        **generation.warnings,
     }
 
 

@@ -1,6 +1,7 @@
 """OpenAI's `/v1/chat/completions`."""
 
-from typing import Any, ClassVar, Literal, NotRequired
+from collections.abc import Iterator
+from typing import Any, Literal, NotRequired
 
 from fastapi import Response
 from pydantic import BaseModel, ConfigDict, Field, with_config
@@ -11,9 +12,11 @@ from handrail.errors import RequestError
 from handrail.pipeline.job import Conversation, Job
 from handrail.pipeline.reply import Completion, Update
 from handrail.runtime.messages import Logprob
+from handrail.server.http.body import Items
 from handrail.server.http.transport import Caller, Protocol
-from handrail.server.protocols.fields import Items, Sampled
+from handrail.server.protocols.fields import Choosing
 from handrail.server.protocols.openai_replies import ChoiceFields, ReplyFields, Writer, token_text
+from handrail.server.protocols.unknown_fields import beyond, judged
 from handrail.server.settings import Defaults
 
 protocol = Protocol()
@@ -48,6 +51,7 @@ class Message(TypedDict):
     tool_calls: NotRequired[Items[MadeCall] | None]
     tool_call_id: NotRequired[str | None]
     reasoning_content: NotRequired[str | None]
+    prefix: NotRequired[bool | None]
 
 
 @_outline
@@ -64,21 +68,11 @@ class Tool(TypedDict):
     custom: NotRequired[dict[str, Any]]
 
 
-class ChatBody(Sampled):
-    unsupported: ClassVar[dict[str, tuple[Any, ...]]] = Sampled.unsupported | {
-        "functions": ([],),
-        "function_call": ("none",),
-        "modalities": (["text"],),
-        "audio": (),
-        "web_search_options": (),
-        "verbosity": ("medium",),
-        "chat_template": (),
-        "documents": ([],),
-        "echo": (False,),
-        "add_special_tokens": (False,),
-        "separate_reasoning": (True,),
-    }
+# Clients send a reply's message back whole, with what their own library added to it.
+_MESSAGE_KEYS = {*Message.__annotations__, "name", "reasoning", "refusal", "annotations", "parsed"}
 
+
+class ChatBody(Choosing):
     messages: Items[Message] = Field(min_length=1)
     max_completion_tokens: int | None = None
     logprobs: bool | None = None
@@ -104,6 +98,8 @@ class ChatBody(Sampled):
             sampling["max_tokens"] = self.max_completion_tokens
             params["max_tokens"] = "max_completion_tokens"
         budget, add_prompt = self.thinking_token_budget, self.add_generation_prompt
+        # `prefix` is how Mistral and DeepSeek mark a message to continue.
+        continuing = bool(self.continue_final_message or self.messages[-1].get("prefix"))
         conversation = Conversation(
             self.messages,
             self.tools,
@@ -112,13 +108,19 @@ class ChatBody(Sampled):
             thinking=self._thinking(),
             thinking_budget=None if budget == -1 else budget,
             reasoning_effort=self.reasoning_effort,
-            add_generation_prompt=(
-                not self.continue_final_message if add_prompt is None else add_prompt
-            ),
-            continue_final_message=bool(self.continue_final_message),
+            add_generation_prompt=not continuing if add_prompt is None else add_prompt,
+            continue_final_message=continuing,
             chat_template_kwargs=self.chat_template_kwargs,
         )
-        return self.job_for(conversation, defaults, params, **sampling)
+        return self.job_for(conversation, defaults, params, self._warnings(), **sampling)
+
+    def _warnings(self) -> Iterator[str]:
+        for at, message in enumerate(self.messages):
+            yield from judged(beyond(message, _MESSAGE_KEYS), ("messages", at))
+        for at, tool in enumerate(self.tools or ()):
+            yield from judged(beyond(tool, Tool.__annotations__), ("tools", at))
+            unknown = beyond(tool.get("function", {}), Function.__annotations__)
+            yield from judged(unknown, ("tools", at, "function"))
 
     def _thinking(self) -> bool | None:
         if not isinstance(self.thinking, dict):
@@ -219,6 +221,5 @@ def _add_call_delta(calls: list[dict[str, Any]], part: Delta) -> None:
 @protocol.post("/v1/chat/completions", response_model=ChatCompletion)
 async def create_chat_completion(body: ChatBody, call: Caller) -> Response:
     """Answer a conversation, under a constraint or with tools."""
-    call.service.check_model(body.model)
     generation = await call.start(body.job)
     return _ChatWriter(body, generation).response()

@@ -8,7 +8,7 @@ from handrail.errors import RequestError
 from handrail.matching.constraint import Constraint
 from handrail.pipeline.refusals import renaming
 from handrail.server.http.transport import Caller, Protocol
-from handrail.server.protocols.fields import Constrained
+from handrail.server.protocols.constraints import Constrained
 from handrail.server.settings import Defaults
 
 protocol = Protocol()
@@ -27,6 +27,5 @@ async def check_constraint(body: Constrained, call: Caller) -> dict[str, Any]:
             raise RequestError("there is no constraint to check", "response_format")
         return given
 
-    field_names = body.constraint_name()
-    with renaming(field_names):
+    with renaming(body.constraint_name()):
         return {"notes": await call.service.notes(constraint, call.lane)}

@@ -1,7 +1,7 @@
 """OpenAI's `/v1/completions`."""
 
 import codecs
-from typing import Any, ClassVar
+from typing import Any
 
 from fastapi import Response
 
@@ -10,8 +10,9 @@ from handrail.pipeline.job import Job, RawPrompts
 from handrail.pipeline.reply import Completion, Update
 from handrail.runtime.messages import Logprob
 from handrail.server.generation import Generation
+from handrail.server.http.body import Items
 from handrail.server.http.transport import Caller, Protocol
-from handrail.server.protocols.fields import Items, Sampled
+from handrail.server.protocols.fields import Choosing
 from handrail.server.protocols.openai_replies import ChoiceFields, ReplyFields, Writer, token_text
 from handrail.server.settings import Defaults
 
@@ -20,12 +21,7 @@ protocol = Protocol()
 _Decoder = codecs.getincrementaldecoder("utf-8")
 
 
-class CompletionBody(Sampled):
-    unsupported: ClassVar[dict[str, tuple[Any, ...]]] = Sampled.unsupported | {
-        "suffix": ("",),
-        "tools": ([],),
-    }
-
+class CompletionBody(Choosing):
     prompt: str | Items[int] | Items[str] | Items[Items[int]]
     max_tokens: int | None = 16
     echo: bool | None = None
@@ -122,6 +118,5 @@ class _TextWriter(Writer[CompletionBody]):
 @protocol.post("/v1/completions", response_model=TextCompletion)
 async def create_completion(body: CompletionBody, call: Caller) -> Response:
     """Continue one or more raw prompts, given as text or as token ids."""
-    call.service.check_model(body.model)
     generation = await call.start(body.job)
     return _TextWriter(body, generation).response()

@@ -10,9 +10,9 @@ from pydantic import BaseModel
 from handrail.pipeline.reply import Completion, Update
 from handrail.server.generation import Generation
 from handrail.server.http.transport import SHORT_REPLY_TOKENS, event, respond
-from handrail.server.protocols.fields import Sampled
+from handrail.server.protocols.fields import Choosing
 
-S = TypeVar("S", bound=Sampled)
+S = TypeVar("S", bound=Choosing)
 
 
 class TokenUsage(BaseModel):
@@ -46,6 +46,7 @@ class ReplyFields(BaseModel):
     created: int
     model: str
     usage: TokenUsage
+    warnings: list[str] | None = None
 
 
 class Writer(Generic[S]):
@@ -59,6 +60,7 @@ class Writer(Generic[S]):
         self.body = body
         self.generation = generation
         self._chunk_head = self._head(self.chunk_object)
+        self._warnings = generation.warnings  # They go in the first chunk.
         self._begun: set[int] = set()
 
     def whole_choice(self, choice: Completion, /) -> dict[str, Any]:
@@ -86,7 +88,8 @@ class Writer(Generic[S]):
             self.whole_choice(each) | self._shared(each, None, first=True)
             for each in generation.completions
         ]
-        return self._head(self.whole_object) | {"choices": choices, "usage": self._usage()}
+        head = self._head(self.whole_object) | generation.warnings
+        return head | {"choices": choices, "usage": self._usage()}
 
     async def _events(self, generation: Generation) -> AsyncIterator[bytes]:
         async for updates in generation:
@@ -119,7 +122,8 @@ class Writer(Generic[S]):
             chunk = {**self._chunk_head, "choices": [piece]}
             if body.stream_options and body.stream_options.continuous_usage_stats:
                 chunk["usage"] = self._usage()
-            chunks.append(event(chunk))
+            chunks.append(event(chunk | self._warnings))
+            self._warnings = {}
         return b"".join(chunks)
 
     def _head(self, kind: str) -> dict[str, Any]:

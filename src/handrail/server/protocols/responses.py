@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 from fastapi import Response
 from pydantic import Field
@@ -12,27 +12,18 @@ from handrail.chat.messages import Message, read_arguments, read_text
 from handrail.chat.tools import expect, read_format
 from handrail.errors import RequestError
 from handrail.pipeline.job import Conversation, Job
-from handrail.server.http.body import Body
+from handrail.server.http.body import Body, Items
 from handrail.server.http.transport import Caller, Protocol, respond
-from handrail.server.protocols.fields import ConstraintFields, Items, Spelling
+from handrail.server.protocols.constraints import FormatHolder, TextFormat
+from handrail.server.protocols.fields import Generating
 from handrail.server.protocols.responses_output import response_events, whole_response
+from handrail.server.protocols.unknown_fields import beyond, judged
 from handrail.server.settings import Defaults
 
 protocol = Protocol()
 
 _TEXT_PARTS = ("input_text", "output_text", "text")
-_PARAMS = {"max_tokens": "max_output_tokens", "messages": "input"}
-
-
-class TextFormat(Body):
-    type: Literal["text", "json_object", "json_schema"]
-    name: str | None = None
-    json_schema: dict[str, Any] | bool | None = Field(default=None, alias="schema")
-
-
-class Text(Body):
-    unsupported: ClassVar[dict[str, tuple[Any, ...]]] = {"verbosity": ("medium",)}
-    format: TextFormat = TextFormat(type="text")
+_MESSAGE_KEYS = ("type", "id", "status", "role", "content", "phase")
 
 
 class ReasoningOptions(Body):
@@ -48,47 +39,25 @@ class ResponseTool(Body):
     strict: bool | None = None
 
 
-class ResponsesBody(ConstraintFields):
-    unsupported: ClassVar[dict[str, tuple[Any, ...]]] = {
-        "store": (False,),
-        "background": (False,),
-        "previous_response_id": (),
-        "conversation": (),
-        "prompt": (),
-        "context_management": ([],),
-        "truncation": ("disabled",),
-        "top_logprobs": (0,),
-    }
-    model: str | None = None
+class ResponsesBody(Generating):
     input: Any = Field(description="A string, or an array of items.")
     instructions: str | None = None
     tools: Items[ResponseTool] = Field([])
     tool_choice: Any = "auto"
     parallel_tool_calls: bool | None = None
-    text: Text = Text()
+    text: FormatHolder = FormatHolder(format=TextFormat(type="text"))
     reasoning: ReasoningOptions = ReasoningOptions()
     # Reasoning comes back in the clear, and is taken back so: there is nothing to encrypt.
     include: Items[Literal["reasoning.encrypted_content"]] = Field([])
     max_output_tokens: int | None = Field(None, ge=1)
-    temperature: float = 1.0
-    top_p: float = 1.0
-    stream: bool = False
     metadata: dict[str, Any] = Field({})
-    top_k: int | None = None
-    seed: int | None = None
     thinking_budget: int | None = None
     chat_template_kwargs: dict[str, Any] | None = None
 
-    def spellings(self) -> list[Spelling]:
-        form = self.text.format
-        if form.type == "json_schema" and form.json_schema is None:
-            raise RequestError("is required", "text.format.schema")
-        source = {"json_object": {"type": "object"}, "json_schema": form.json_schema}
-        return [("text.format", "json_schema", source.get(form.type))]
-
     def job(self, defaults: Defaults) -> Job:
+        warnings: list[str] = []
         conversation = Conversation(
-            _messages(self),
+            _messages(self, warnings),
             [_tool(tool, f"tools[{at}]") for at, tool in enumerate(self.tools)],
             self.tool_choice,
             self.parallel_tool_calls,
@@ -96,19 +65,18 @@ class ResponsesBody(ConstraintFields):
             thinking_budget=self.thinking_budget,
             chat_template_kwargs=self.chat_template_kwargs,
         )
-        sampled = {"temperature", "top_p", "top_k", "seed", "finish_within_limit"}
-        sampling = self.model_dump(include=sampled) | {"max_tokens": self.max_output_tokens}
-        return self.job_for(conversation, defaults, _PARAMS, **sampling)
+        limit = self.max_output_tokens
+        field_names = {"messages": "input"} | ({"max_tokens": "max_output_tokens"} if limit else {})
+        return self.job_for(conversation, defaults, field_names, warnings, max_tokens=limit)
 
 
 @protocol.post("/v1/responses")
 async def responses(body: ResponsesBody, call: Caller) -> Response:
-    call.service.check_model(body.model)
     generation = await call.start(body.job)
     echoed = {"instructions", "tools", "tool_choice", "parallel_tool_calls", "text", "reasoning"}
     echoed |= {"max_output_tokens", "temperature", "top_p", "metadata"}
     settings = body.model_dump(include=echoed, by_alias=True, exclude_none=True)
-    settings.setdefault("parallel_tool_calls", True)
+    settings = {"parallel_tool_calls": True, "temperature": 1.0, "top_p": 1.0} | settings
     return respond(
         generation,
         stream=body.stream,
@@ -124,7 +92,7 @@ def _tool(tool: ResponseTool, param: str) -> Tool:
     return Tool(tool.name, None, tool.description, True, read_format(tool.format, param), param)
 
 
-def _messages(body: ResponsesBody) -> list[Message]:
+def _messages(body: ResponsesBody, warnings: list[str]) -> list[Message]:
     items = [{"role": "user", "content": body.input}] if isinstance(body.input, str) else body.input
     if not isinstance(items, list) or not items:
         raise RequestError("must be a string, or an array of at least one item", "input")
@@ -133,6 +101,8 @@ def _messages(body: ResponsesBody) -> list[Message]:
         messages.append({"role": "system", "content": body.instructions})
     for at, item in enumerate(items):
         message = _message(expect(item, Mapping, f"input[{at}]"), f"input[{at}]")
+        if "role" in item:
+            warnings += judged(beyond(item, _MESSAGE_KEYS), ("input", at))
         if messages and _continues(messages[-1], message):
             calls = message.pop("tool_calls", [])
             messages[-1].setdefault("tool_calls", []).extend(calls)

@@ -133,6 +133,7 @@ class _Output:
             "store": False,
             **dict.fromkeys(("error", "incomplete_details", "usage")),
             **self._settings,
+            **self._generation.warnings,
             **fields,
         }
         return {"type": f"response.{name}", "response": response}

@@ -7,8 +7,10 @@ from fastapi.responses import HTMLResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel
 
+from handrail.errors import RequestError
 from handrail.server.http.transport import Caller, Protocol
 from handrail.server.playground import playground_page
+from handrail.server.settings import ANY_MODEL
 
 protocol = Protocol()
 
@@ -33,15 +35,18 @@ class Health(BaseModel):
 @protocol.get("/v1/models")
 async def list_models(call: Caller) -> ModelList:
     """The one model that is served."""
-    return ModelList(data=[await retrieve_model("", call)])
+    return ModelList(data=[await retrieve_model(ANY_MODEL, call)])
 
 
 @protocol.get("/v1/models/{model:path}")
 async def retrieve_model(model: str, call: Caller) -> Model:
     service = call.service
-    service.check_model(model)
+    name = service.defaults.model
+    if model not in (name, ANY_MODEL):
+        message = f"this server has only {name!r}, also called {ANY_MODEL!r}"
+        raise RequestError(message, "model", 404)
     context_length = service.admission.context_length
-    return Model(id=service.settings.name, created=service.created, max_model_len=context_length)
+    return Model(id=name, created=service.created, max_model_len=context_length)
 
 
 @protocol.get("/health", responses={503: {"model": Health}})
