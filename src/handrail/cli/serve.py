@@ -34,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--port", type=int, default=8000, help="0 picks a free one (default: %(default)s)")
     add("--api-key", metavar="KEY", help=f"guards all but /health (default: ${KEY_VARIABLE})")
     add("--allow-open-access", action="store_true", help="listen beyond loopback with no key")
+    add("--trust-clients", action="store_true", help="share any cached prefix between requests")
     add("--served-model-name", metavar="NAME", help="the model's name for clients (default: MODEL)")
     add("--log-level", choices=["info", "warning", "error"], default="info", help="default: info")
 
@@ -86,7 +87,10 @@ def run(args: argparse.Namespace) -> int:
         port=args.port,
         api_key=api_key and api_key.strip(),
         defaults=Defaults(
-            json_options(args), args.strict_tags, args.served_model_name or args.model
+            json_options(args),
+            args.strict_tags,
+            args.served_model_name or args.model,
+            args.trust_clients,
         ),
         tool_call_parser=args.tool_call_parser,
         reasoning_parser=args.reasoning_parser,

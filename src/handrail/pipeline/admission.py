@@ -12,20 +12,20 @@ from handrail.matching.constraint import Constraint
 from handrail.pipeline.job import Conversation, Job, RawPrompts
 from handrail.pipeline.refusals import past_limit, renaming
 from handrail.pipeline.reply import Completion, Reader, shown
+from handrail.pipeline.sharing import Boundaries
 from handrail.runtime.messages import Request
 from handrail.runtime.models.info import ModelInfo
-from handrail.sampling import SamplingParams
 
 _PLAIN_TEXT = ReplyFormat("generic")
 
 
 @dataclass(frozen=True)
 class Plan:
-    """A job in the runtime's terms: `params.n` sequences for each prompt."""
+    """A job in the runtime's terms: `job.params.n` sequences for each prompt."""
 
     job: Job
-    prompts: list[list[int]]
-    params: SamplingParams
+    requests: list[Request]
+    """For the first sequence of each prompt."""
     turn: Turn | None
     grammar: Grammar | None = None
     """Once compiled. While it is held, its compiler does not compile it again."""
@@ -33,7 +33,7 @@ class Plan:
     @property
     def constraint(self) -> Constraint | None:
         """What the whole reply must fit, its reasoning and calls included."""
-        return self.job.constraint if self.turn is None else self.turn.constraint
+        return self.requests[0].constraint
 
     @cached_property
     def warnings(self) -> list[str]:
@@ -41,13 +41,11 @@ class Plan:
 
     def sequences(self, job_id: str, first_index: int = 0) -> Iterator[tuple[Request, Reader]]:
         """The request for each sequence, and the reader of its outputs."""
-        for index, prompt in enumerate(self.prompts, first_index):
-            for choice in range(self.params.n):
-                request_id = f"{job_id}.{index}.{choice}"
-                request = Request(request_id, prompt, self.params, self.constraint, choice)
-                completion = Completion(
-                    index, choice, prompt_token_ids=prompt, warnings=list(self.warnings)
-                )
+        for index, first in enumerate(self.requests, first_index):
+            for choice in range(self.job.params.n):
+                request = replace(first, id=f"{job_id}.{index}.{choice}", index=choice)
+                completion = Completion(index, choice, prompt_token_ids=first.prompt)
+                completion.warnings += self.warnings
                 parser = (self.turn or _PLAIN_TEXT).parser()
                 yield request, Reader(completion, parser, self.job.field_names)
 
@@ -59,6 +57,7 @@ class Admission:
         self._info = info
         self._chat = chat
         self._limits = limits
+        self._boundaries = Boundaries(info, chat)
         spellings = [*info.vocabulary.tokens, *info.vocabulary.special_tokens]
         self._longest_token = max(map(len, spellings))
         self.context_length = context_length
@@ -76,9 +75,14 @@ class Admission:
                 turn, param = self.turn(job, source), "messages"
                 markers = [*params.keep_special_tokens, *turn.markers]
                 prompts, params = [turn.prompt_ids], replace(params, keep_special_tokens=markers)
+            constraint = job.constraint if turn is None else turn.constraint
+            requests = []
             for prompt in prompts:
                 params.check_prompt(prompt, vocabulary, self.context_length, param)
-        return Plan(job, prompts, params, turn)
+                request = Request("", prompt, params, constraint, cache_scope=job.sharing.scope)
+                request.reuse_points = self._boundaries.reuse_points(prompt, job.sharing)
+                requests.append(request)
+        return Plan(job, requests, turn)
 
     def turn(self, job: Job, conversation: Conversation) -> Turn:
         for name in ("messages", "tools"):
@@ -95,8 +99,9 @@ class Admission:
                 grammar = plan.constraint and compile_or_refuse(plan.constraint, compiler)
             else:
                 grammar = plan.turn.compile(compiler)
+            longest = max(plan.requests, key=lambda request: len(request.prompt))
             try:
-                plan.params.check_budget(grammar, max(map(len, plan.prompts)), self.context_length)
+                longest.params.check_budget(grammar, len(longest.prompt), self.context_length)
             except (GrammarError, MatcherError) as error:
                 raise RequestError(str(error), "finish_within_limit") from error
         return replace(plan, grammar=grammar)

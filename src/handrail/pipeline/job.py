@@ -7,6 +7,7 @@ from typing import Any
 from handrail.chat import Tool
 from handrail.grammar.frontends.schema.options import JsonOptions
 from handrail.matching.constraint import Constraint
+from handrail.pipeline.sharing import Sharing
 from handrail.sampling import SamplingParams
 
 
@@ -47,3 +48,4 @@ class Job:
     """What the caller calls each field that a refusal may name."""
     warnings: tuple[str, ...] = ()
     """What the caller asked for and will not get."""
+    sharing: Sharing = field(default_factory=Sharing)

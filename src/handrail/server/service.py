@@ -109,15 +109,17 @@ class Service:
             return await self.lanes.slow.run(unfinished[0], self._slow_compiler)
 
     def _check_size(self, plan: Plan) -> None:
-        params, limits, count = plan.params, self.limits, 0
-        if len(plan.prompts) * params.n > limits.queue_length:
+        params, limits, count = plan.job.params, self.limits, 0
+        if len(plan.requests) * params.n > limits.queue_length:
             raise past_limit("more sequences than can queue", limits, "queue_length", "n")
-        for prompt in plan.prompts:
+        for request in plan.requests:
             if params.logprobs is not None:
-                tokens = params.token_limit(len(prompt), self.admission.context_length)
+                tokens = request.params.token_limit(
+                    len(request.prompt), self.admission.context_length
+                )
                 count += tokens * (params.logprobs + 1)
             if params.prompt_logprobs is not None:
-                count += len(prompt) * (params.prompt_logprobs + 1)
+                count += len(request.prompt) * (params.prompt_logprobs + 1)
         if count * params.n > limits.reply_logprobs:
             what = f"the reply could hold {count * params.n} log probabilities"
             raise past_limit(what, limits, "reply_logprobs", "logprobs")

@@ -17,6 +17,7 @@ class Defaults:
     strict_tags: bool = False
     model: str = ANY_MODEL
     """The name that the model is served under."""
+    trust_clients: bool = False
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from handrail.pipeline.job import Conversation, Job, RawPrompts
 from handrail.pipeline.refusals import renaming
+from handrail.pipeline.sharing import Sharing
 from handrail.sampling import SamplingParams
 from handrail.server.http.body import Body, Items
 from handrail.server.protocols.constraints import Constrained
@@ -85,6 +86,7 @@ class Generating(Sampling, Constrained):
             self.json_options(defaults),
             field_names,
             warnings,
+            Sharing.of(self.cache_salt, self.prompt_cache_key, defaults.trust_clients),
         )
 
 
