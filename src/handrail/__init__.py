@@ -27,6 +27,7 @@ from handrail.vocabulary import Vocabulary
 if TYPE_CHECKING:
     from handrail.llm import LLM as LLM
     from handrail.llm import Prompt as Prompt
+    from handrail.llm import Steered as Steered
     from handrail.sampling import SamplingParams
 
 __all__ = [
@@ -60,7 +61,12 @@ for _pickled in (Constraint, Grammar, JsonOptions, Limits, Vocabulary):
     _pickled.__module__ = __name__
 
 # Imported on first use: `LLM` needs torch.
-_LAZY = {"LLM": "handrail.llm", "Prompt": "handrail.llm", "SamplingParams": "handrail.sampling"}
+_LAZY = {
+    "LLM": "handrail.llm",
+    "Prompt": "handrail.llm",
+    "Steered": "handrail.llm",
+    "SamplingParams": "handrail.sampling",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -3,7 +3,8 @@
 import json
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
+from numbers import Integral
 from typing import Any
 
 import pydantic
@@ -20,7 +21,7 @@ from handrail.runtime.config import DEFAULT_MODEL, EngineConfig
 from handrail.runtime.engine import Engine
 from handrail.sampling import SamplingParams
 
-__all__ = ["LLM", "Completion", "OutputError", "Prompt"]
+__all__ = ["LLM", "Completion", "OutputError", "Prompt", "Steered"]
 
 Content = str | Sequence[Mapping[str, Any]] | Sequence[int]
 """A user's message, a conversation, or token ids."""
@@ -43,6 +44,17 @@ class Prompt:
     reasoning_effort: str | None = None
     continue_final_message: bool | None = None
     chat_template_kwargs: Mapping[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Steered:
+    """The answer of a reply that `finish_within_limit` brought to an early end.
+
+    Its `value` is valid, but may lack what the model had still to say.
+    """
+
+    value: Any
+    completion: Completion = field(repr=False)
 
 
 _PROMPT_SETTINGS = {each.name for each in fields(Prompt)} - {"content", "constraint", "params"}
@@ -81,7 +93,8 @@ class LLM:
         """Answers one prompt, or returns a list with the answer to each of several.
 
         `output` is a type that pydantic can describe or a JSON Schema, for parsed answers, or a
-        `Constraint` or None, for text. A reply that calls tools is answered by its list of calls.
+        `Constraint` or None, for text. A reply that calls tools is answered by its list of calls,
+        and one that was steered to its end by a `Steered`.
         `settings` are fields of `Prompt` and of `SamplingParams`; with `n` above 1, each answer is
         a list. The first failure is raised, unless `return_errors` asks for each exception in
         place of its answer.
@@ -89,9 +102,7 @@ class LLM:
         shared = {name: settings.pop(name) for name in _PROMPT_SETTINGS & settings.keys()}
         params = SamplingParams(**settings)
         constraint, parse = _contract(output)
-        listed: Any = [prompts] if isinstance(prompts, str | Prompt) else list(prompts)
-        whole = bool(listed) and isinstance(listed[0], Mapping | int)
-        single, listed = whole or isinstance(prompts, str | Prompt), [listed] if whole else listed
+        listed, single = _listed(prompts)
         answers: list[dict[int, Any]] = [{} for _ in listed]
         with closing(self.complete(listed, constraint, params, **shared)) as completions:
             for completion in completions:
@@ -118,6 +129,7 @@ class LLM:
         `settings` are further fields of `Prompt`. A prompt's fault is its reply's `error`. A
         fault in `constraint` or `params` is raised.
         """
+        _check_batch(prompts)
         params = params or SamplingParams()
         shared = Prompt("", constraint=constraint, params=params, **settings)
         params.check(self.engine.info.vocabulary, self._limits)
@@ -169,6 +181,8 @@ class LLM:
         chat = {k: v for k, v in vars(prompt).items() if k in _CHAT_SETTINGS and v is not None}
         if isinstance(content, str) and self._has_template and not prompt.raw:
             content = [{"role": "user", "content": content}]
+        if isinstance(content, Mapping) and "role" in content:
+            content = [content]
         if not isinstance(content, str | list | tuple):
             raise RequestError("expected a string, a list of messages or token ids", "prompt")
         if content and isinstance(content[0], Mapping):
@@ -185,6 +199,25 @@ class LLM:
             if reader.read(output).finish_reason is not None:
                 del active[output.id]
                 yield reader.completion
+
+
+def _check_batch(prompts: Any) -> None:
+    """Refuses what can be iterated, but would not yield its prompts in their order."""
+    if hasattr(prompts, "columns") or hasattr(prompts, "column_names"):
+        raise RequestError("is a table: pass the column that holds the prompts", "prompts")
+    unordered = isinstance(prompts, set | frozenset)
+    if unordered or isinstance(prompts, str | bytes | bytearray | Mapping | pydantic.BaseModel):
+        raise RequestError(f"expected a list of prompts, not {type(prompts).__name__}", "prompts")
+
+
+def _listed(prompts: Any) -> tuple[list[Any], bool]:
+    """The prompts as a list, and whether what was given is a single prompt."""
+    if isinstance(prompts, str | Prompt) or (isinstance(prompts, Mapping) and "role" in prompts):
+        return [prompts], True
+    _check_batch(prompts)
+    listed = list(prompts)
+    single = bool(listed) and isinstance(listed[0], Mapping | Integral)
+    return [listed] if single else listed, single
 
 
 def _contract(output: Any) -> tuple[Constraint | None, Callable[[str], Any]]:
@@ -207,6 +240,7 @@ def _answer(
         advice = "raise max_tokens, or pass finish_within_limit=True"
         raise OutputError(f"the reply was cut short; {advice}", completion)
     try:
-        return completion.tool_calls or parse(completion.text)
+        value = completion.tool_calls or parse(completion.text)
     except ValueError as error:  # a validator that the type's schema does not express
         raise OutputError(str(error), completion) from error
+    return Steered(value, completion) if completion.steered else value

@@ -63,6 +63,71 @@ def test_failures(llm):
     assert isinstance(fine, Ticket) and [error.param for error in errors] == ["prompt"] * 4
 
 
+class Table:
+    """Like a DataFrame, it yields the names of its columns."""
+
+    columns = ("text", "label")
+
+    def __iter__(self):
+        return iter(self.columns)
+
+
+@pytest.mark.parametrize("prompts", [Table(), {"a": "Hi"}, {"Hi", "Ho"}, b"Hi"])
+def test_what_would_not_yield_its_prompts_is_refused(llm, prompts):
+    with pytest.raises(handrail.RequestError, match="prompts: "):
+        llm.generate(prompts)
+    with pytest.raises(handrail.RequestError, match="prompts: "):
+        next(llm.complete(prompts))
+
+
+def test_one_message_is_one_prompt(llm):
+    greedy = {"temperature": 0, "max_tokens": 4}
+    assert llm.generate({"role": "user", "content": "Hi"}, **greedy) == llm.generate("Hi", **greedy)
+    with pytest.raises(handrail.RequestError, match="expected a list"):
+        next(llm.complete("Hi"))
+
+
+def test_a_steered_reply_is_no_ordinary_answer(llm):
+    story = {"type": "string", "minLength": 9}
+    (letter,) = llm.engine.info.tokenizer.encode("a", add_special_tokens=False)
+    cut = llm.generate("a", story, max_tokens=20, finish_within_limit=True, logit_bias={letter: 99})
+    assert isinstance(cut, handrail.Steered) and cut.value == json.loads(cut.completion.text)
+    assert isinstance(llm.generate("a", Ticket, max_tokens=99, finish_within_limit=True), Ticket)
+
+
+def test_each_prompt_may_have_its_own_settings(llm):
+    twice = handrail.SamplingParams(n=2, max_tokens=9)
+    prompts = [
+        "a",
+        handrail.Prompt("a", system="Shout.", constraint=handrail.Constraint.regex("B")),
+        handrail.Prompt("a", params=twice),
+        handrail.Prompt("a", constraint=handrail.Constraint.regex("(")),
+        handrail.Prompt("a", raw=True),
+    ]
+    replies = llm.complete(prompts, handrail.Constraint.regex("b"), system="Whisper.")
+    *fine, broken, raw = sorted(replies, key=lambda reply: reply.index)
+    assert [reply.text for reply in fine] == ["b", "B", "b", "b"]
+    read = [llm.engine.info.tokenizer.decode(reply.prompt_token_ids) for reply in fine]
+    assert ["Shout." in text for text in read] == [False, True, False, False]
+    assert ["Whisper." in text for text in read] == [True, False, True, True]
+    assert (broken.error.param, raw.error.param) == ("constraint", "system")
+
+
+def test_a_reply_holds_its_grammar_s_notes_and_reuses_any_prefix(llm):
+    shoe = handrail.Constraint.json_schema({"type": "string", "format": "shoe"})
+    params = handrail.SamplingParams(max_tokens=1)
+    for end in "ab":
+        (reply,) = llm.complete(["a shared start " * 3 + end], shoe, params, raw=True)
+    assert "shoe" in reply.warnings[0] and reply.cached_tokens >= len(reply.prompt_token_ids) - 2
+
+
+def test_a_call_is_answered_by_its_list_of_calls(tiny_model):
+    lamp = {"type": "function", "function": {"name": "f", "parameters": Ticket.model_json_schema()}}
+    llm = handrail.LLM(tiny_model, kv_cache_bytes=1 << 22)
+    (call,) = llm.generate("a", tools=[lamp], tool_choice="required")
+    assert call.name == "f" and Ticket.model_validate_json(call.arguments)
+
+
 def test_calls_do_not_interleave(llm):
     replies = llm.complete(["a", "b"], params=handrail.SamplingParams(max_tokens=1))
     next(replies)

@@ -37,6 +37,8 @@ class Sampling(Body):
     stop_token_ids: Items[int] | None = None
     ignore_eos: bool | None = None
     skip_special_tokens: bool | None = None
+    assist: bool | None = Field(None, description="False is plain masking, with no other help.")
+    masked_logprobs: bool | None = Field(None, description="Report logprobs after the mask.")
     finish_within_limit: bool | None = Field(
         None, description="Steer the output so that it is complete within the token limit."
     )
