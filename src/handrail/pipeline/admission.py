@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from handrail.chat import Chat, ReplyFormat, Turn
 from handrail.errors import GrammarError, MatcherError, RequestError
@@ -35,7 +34,7 @@ class Plan:
         """What the whole reply must fit, its reasoning and calls included."""
         return self.requests[0].constraint
 
-    @cached_property
+    @property
     def warnings(self) -> list[str]:
         return shown([*self.job.warnings, *(self.grammar.notes if self.grammar else ())])
 

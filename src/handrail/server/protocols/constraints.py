@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field
 
-from handrail import Constraint, JsonOptions
 from handrail.errors import GrammarError, RequestError
-from handrail.grammar.frontends.schema.options import WHITESPACE
+from handrail.grammar.frontends.schema.options import WHITESPACE, JsonOptions
+from handrail.matching.constraint import Constraint
 from handrail.server.http.body import Body, Items
 from handrail.server.settings import Defaults
 
@@ -174,9 +173,10 @@ class Constrained(Guided):
 
     any_order: bool | None = Field(None, description="Let an object's keys come in any order.")
     extra_keys: bool | None = Field(None, description="Allow keys that a schema does not declare.")
+    strict_order: bool | None = Field(None, description="Keep optional keys in order too.")
+    infer_types: bool | None = Field(None, description="Take a missing `type` from the keywords.")
     whitespace: Literal[WHITESPACE] | None = None  # type: ignore[valid-type]
 
-    @cached_property
     def spelling(self) -> Spelling | None:
         """The request's constraint. It may be given twice, but two that differ are refused."""
         first, *others = list(self._spellings()) or [None]
@@ -187,9 +187,9 @@ class Constrained(Guided):
         return first
 
     def constraint(self, defaults: Defaults) -> Constraint | None:
-        if self.spelling is None:
+        if (spelling := self.spelling()) is None:
             return None
-        field, kind, source = self.spelling
+        field, kind, source = spelling
         try:
             return Constraint.of(kind, source, self.json_options(defaults), defaults.strict_tags)
         except GrammarError as error:
@@ -197,7 +197,8 @@ class Constrained(Guided):
 
     def constraint_name(self) -> dict[str, str]:
         """The request's own name for its constraint, as `Job.field_names` holds it."""
-        return {"response_format": self.spelling.field} if self.spelling else {}
+        spelling = self.spelling()
+        return {"response_format": spelling.field} if spelling else {}
 
     def json_options(self, defaults: Defaults) -> JsonOptions:
         whitespace, extra_keys = self.whitespace, self.extra_keys
@@ -207,7 +208,11 @@ class Constrained(Guided):
             if outputs.disable_additional_properties:
                 extra_keys = False
         return defaults.json_options.updated(
-            whitespace=whitespace, extra_keys=extra_keys, any_order=self.any_order
+            whitespace=whitespace,
+            extra_keys=extra_keys,
+            any_order=self.any_order,
+            strict_order=self.strict_order,
+            infer_types=self.infer_types,
         )
 
     def _spellings(self) -> Iterator[Spelling]:
