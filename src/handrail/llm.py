@@ -17,6 +17,7 @@ from handrail.matching.constraint import Constraint
 from handrail.pipeline.admission import Admission, Plan
 from handrail.pipeline.job import Conversation, Job, RawPrompts
 from handrail.pipeline.reply import Completion, Reader
+from handrail.pipeline.sharing import Sharing
 from handrail.runtime.config import DEFAULT_MODEL, EngineConfig
 from handrail.runtime.engine import Engine
 from handrail.sampling import SamplingParams
@@ -57,6 +58,7 @@ class Steered:
     completion: Completion = field(repr=False)
 
 
+_ONE_USER = Sharing(trusted=True)
 _PROMPT_SETTINGS = {each.name for each in fields(Prompt)} - {"content", "constraint", "params"}
 _CHAT_SETTINGS = _PROMPT_SETTINGS - {"raw", "system"}
 
@@ -163,7 +165,7 @@ class LLM:
 
     def _job(self, given: Content | Prompt | Job, shared: Prompt) -> Job:
         if isinstance(given, Job):
-            return given
+            return replace(given, sharing=replace(given.sharing, trusted=True))
         own = vars(given) if isinstance(given, Prompt) else {"content": given}
         prompt = replace(
             shared, **{k: v for k, v in own.items() if v is not None or k == "content"}
@@ -173,7 +175,14 @@ class LLM:
         if isinstance(prompt.content, str):
             field_names["messages"] = "prompt"
         source = self._source(prompt)
-        return Job(source, prompt.params, prompt.constraint, GENERATION_OPTIONS, field_names)
+        return Job(
+            source,
+            prompt.params,
+            prompt.constraint,
+            GENERATION_OPTIONS,
+            field_names,
+            sharing=_ONE_USER,
+        )
 
     def _source(self, prompt: Prompt) -> Conversation | RawPrompts:
         """With `raw`, or for a model with no chat template, a string is continued as it stands."""
