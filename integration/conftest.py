@@ -5,7 +5,7 @@ import pytest
 from cases import THINK, THINK_END
 from huggingface_hub import snapshot_download
 
-pytest.register_assert_rewrite("host_server")
+pytest.register_assert_rewrite("host_server", "native_calls")
 
 
 @pytest.fixture(scope="session")

@@ -45,6 +45,12 @@ class Server:
         assert choice["finish_reason"] == "stop", choice
         return choice["message"]["content"]
 
+    def streamed_text(self, **fields):
+        lines = self.post(stream=True, **fields).text.splitlines()
+        events = [json.loads(line[5:]) for line in lines if line.startswith("data: {")]
+        assert events[-1]["choices"][0]["finish_reason"] == "stop", events[-1]
+        return "".join(event["choices"][0]["delta"].get("content") or "" for event in events)
+
     def is_up(self):
         with suppress(requests.RequestException):
             return requests.get(f"{self.url}/health", timeout=60).ok
@@ -154,6 +160,21 @@ class ServerContract:
 
     def test_a_stop_string_cannot_cut_a_pattern_short(self, server):
         assert server.text(stop=[","], **self.constrained("regex", "yes, no")) == "yes, no"
+
+    @pytest.mark.parametrize("stream", [False, True])
+    def test_a_stop_string_ends_the_free_text_but_not_the_call(self, server, stream):
+        call = {"type": "const_string", "value": "<call>a, b</call> so"}
+        elements = [call, {"type": "regex", "pattern": "(,x{20})?"}]
+        tag = {"type": "structural_tag", "format": {"type": "sequence", "elements": elements}}
+        fields = {"response_format": tag, "stop": [","], "logit_bias": {str(cases.EOS): -100}}
+        text = server.streamed_text(**fields) if stream else server.text(**fields)
+        assert text == call["value"]
+
+    def test_a_pattern_takes_a_marker_as_its_token(self, server):
+        fields = self.constrained("regex", "<think>[0-9]") | {"logit_bias": {str(cases.THINK): 100}}
+        reply = server.post(**fields).json()
+        assert re.fullmatch("<think>[0-9]", reply["choices"][0]["message"]["content"])
+        assert reply["usage"]["completion_tokens"] == 3
 
     def test_the_grammar_outranks_min_tokens(self, server):
         assert server.text(min_tokens=30, **self.constrained("regex", "yes")) == "yes"

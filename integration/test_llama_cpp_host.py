@@ -106,6 +106,17 @@ def test_one_processor_serves_many_calls(llama, compiler, name):
         cases.assert_valid(text, cases.SCHEMAS[name])
 
 
+def test_a_prompt_that_continues_the_last_is_still_a_prompt(llama, compiler):
+    processor = LogitsProcessor(compiler.regex("[0-9]{4}"))
+
+    def complete(prompt, limit=8):
+        reply = llama(prompt, logits_processor=[processor], max_tokens=limit, temperature=0)
+        return reply["choices"][0]["text"]
+
+    assert [len(complete(prompt)) for prompt in ("user 1", "user 12", "user 123")] == [4, 4, 4]
+    assert len(complete("user " + complete("user ", limit=2))) == 4
+
+
 def test_a_fault_stops_the_output_and_is_raised(llama, compiler, monkeypatch):
     processor = LogitsProcessor(compiler.regex("[0-9]{20}"))
     monkeypatch.setattr(processor._masks, "bitmask", lambda ids: 1 / 0)

@@ -123,6 +123,55 @@ def test_a_mixed_batch_on_a_model_narrower_than_its_tokenizer(front_end, manager
     assert manager.vocab_size > cases.MODEL_WIDTH
 
 
+def reply_through(front_end, response_format, tokens):
+    """The front end's text and finish reason, when the engine behind it writes `tokens`."""
+    from lmdeploy import GenerationConfig
+    from lmdeploy.messages import EngineOutput, ResponseType
+
+    async def infer(*args, **kwargs):
+        for token in tokens:
+            status = ResponseType.FINISH if token == cases.EOS else ResponseType.SUCCESS
+            yield EngineOutput(status, [token])
+
+    async def run():
+        handle = SimpleNamespace(async_stream_infer=infer, async_cancel=lambda _: asyncio.sleep(0))
+        front_end.session_mgr.build_request_handle_pool(
+            SimpleNamespace(create_instance=lambda: handle), 1
+        )
+        config = GenerationConfig(response_format=response_format, max_new_tokens=200)
+        session = front_end.session_mgr.get()
+        request = await front_end.preprocess(None, session, gen_config=config, input_ids=[1])
+        return [output async for output in front_end.generate(request)]
+
+    outputs = asyncio.run(run())
+    return "".join(output.response for output in outputs), outputs[-1].finish_reason
+
+
+@pytest.mark.parametrize("pattern", ["1{3}", "1+"], ids=["incomplete", "complete"])
+@pytest.mark.parametrize("is_faulty", [False, True])
+def test_a_fault_in_a_mask_fails_its_request(front_end, manager, monkeypatch, pattern, is_faulty):
+    from lmdeploy.serve.core.exceptions import RequestError
+
+    manager.clear()
+    formats = [admit(front_end, regex(pattern), min_new_tokens=3).response_format]
+    [guard] = manager.get_processors([{"session_id": 0, "seq_id": 0}], formats).values()
+    tokens, bitmask = [], manager.allocate_batched_bitmap(1)
+    while cases.EOS not in tokens:
+        scores = torch.zeros(1, cases.MODEL_WIDTH)
+        manager.fill_bitmap(guard, bitmask, 0)
+        manager.apply_batched_bitmap(scores, bitmask)
+        tokens.append(int(scores.argmax()))
+        manager.accept_token(guard, tokens[-1])
+        if is_faulty:
+            monkeypatch.setattr(guard, "_fill", lambda array, row: 1 / 0)
+    if is_faulty:
+        with pytest.raises(RequestError) as caught:
+            reply_through(front_end, regex(pattern), tokens)
+        assert caught.value.status_code == 500
+    else:
+        assert reply_through(front_end, regex(pattern), tokens) == ("111", "stop")
+
+
 def test_speculation_forks_and_leaves_the_original_alone(front_end, manager):
     from lmdeploy.pytorch.spec_decode.guided_spec_helper import GuidedSpecHelper
 

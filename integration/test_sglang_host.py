@@ -1,9 +1,12 @@
 """SGLang's server on the CPU, with a stand-in for its kernel package."""
 
+import json
 import sys
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import cases
+import native_calls
 import pytest
 import requests
 import torch
@@ -73,6 +76,11 @@ class TestReasoning:
         assert any(map(str.isalpha, choice["message"]["reasoning_content"]))
         cases.assert_valid(choice["message"]["content"], cases.UNIQUE)
 
+    def test_a_stop_string_is_looked_for_in_the_answer_alone(self, server):
+        fields = {"regex": "yes(,x{20})?", "logit_bias": {str(cases.EOS): -100}}
+        message = server.choice(stop=[",", " "], **fields)["message"]
+        assert " " in message["reasoning_content"] and message["content"] == "yes"
+
     def test_strict_thinking_without_a_grammar(self, server):
         message = server.choice(max_tokens=12)["message"]
         assert message["reasoning_content"] and message["content"]
@@ -81,10 +89,13 @@ class TestReasoning:
 class TestWithoutAServer:
     """What needs real kernels, or a model that the CPU cannot serve."""
 
-    @pytest.fixture
-    def backend(self, model, monkeypatch):
+    @pytest.fixture(autouse=True)
+    def on_the_cpu(self, monkeypatch):
         monkeypatch.setenv("SGLANG_USE_CPU_ENGINE", "1")
         monkeypatch.syspath_prepend(SITE / "sglang")
+
+    @pytest.fixture
+    def backend(self, model):
         from handrail.hosts.backend import Backend
         from handrail.hosts.sglang import HandrailBackend
 
@@ -118,3 +129,43 @@ class TestWithoutAServer:
         answer = [*backend.backend.vocabulary.encode("12"), cases.EOS]
         assert not framed.try_accept_tokens(answer)
         assert framed.try_accept_tokens([cases.THINK_END, *answer])
+
+    def test_every_tool_parsers_grammar_takes_its_familys_own_tokens(self, subtests):
+        from sglang.srt.function_call.function_call_parser import FunctionCallParser
+
+        for name in FunctionCallParser.ToolCallParserEnum:
+            with subtests.test(name):
+                for kind, source in tool_grammars(name):
+                    native_calls.check(kind, source)
+
+
+def tool_grammars(name):
+    """Each grammar that SGLang builds for a parser, as the kind and source that we are given."""
+    from sglang.srt.entrypoints.openai.protocol import Tool, ToolChoice
+    from sglang.srt.function_call.function_call_parser import FunctionCallParser
+    from sglang.srt.parser.beam import BEAM_RESPONSE_TEMPLATE
+
+    ids = native_calls.IDS
+    calls = {"function_open_id": ids["<ctrl3>"], "function_close_id": ids["<ctrl4>"]}
+    protocol = SimpleNamespace(reasoning_open_id=ids["<think>"], close_id=native_calls.EOS, **calls)
+    tokenizer = {
+        "ergo": SimpleNamespace(
+            control_protocol=protocol, eos_token_id=native_calls.EOS, all_special_ids=ids.values()
+        ),
+        "response_template": SimpleNamespace(response_template=BEAM_RESPONSE_TEMPLATE),
+    }.get(name)
+    for strict, choice in native_calls.REQUESTS:
+        if name == "response_template" and (strict or choice != "auto"):
+            continue  # SGLang itself refuses these
+        choice = ToolChoice(**choice) if isinstance(choice, dict) else choice
+        parser = FunctionCallParser([Tool(**native_calls.tool(strict))], name, tokenizer)
+        for thinking in False, True:
+            match parser.get_structure_constraint(choice, thinking_mode=thinking):
+                case "structural_tag", tag:
+                    yield "structural_tag", tag.model_dump_json(by_alias=True)
+                case "full_assistant_ebnf", source:
+                    yield "grammar", source
+                case "json_schema", schema:
+                    yield "json_schema", json.dumps(schema)
+                case other:
+                    assert other is None

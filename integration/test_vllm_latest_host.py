@@ -1,15 +1,23 @@
 """The newest vLLM has no CPU build, so its real manager is driven here without a server."""
 
 import json
+import os
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import cases
+import native_calls
 import numpy as np
 import pytest
 from vllm.config import ModelConfig, StructuredOutputsConfig
+from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
 from vllm.exceptions import VLLMValidationError
+from vllm.parser.parser_manager import ParserManager
 from vllm.plugins import load_general_plugins
 from vllm.sampling_params import SamplingParams, StructuredOutputsParams
+from vllm.tool_parsers import ToolParserManager
+from vllm.v1.engine.detokenizer import IncrementalDetokenizer
 from vllm.v1.request import Request
 from vllm.v1.structured_output import StructuredOutputManager
 
@@ -98,3 +106,72 @@ def test_refusals(manager, config):
     }
     with pytest.raises(HostError, match="xgrammar"):
         StructuredOutputManager(SimpleNamespace(**other))
+
+
+def test_the_switch_outranks_a_list_of_other_plugins():
+    program = (
+        "from vllm.plugins import load_general_plugins; load_general_plugins(); "
+        "from vllm import SamplingParams; print(SamplingParams._validate_structured_outputs)"
+    )
+    environment = os.environ | {"HANDRAIL_VLLM": "1", "VLLM_PLUGINS": "another"}
+    assert b"_check_request" in subprocess.check_output(
+        [sys.executable, "-c", program], env=environment
+    )
+
+
+@pytest.mark.parametrize(("parser", "thought"), [("", ""), ("deepseek_r1", "Hm, so.</think>")])
+def test_a_stop_string_ends_the_free_text_but_not_a_thought_or_a_call(manager, parser, thought):
+    tag = {"structures": [{"begin": "<f>", "schema": {}, "end": "</f>"}], "triggers": ["<f>"]}
+    constraint = StructuredOutputsParams(structural_tag=json.dumps(tag))
+    params = SamplingParams(stop=[","], structured_outputs=constraint)
+    config, tokenizer = StructuredOutputsConfig(reasoning_parser=parser), manager.tokenizer
+    params.verify(manager.vllm_config.model_config, None, config, tokenizer)
+    request = SimpleNamespace(request_id="one", sampling_params=params, prompt_token_ids=[1])
+    request.reasoning_ended = request.reasoning_parser_kwargs = None
+    detokenizer = IncrementalDetokenizer.from_new_request(tokenizer, request)
+    assert detokenizer.update(tokenizer.encode(f"{thought}<f>[1,"), False) is None
+    assert detokenizer.update(tokenizer.encode("2]</f> and so, on"), False) == ","
+    assert detokenizer.output_text == f"{thought}<f>[1,2]</f> and so"
+
+
+class AnyMarker(dict):
+    """A vocabulary that has each marker that a parser asks for."""
+
+    def __missing__(self, name):
+        return self.setdefault(name, 1000 + len(self))
+
+    def __contains__(self, name):
+        return True
+
+    def get(self, name, default=None):
+        return self[name]
+
+
+class AnyTokenizer:
+    eos_token_id = native_calls.EOS
+    all_special_ids = tuple(native_calls.IDS.values())
+    all_special_tokens = tuple(native_calls.IDS)
+    control_ids = AnyMarker(native_calls.IDS)
+
+    def get_vocab(self):
+        return self.control_ids
+
+    def encode(self, text, **options):
+        return [self.control_ids[text]]
+
+
+@pytest.mark.parametrize("name", ToolParserManager.list_registered())
+def test_a_tool_parsers_grammar_takes_its_familys_own_tokens(config, name):
+    kind = ParserManager.get_parser(name, enable_auto_tools=True, is_harmony=name == "openai")
+    model = SimpleNamespace(architecture="Cohere2ForCausalLM", hf_config=None)
+    model.hf_overrides = model.hf_text_config = None
+    for strict, choice in native_calls.REQUESTS:
+        request = ChatCompletionRequest(
+            messages=[], tools=[native_calls.tool(strict)], tool_choice=choice
+        )
+        parser = kind(AnyTokenizer(), request.tools, model_config=model)
+        constraint = parser.adjust_request(request).structured_outputs
+        if constraint and constraint.structural_tag:
+            native_calls.check("structural_tag", constraint.structural_tag)
+        elif constraint:
+            native_calls.check("json_schema", json.dumps(constraint.json))

@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name
 ROOT = Path(__file__).parents[1]
 SOURCES = {
     ".".join(path.relative_to(ROOT / "src").with_suffix("").parts): path
-    for path in sorted((ROOT / "src").rglob("*.py"))
+    for path in sorted((ROOT / "src" / "handrail").rglob("*.py"))
 }
 COMPILED = [name for name, path in SOURCES.items() if path.read_bytes().startswith(b"# cython:")]
 LAYERS = ["errors", "limits", "vocabulary", "grammar", "matching", "sampling", "chat", "runtime"]

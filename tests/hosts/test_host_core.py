@@ -6,11 +6,12 @@ import pytest
 import torch
 
 from handrail import Vocabulary, allocate_bitmask
+from handrail.constraints import EMBEDDED
 from handrail.errors import GrammarError, RequestError
 from handrail.hosts import plugins
 from handrail.hosts.backend import Backend, ends_itself
 from handrail.hosts.guard import Guard
-from handrail.hosts.patching import after_import, wrap
+from handrail.hosts.patching import wrap
 from handrail.hosts.settings import HostError, Settings, require_version
 
 EOS, A, B = 0, ord("a"), ord("b")
@@ -119,14 +120,6 @@ def test_checks_at_the_door():
     assert not ends_itself(BACKEND.compile("structural_tag", NULL_SCHEMA))
 
 
-def test_stop_strings_are_kept_only_if_asked_and_never_for_json():
-    keeping = Backend(VOCABULARY, Settings(keep_stop_strings=True))
-    for kind, source in ("regex", "a,b"), ("grammar", 'root ::= "a"'), ("json_schema", "{}"):
-        grammar = BACKEND.compile(kind, source)
-        assert BACKEND.drops_stop_strings(grammar)
-        assert keeping.drops_stop_strings(grammar) == (kind == "json_schema")
-
-
 @pytest.mark.parametrize("text", ['root ::= "a"', 'start: "a" // not ::= EBNF'])
 def test_a_grammar_is_ebnf_or_lark(text):
     assert allowed(Guard(BACKEND.compile("grammar", text))) == [A]
@@ -171,6 +164,8 @@ def test_versions(monkeypatch):
     require_version("host", "0.36.2+cpu", "0.32", "0.36")
     with pytest.raises(HostError):
         require_version("host", "0.37.0rc1", "0.32", "0.36")
+    with pytest.raises(HostError, match="not dev"):
+        require_version("host", "dev", "0.32", "0.36")
     monkeypatch.setenv("HANDRAIL_ANY_HOST_VERSION", "1")
     require_version("host", "0.37.0rc1", "0.32", "0.36")
 
@@ -187,13 +182,17 @@ def test_patches_apply_once_and_never_miss_in_silence():
         wrap(host, "renamed", double)
 
 
-def test_a_hook_runs_when_its_module_is_imported(tmp_path, monkeypatch):
-    (tmp_path / "late_host.py").write_text("VALUE = 1")
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
-    seen = []
-    after_import("late_host", lambda module: seen.append(module.VALUE))
-    assert seen == []
-    __import__("late_host")
-    after_import("late_host", lambda module: seen.append(-module.VALUE))
-    assert seen == [1, -1]
+@pytest.mark.parametrize(
+    ("kind", "source", "valid", "invalid"),
+    [
+        ("json_schema", '{"type": "array", "uniqueItems": true}', "[1,2]", "[1,1]"),
+        ("json_schema", '{"const": 0.1234567890123456789012}', "0.1234567890123456789012", "0.1"),
+        ("grammar", 'start: %json {"type": "array", "uniqueItems": true}', "[1,2]", "[1,1]"),
+        ("regex", "a.b", "a-b", "a\nb"),
+    ],
+)
+def test_a_framed_answer_keeps_its_exact_meaning(kind, source, valid, invalid):
+    frame = {"type": "tag", "begin": "<", "content": EMBEDDED, "end": ">"}
+    framed = BACKEND.frame(BACKEND.compile(kind, source), {"format": frame})
+    assert framed.matcher().accept_text(f"<{valid}>")
+    assert not framed.matcher().accept_text(f"<{invalid}>")

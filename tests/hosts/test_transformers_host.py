@@ -113,10 +113,40 @@ def test_reuse_across_calls(model, processor):
     check(generate(model, processor, ["q"]))
 
 
-def test_reset_tells_a_prompt_from_the_start_of_an_output(model, processor):
-    generate(model, processor, ["x"])
+@pytest.mark.parametrize(
+    "options", [{}, {"num_beams": 2}, {"prompt_lookup_num_tokens": 3}], ids=str
+)
+def test_a_prompt_that_continues_the_last_is_still_a_prompt(model, options):
+    grammar = COMPILER.regex("[0-9]{4}")
+    reused = LogitsProcessor(grammar)
+    for prompt in "user 1", "user 12", "user 123", "user 1231":
+        fresh = generate(model, LogitsProcessor(grammar), [prompt], **options)
+        assert generate(model, reused, [prompt], **options) == fresh
+        assert len(VOCABULARY.decode(fresh[0])) == 4
+
+
+def test_an_output_that_was_cut_short_may_come_back_as_a_prompt(model):
+    processor = LogitsProcessor(COMPILER.regex("[0-9]{4}"))
+    prompt = torch.tensor([VOCABULARY.encode("user ")])
+    cut = model.generate(prompt, logits_processor=[processor], max_new_tokens=2)
+    [output] = generate(model, processor, cut.tolist())
+    assert len(VOCABULARY.decode(output)) == 4
+
+
+def own_loop(processor, prompt, steps=10):
+    ids = VOCABULARY.encode(prompt)
+    while EOS not in ids and steps:
+        ids.append(int(processor(torch.tensor([ids]), torch.zeros(1, 128)).argmax()))
+        steps -= 1
+    return VOCABULARY.decode(ids).decode().removeprefix(prompt)
+
+
+def test_a_loop_of_ones_own():
+    processor = LogitsProcessor(COMPILER.regex("[0-9]{4}"))
+    assert [own_loop(processor, prompt) for prompt in ("a", "a0", "a00", "a01")] == ["0000"] * 4
+    assert own_loop(processor, "b", steps=2) == "00"
     processor.reset()
-    check(generate(model, processor, ["x{"]))
+    assert own_loop(processor, "b00") == "0000"
 
 
 def test_a_model_wider_than_the_vocabulary(processor):

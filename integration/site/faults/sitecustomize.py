@@ -5,7 +5,7 @@ from handrail.hosts.patching import wrap
 
 
 def fill(original, guard, array, row):
-    if guard.grammar.constraint.source == "fault [0-9]{20}" and guard.token_count:
+    if getattr(guard.grammar.constraint, "source", "") == "fault [0-9]{20}" and guard.token_count:
         raise RuntimeError("a fault injected by the tests")
     original(guard, array, row)
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from handrail import Compiler, Constraint, Grammar, JsonOptions, Vocabulary
+from handrail.constraints import StructuralTag
 from handrail.errors import RequestError, VocabularyError
 from handrail.hosts.settings import HostError, Settings
 
@@ -11,10 +12,15 @@ ANY_OBJECT = '{"type": "object"}'
 
 
 class Backend:
+    """Compiles a host's requests for one vocabulary, with the settings of its environment."""
+
     def __init__(self, vocabulary: Vocabulary, settings: Settings) -> None:
         self.vocabulary = vocabulary
         self.settings = settings
         self._compiler = Compiler(vocabulary, settings.limits)
+        self._options = JsonOptions(
+            settings.extra_keys, settings.any_order, settings.whitespace, settings.strict_order
+        )
 
     @classmethod
     def for_tokenizer(
@@ -37,11 +43,13 @@ class Backend:
 
     def compile(self, kind: str, source: Any) -> Grammar:
         """`kind` names a method of `Constraint`, or is "grammar" for EBNF or Lark."""
-        settings = self.settings
-        options = JsonOptions(
-            settings.extra_keys, settings.any_order, settings.whitespace, settings.strict_order
-        )
-        return self._compiler.compile(Constraint.of(kind, source, options, settings.strict_tags))
+        constraint = Constraint.of(kind, source, self._options, self.settings.strict_tags)
+        return self._compiler.compile(constraint)
+
+    def frame(self, grammar: Grammar, tag: dict[str, Any]) -> Grammar:
+        """The structural tag in which each `EMBEDDED` format is exactly `grammar`."""
+        framed = StructuralTag.of_tag(tag, self._options, embedded=grammar.constraint)
+        return self._compiler.compile(framed)
 
     def check_stop_ids(self, ids: Iterable[int] | None) -> None:
         if ids:
@@ -49,10 +57,6 @@ class Backend:
                 self.vocabulary.checked_stop_ids(ids)
             except VocabularyError as error:
                 raise RequestError(str(error), "stop_token_ids") from None
-
-    def drops_stop_strings(self, grammar: Grammar) -> bool:
-        """Hosts stop at a string without asking the grammar, and call the cut reply complete."""
-        return ends_itself(grammar) or not self.settings.keep_stop_strings
 
     def without_text(self, ids: Iterable[int] | None) -> list[int]:
         """The stop ids that are no part of any text."""

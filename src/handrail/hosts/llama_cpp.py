@@ -50,7 +50,7 @@ class LogitsProcessor:
     """
 
     def __init__(self, grammar: Grammar) -> None:
-        self._masks = PrefixMasks(grammar)
+        self._masks = PrefixMasks(grammar, llama_cpp.Llama.generate)
         self.fault: Exception | None = None
 
     def __enter__(self) -> "LogitsProcessor":

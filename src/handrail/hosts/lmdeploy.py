@@ -1,15 +1,16 @@
 """Guided decoding for LMDeploy's PyTorch engine, which has no hook, so this patches it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
+from contextlib import aclosing, asynccontextmanager
 from types import ModuleType
 from typing import Any
 
 import torch
 
 from handrail import Grammar, allocate_bitmask, apply_bitmask
-from handrail.errors import RequestError
+from handrail.errors import MatcherError, RequestError
 from handrail.hosts.backend import ANY_OBJECT, Backend, ends_itself
-from handrail.hosts.guard import Guard, logger
+from handrail.hosts.guard import Guard, allow_only, logger
 from handrail.hosts.patching import replace, wrap
 from handrail.hosts.settings import NAME, HostError
 
@@ -23,6 +24,7 @@ def install_in_front_end(async_engine: ModuleType) -> None:
     replace(engine, "_build_turbomind", _refuse_turbomind)
     wrap(engine, "_build_pytorch", _start_front_end)
     wrap(engine, "_determine_gen_config", _check_request)
+    wrap(engine, "safe_run", _run_checked)
     # That asks XGrammar, and `_check_request` decides.
     replace(async_engine, "ensure_response_format_compilable", lambda response_format: None)
 
@@ -33,6 +35,9 @@ class GuidedDecodingManager:
     def __init__(self, tokenizer: Any, vocab_size: int | None) -> None:
         self._backend = Backend.for_tokenizer(tokenizer, vocab_size)
         self.vocab_size = self._backend.vocabulary.size
+        # A byte that no text has between two characters: see `fill_bitmap`.
+        tokens = self._backend.vocabulary.tokens[: self._backend.vocabulary.model_size]
+        self._alarm = tokens.index(b"\x80") if b"\x80" in tokens else None
         self.processors: dict[int, dict[int, Guard]] = {}
 
     def get_processors(
@@ -58,30 +63,46 @@ class GuidedDecodingManager:
         return torch.from_numpy(allocate_bitmask(batch_size, self.vocab_size))
 
     def fill_bitmap(self, processor: Guard, guided_bitmask: torch.Tensor, index: int) -> None:
+        """A worker cannot fail one request. So after a fault it writes an `_alarm` token, which
+        the grammar refuses, and then stops. The front end sees the refusal: see `_run_checked`.
+        """
         processor.fill(guided_bitmask, index)
+        is_unreported = processor.fault and not isinstance(processor.fault, _Refused)
+        if is_unreported and self._alarm is not None:
+            allow_only(guided_bitmask[index].numpy(), [self._alarm])
 
     def apply_batched_bitmap(self, logits: torch.Tensor, guided_bitmask: torch.Tensor) -> None:
         apply_bitmask(logits, guided_bitmask)
 
     def accept_token(self, processor: Guard, token: int) -> None:
-        # LMDeploy ignores a refusal, so the guard must remember it. Forks meet illegal drafts.
-        if not processor.accept([token]) and processor.fault is None:
-            processor.fault = RequestError(f"the grammar does not allow token {token}")
+        fault = processor.fault
+        # Forks meet illegal drafts, and LMDeploy ignores a refusal, so the guard must remember it.
+        if not processor.accept([token]) and processor.fault is fault:
+            processor.fault = _Refused(f"the grammar does not allow token {token}")
 
     def is_terminated(self, processor: Guard) -> bool:
         return processor.is_terminated
 
     def _start(self, response_format: dict[str, Any]) -> Guard:
         """Runs in the engine's loop, where an exception would end every request."""
-        request = response_format if response_format["type"] == NAME else {}
         try:
-            grammar = _compile(self._backend, request.get("format", response_format))
-            return Guard(grammar, request.get("stop_token_ids"), request.get("min_tokens", 0))
+            return _guard(self._backend, response_format)
         except Exception as error:
             logger.error("a request's response_format was refused, so it ends at once: %s", error)
             guard = Guard(self._backend.compile("regex", ""))
-            guard.fault = error
+            guard.fault = error if response_format["type"] == NAME else _Refused(error)
             return guard
+
+
+class _Refused(MatcherError):
+    """The output already holds a token that the front end will refuse."""
+
+
+def _guard(backend: Backend, response_format: dict[str, Any]) -> Guard:
+    """For a format as `_check_request` leaves it, or as a caller of the bare engine gives it."""
+    request = response_format if response_format["type"] == NAME else {}
+    grammar = _compile(backend, request.get("format", response_format))
+    return Guard(grammar, request.get("stop_token_ids"), request.get("min_tokens", 0))
 
 
 def _is_constrained(response_format: Any) -> bool:
@@ -140,3 +161,25 @@ def _check_request(original: Callable[..., Any], engine: Any, *args: Any, **kwar
     # With either, LMDeploy would ban a stop token even where nothing else is allowed.
     config.min_new_tokens, config.ignore_eos = None, False
     return config
+
+
+@asynccontextmanager
+async def _run_checked(
+    original: Callable[..., Any], engine: Any, *args: Any, **kwargs: Any
+) -> AsyncIterator[Any]:
+    """Follows a constrained reply in the front end. What is raised in this block is a 500."""
+    response_format = getattr(kwargs.get("gen_config"), "response_format", None)
+    async with original(engine, *args, **kwargs) as outputs:
+        if not _is_constrained(response_format):
+            yield outputs
+            return
+        guard = _guard(engine.handrail_backend, response_format)
+        async with aclosing(_checked(outputs, guard)) as checked:
+            yield checked
+
+
+async def _checked(outputs: AsyncIterator[Any], guard: Guard) -> AsyncGenerator[Any, None]:
+    async for output in outputs:
+        if not guard.accept(output.token_ids):
+            raise MatcherError("the engine could not follow this request's grammar")
+        yield output

@@ -1,15 +1,19 @@
 """What each host calls as it starts. Nothing here acts until the host's switch is set."""
 
+import sys
+from collections.abc import Callable
 from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from handrail.hosts.patching import after_import
+from handrail.hosts.patching import wrap
 from handrail.hosts.settings import NAME, require_version, setting
+from handrail.hosts.stops import SURPLUS, without_surplus
+from handrail_startup import after_import
 
 
 def vllm() -> None:
-    """The `vllm.general_plugins` entry point. The switch is `HANDRAIL_VLLM=1`."""
+    """Run as a general plug-in. The switch is `HANDRAIL_VLLM=1`."""
     if setting("vllm", bool, False):
         require_version("vLLM", import_module("vllm").__version__, "0.32", "0.36")
         import_module("handrail.hosts.vllm").install()
@@ -27,13 +31,21 @@ def sglang() -> None:
 
     register_grammar_backend(NAME, create)
     add_grammar_backend_choices([NAME])
+    if module := sys.modules.get("sglang.srt.managers.detokenizer_manager"):
+        wrap(module.DetokenizerManager, "trim_matched_stop", _trim_at_our_stop)
+
+
+def _trim_at_our_stop(
+    original: Callable[..., Any], manager: Any, output: Any, reason: Any, no_stop_trim: bool
+) -> Any:
+    """SGLang would trim at a stop string's first occurrence, which may lie inside a tool call."""
+    if not (isinstance(output, str) and reason and SURPLUS in reason):
+        return original(manager, output, reason, no_stop_trim)
+    return without_surplus(output, reason.pop(SURPLUS))
 
 
 def lmdeploy() -> None:
-    """Run by `handrail-hosts.pth`, so in workers too. The switch is `HANDRAIL_LMDEPLOY=1`.
-
-    Python only prints what a `.pth` file raises, so every check waits for LMDeploy's import.
-    """
+    """Run once LMDeploy is imported, in workers too. The switch is `HANDRAIL_LMDEPLOY=1`."""
 
     def attach(module_name: str, installer: str) -> None:
         def install(module: ModuleType) -> None:

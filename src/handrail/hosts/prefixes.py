@@ -1,5 +1,7 @@
 """Masks for hosts that show a logits processor only the token ids so far."""
 
+import inspect
+from collections.abc import Callable
 from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Any
@@ -30,6 +32,7 @@ class _Cursor:
         self._output = _EMPTY
 
     def at(self, output: _Output) -> Matcher:
+        """The matcher, rolled back to what it shares with `output` and then moved on to that."""
         shared, other, tokens = self._output, output, []
         while shared is not other:
             if shared.length > other.length:
@@ -45,6 +48,7 @@ class _Cursor:
         return self._matcher
 
     def extend(self, output: _Output | None, token: int) -> _Output | None:
+        """The output after one more token, or None if that stops it or is not allowed."""
         if output is None or not self.at(output).accept_token(token):
             return None
         self._output = _Output(output, token, output.length + 1)
@@ -54,13 +58,20 @@ class _Cursor:
 class PrefixMasks:
     """Finds each row's output from its ids, since rows reorder, repeat and go backwards.
 
-    Rows belong to the current generation if each was seen before, or is one token longer than one
-    that was. Any other call starts a generation, and its rows are the prompts.
+    The ids do not say where a prompt ends: `user 12` may be a new prompt, or a draft after
+    `user 1`. So a generation is one call of the host's `generate`, and its first rows are the
+    prompts. A caller with a loop of its own may only add a token to a row of its last step.
     """
 
-    def __init__(self, grammar: Grammar, stop_token_ids: list[int] | None = None) -> None:
+    def __init__(
+        self,
+        grammar: Grammar,
+        generate: Callable[..., Any],
+        stop_token_ids: list[int] | None = None,
+    ) -> None:
         self._size = grammar.vocabulary.size
         self._start = grammar.matcher(stop_token_ids=stop_token_ids)
+        self._generate = inspect.unwrap(generate).__code__
         self.stop_token_ids = self._start.stop_token_ids
         self.reset()
 
@@ -68,10 +79,13 @@ class PrefixMasks:
         # By a digest of the row. None: the row has stopped, or has left the grammar.
         self._outputs: dict[bytes, _Output | None] = {}
         self._cursors: list[_Cursor] = []
-        self._prompt_length = -1
+        self._call: object = None
 
     def bitmask(self, ids: np.ndarray) -> np.ndarray:
         """The mask that follows each row of `ids`."""
+        if (call := self._running_call()) is not self._call:
+            self.reset()
+            self._call = call
         while len(self._cursors) < len(ids):
             self._cursors.append(_Cursor(self._start.fork()))
         bitmask = allocate_bitmask(len(ids), self._size)
@@ -82,24 +96,30 @@ class PrefixMasks:
                 self._cursors[row].at(output).fill_bitmask(bitmask, row)
         return bitmask
 
+    def _running_call(self) -> object:
+        """An object that stands for the outermost running call of `generate`, or None.
+
+        It is kept among that call's locals, because holding the frame would hold its KV cache.
+        """
+        frame, outermost = inspect.currentframe(), None
+        while frame := frame and frame.f_back:
+            outermost = frame if frame.f_code is self._generate else outermost
+        return outermost and outermost.f_locals.setdefault("handrail_call", object())
+
     def _find(self, ids: np.ndarray) -> list[_Output | None]:
         known = self._outputs
         digests = [_digests(row) for row in ids]
         keys = [key for _, key in digests]
-        if ids.shape[1] <= self._prompt_length or not all(
-            parent in known or key in known for parent, key in digests
-        ):
-            self._outputs = dict.fromkeys(keys, _EMPTY)
-            self._prompt_length = ids.shape[1]
-            return [_EMPTY] * len(keys)
-        for row, (parent, key) in enumerate(digests):
+        goes_on = all(parent in known or key in known for parent, key in digests)
+        for row, (parent, key) in enumerate(digests if goes_on else ()):
             if key not in known:
                 known[key] = self._cursors[row].extend(known[parent], int(ids[row, -1]))
-        if all(known[key] is None for key in keys):
-            # No host generates on from rows that have all ended. Either they are drafts, whose
-            # masks are thrown away, or the last output has come back as a prompt.
-            known.update(dict.fromkeys(keys, _EMPTY))
-        return [known[key] for key in keys]
+        if goes_on and self._call is None:
+            self._outputs = {key: known[key] for key in keys}
+            goes_on = any(self._outputs.values())  # no loop runs on when every row has ended
+        if not goes_on:
+            self._outputs = dict.fromkeys(keys, _EMPTY)
+        return [self._outputs[key] for key in keys]
 
 
 def _digests(row: np.ndarray) -> tuple[bytes, bytes]:

@@ -37,7 +37,6 @@ class Settings:
     any_order: bool = False
     strict_order: bool = False
     strict_tags: bool = False
-    keep_stop_strings: bool = False
     limits: Limits = field(default_factory=Limits)
 
     def with_environment(self) -> "Settings":

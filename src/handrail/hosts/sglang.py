@@ -1,6 +1,5 @@
 """SGLang's grammar backend named `handrail`."""
 
-import json
 from collections.abc import Callable
 from typing import Any
 
@@ -14,17 +13,20 @@ from sglang.srt.constrained.base_grammar_backend import (
 from sglang.srt.constrained.grammar_manager import GrammarManager
 from sglang.srt.constrained.reasoner_grammar_backend import ReasonerGrammarBackend
 from sglang.srt.constrained.torch_ops.token_filter_torch_ops import set_token_filter_torch
+from sglang.srt.managers.req import Req
+from sglang.srt.managers.req_types import FINISH_MATCHED_STR
 from sglang.srt.parser.reasoning_parser import ReasoningParser
 from sglang.srt.runtime_context import get_parallel, get_serving
 from sglang.srt.utils.device import is_pin_memory_available
 
 from handrail import Grammar, apply_bitmask
-from handrail.constraints import JsonSchema, Regex
+from handrail.constraints import EMBEDDED
 from handrail.errors import GrammarError, RequestError
 from handrail.hosts.backend import Backend, ends_itself
 from handrail.hosts.guard import Guard, logger
 from handrail.hosts.patching import wrap
 from handrail.hosts.settings import HostError, Settings
+from handrail.hosts.stops import SURPLUS, Stop, StopFinder
 from handrail.limits import Limits
 
 _NO_LIMIT = 1 << 60
@@ -50,6 +52,7 @@ def create_backend(
     )
     wrap(GrammarManager, "process_req_with_grammar", _check_request)
     wrap(GrammarManager, "_apply_request_reasoning_config", _bind_request)
+    wrap(Req, "_check_str_based_finish", _stop_at_a_string)
     logger.info("Handrail serves structured outputs")
 
     # SGLang gives its reasoning wrapper only to its own backends.
@@ -85,6 +88,8 @@ class HandrailGrammar(_Masks, BaseGrammarObject):
     def __init__(self, grammar: Grammar, is_cache_hit: bool = False) -> None:
         super().__init__()
         self.guard = Guard(grammar)
+        self.stops: StopFinder | None = None
+        self.first_token: int | None = None  # its place in the output, which may begin with thought
         self.grammar_stats = GrammarStats(
             dispatch_type=grammar.constraint.kind, is_cache_hit=is_cache_hit
         )
@@ -145,24 +150,27 @@ class HandrailBackend(_Masks, BaseGrammarBackend):
     def compile_framed_grammar(
         self, grammar: HandrailGrammar, frame: Callable[[dict], dict]
     ) -> BaseGrammarObject:
-        constraint = grammar.guard.grammar.constraint
-        if isinstance(constraint, JsonSchema):
-            content = {"type": "json_schema", "json_schema": json.loads(constraint.source)}
-        elif isinstance(constraint, Regex):
-            content = {"type": "regex", "pattern": constraint.source}
-        else:
-            content = {"type": "grammar", "grammar": str(grammar.guard.grammar)}
-        return self._compile("structural_tag", frame(content))
+        return _grammar_object(self.backend.frame, grammar.guard.grammar, frame(dict(EMBEDDED)))
 
     def reset(self) -> None:
         super().reset()
         self.backend.clear()
 
     def _compile(self, kind: str, source: Any) -> BaseGrammarObject:
-        try:
-            return HandrailGrammar(self.backend.compile(kind, source))
-        except GrammarError as error:
-            return InvalidGrammarObject(str(error))
+        return _grammar_object(self.backend.compile, kind, source)
+
+
+def _grammar_object(compile: Callable[..., Grammar], *arguments: Any) -> BaseGrammarObject:
+    try:
+        return HandrailGrammar(compile(*arguments))
+    except GrammarError as error:
+        return InvalidGrammarObject(str(error))
+
+
+def _ours(request: Req) -> HandrailGrammar | None:
+    """The request's grammar, from inside the reasoning wrapper if there is one."""
+    grammar = getattr(request.grammar, "grammar", request.grammar)
+    return grammar if isinstance(grammar, HandrailGrammar) else None
 
 
 def _backend_of(manager: GrammarManager) -> Backend:
@@ -184,15 +192,52 @@ def _check_request(original: Callable[..., bool], manager: GrammarManager, reque
 def _bind_request(original: Callable[..., None], manager: GrammarManager, request: Any) -> None:
     """Gives a request's fresh grammar what SGLang's interface leaves out."""
     original(manager, request)
-    ours = getattr(request.grammar, "grammar", request.grammar)
-    if not isinstance(ours, HandrailGrammar):
+    if (ours := _ours(request)) is None:
         return
     grammar, params = ours.guard.grammar, request.sampling_params
     backend = _backend_of(manager)
-    if backend.drops_stop_strings(grammar):
-        params.stop_strs, params.stop_regex_strs = [], []
     if ends_itself(grammar):
+        params.stop_strs, params.stop_regex_strs = [], []
         params.stop_token_ids = set(backend.without_text(params.stop_token_ids))
+    if params.stop_strs or params.stop_regex_strs:
+        try:
+            ours.stops = StopFinder(
+                grammar,
+                params.stop_strs,
+                params.stop_regex_strs,
+                keep=params.no_stop_trim,
+                min_tokens=params.min_new_tokens,
+            )
+        except RequestError as error:
+            request.set_finish_with_abort(str(error))
     stop_ids = [*grammar.vocabulary.stop_token_ids, *sorted(params.stop_token_ids or ())]
     ours.guard = Guard(grammar, stop_ids, params.min_new_tokens)
     params.min_new_tokens = 0  # SGLang would ban a stop token even where nothing else is allowed
+
+
+class _Stopped(FINISH_MATCHED_STR):
+    """A finish at a stop string, which tells the detokenizer's process what to trim."""
+
+    def __init__(self, stop: Stop) -> None:
+        super().__init__(stop.matched)
+        self._surplus = stop.surplus
+
+    def to_json(self) -> dict[str, Any]:
+        return super().to_json() | {SURPLUS: self._surplus}
+
+
+def _stop_at_a_string(original: Callable[..., bool], request: Req, *args: Any) -> bool:
+    """Lets a stop string end a constrained request only where its text is complete."""
+    ours = _ours(request)
+    if ours is None or ours.stops is None:
+        return original(request, *args)
+    # The grammar has taken every token so far, except that it lags by one just after a prefill.
+    if ours.first_token is None:
+        if not ours.guard.token_count:
+            return False
+        ours.first_token = len(request.output_ids) - ours.guard.token_count
+    stop = ours.stops.find(request.output_ids[ours.first_token + ours.stops.token_count :])
+    if stop is not None:
+        request.finished_reason = _Stopped(stop)
+        request.finished_len = ours.first_token + ours.stops.token_count
+    return stop is not None

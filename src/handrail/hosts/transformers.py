@@ -15,11 +15,11 @@ class LogitsProcessor(transformers.LogitsProcessor):
     """
 
     def __init__(self, grammar: Grammar, stop_token_ids: list[int] | None = None) -> None:
-        self._masks = PrefixMasks(grammar, stop_token_ids)
+        self._masks = PrefixMasks(grammar, transformers.GenerationMixin.generate, stop_token_ids)
         self._width: int | None = None
 
     def reset(self) -> None:
-        """Takes the next call's ids as a prompt, even if they continue the last output."""
+        """For a loop other than `generate`: the next ids are a prompt, whatever came before."""
         self._masks.reset()
         self._width = None
 

@@ -4,11 +4,14 @@ import json
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
+from weakref import proxy
 
 import torch
 from vllm.exceptions import VLLMValidationError
 from vllm.logger import init_logger
+from vllm.reasoning import ReasoningParserManager
 from vllm.sampling_params import SamplingParams
+from vllm.v1.engine.detokenizer import IncrementalDetokenizer
 from vllm.v1.engine.input_processor import InputProcessor
 from vllm.v1.structured_output import StructuredOutputManager, backend_xgrammar
 from vllm.v1.structured_output.backend_types import (
@@ -24,13 +27,18 @@ from handrail.hosts.backend import ANY_OBJECT, Backend, ends_itself
 from handrail.hosts.guard import Guard
 from handrail.hosts.patching import replace, wrap
 from handrail.hosts.settings import NAME, HostError
+from handrail.hosts.stops import StopFinder, without_surplus
 
 logger = init_logger("vllm.handrail")
+
+# For each tokenizer in use in a front end: its backend, and vLLM's structured outputs config.
+_front_ends: dict[Any, tuple[Backend, Any]] = {}
 
 
 def install() -> None:
     wrap(InputProcessor, "__init__", _start_front_end)
     wrap(StructuredOutputManager, "__init__", _start_engine)
+    wrap(IncrementalDetokenizer, "from_new_request", _start_detokenizer)
     replace(SamplingParams, "_validate_structured_outputs", _check_request)
     # The HTTP layer asks XGrammar about structural tags and tools; `_check_request` decides.
     replace(backend_xgrammar, "validate_xgrammar_grammar", lambda *args, **kwargs: None)
@@ -147,8 +155,60 @@ def _check_request(
     except (GrammarError, RecursionError) as error:  # vLLM writes the schema out recursively
         raise VLLMValidationError(str(error), parameter="structured_outputs") from None
     request._backend = NAME
-    if backend.drops_stop_strings(grammar):
-        self.stop = []
+    _front_ends[tokenizer] = backend, structured_outputs_config
     if ends_itself(grammar):
+        self.stop = []
         self.stop_token_ids = backend.without_text(self.stop_token_ids)
         self._all_stop_token_ids = set(backend.without_text(self._all_stop_token_ids))
+
+
+def _start_detokenizer(original: Callable[..., Any], tokenizer: Any, request: Any) -> Any:
+    """Takes over a constrained request's stop strings, which vLLM looks for in its front end."""
+    detokenizer, params = original(tokenizer, request), request.sampling_params
+    if tokenizer is not None and params.stop and params.structured_outputs is not None:
+        detokenizer.stop = []  # it still holds back as much of a stream as a stop may claim
+        detokenizer.update = _StopStrings(detokenizer, tokenizer, request).update
+    return detokenizer
+
+
+class _StopStrings:
+    """Ends one request at a stop string, but only where its grammar's text is complete."""
+
+    def __init__(self, detokenizer: Any, tokenizer: Any, request: Any) -> None:
+        backend, config = _front_ends[tokenizer]
+        params = request.sampling_params
+        grammar = _compile(backend, *get_structured_output_key(params.structured_outputs))
+        self._stops = StopFinder(grammar, params.stop, keep=params.include_stop_str_in_output)
+        self._detokenizer = proxy(detokenizer)
+        self._update = type(detokenizer).update
+        # As in the engine, the grammar begins where a reasoning parser says that thought ends.
+        self._reasoner = None
+        if config.reasoning_parser and not (config.enable_in_reasoning or request.reasoning_ended):
+            kind = ReasoningParserManager.get_reasoning_parser(config.reasoning_parser)
+            reasoner = kind(tokenizer=tokenizer, **request.reasoning_parser_kwargs or {})
+            prompt = request.prompt_token_ids
+            self._ids = [] if prompt is None else list(map(int, prompt))
+            if request.reasoning_ended is not None or not reasoner.is_reasoning_end(self._ids):
+                self._reasoner = reasoner
+
+    def update(self, tokens: list[int], stop_terminated: bool) -> str | None:
+        """Stands in for the detokenizer's method: takes tokens, and returns a stop that matched."""
+        detokenizer = self._detokenizer
+        for count, token in enumerate(tokens, 1):
+            self._update(detokenizer, [token], stop_terminated and count == len(tokens))
+            stop = None if self._is_thought(token) else self._stops.find([token])
+            if stop and detokenizer.num_output_tokens() > detokenizer.min_tokens:
+                detokenizer.output_text = without_surplus(detokenizer.output_text, stop.surplus)
+                return stop.matched
+        return None
+
+    def _is_thought(self, token: int) -> bool:
+        if (reasoner := self._reasoner) is None:
+            return False
+        self._ids.append(token)
+        if not reasoner.is_reasoning_end_streaming(self._ids, [token]):
+            return True
+        self._reasoner = None
+        # A token such as the start of a tool call ends the thought and begins the answer.
+        end = getattr(reasoner, "find_reasoning_end", lambda _: None)([token])
+        return not (end and end.implicit)

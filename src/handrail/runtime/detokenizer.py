@@ -41,6 +41,10 @@ class Detokenizer:
         whole = bisect.bisect_right(self._token_ends, end) - 1
         return len(self._token_ends) - 1 - whole, bytes(self._bytes[self._token_ends[whole] : end])
 
+    def held_from(self, position: int) -> str:
+        """The text from `position` on, none of which has been taken."""
+        return self._held[position - self._taken :]
+
     def cut(self, start: int, end: int, keep: bool) -> str:
         """Ends the text at a stop, and returns the stop."""
         start, end = start - self._taken, end - self._taken
