@@ -21,7 +21,7 @@ from handrail.grammar.cfg.nodes import (
 )
 from handrail.grammar.context import Context
 from handrail.grammar.frontends.lark.proofs import Call, Guard, Key, Prover
-from handrail.grammar.frontends.lark.templates import Option, find_total, options_of
+from handrail.grammar.frontends.lark.totality import Option, find_total, options_of
 from handrail.grammar.meter import spend
 from handrail.grammar.terms import Lazy, Seq, Term, Words
 
@@ -29,7 +29,7 @@ MAX_EXPANSIONS = 1024
 
 
 class _Heads(NamedTuple):
-    """The terms that begin a template's options. Those that begin with a word have more to them."""
+    """The terms that begin a parametric rule's options, by their first word if they have one."""
 
     by_word: dict[bytes, list[tuple[Option, Term]]]
     others: list[tuple[Option, Term]]
@@ -38,7 +38,7 @@ class _Heads(NamedTuple):
 class Instances:
     def __init__(self, context: Context) -> None:
         self.context = context
-        self.templates: list[Node] = []
+        self.parametrics: list[Node] = []
         self.entries: dict[Node, Key] = {}  # the calls that ordinary rules make
         self.productive = Prover(False, self.entries)
         self.nullable = Prover(True, self.entries)
@@ -50,19 +50,19 @@ class Instances:
         self._heads: dict[Node, _Heads] = {}
         self.expansions = 0
 
-    def entry(self, template: Node, value: int) -> Node:
-        rule = Named(template.text.removesuffix("::_"))
-        self.entries[rule] = (template, value)
+    def entry(self, parametric: Node, value: int) -> Node:
+        rule = Named(parametric.text.removesuffix("::_"))
+        self.entries[rule] = (parametric, value)
         return rule
 
     def finish(self, rules: list[Node]) -> None:
         """Give the entries their bodies. `rules` are the grammar's ordinary rules."""
-        if self._is_left_recursive([*rules, *self.templates]):
+        if self._is_left_recursive([*rules, *self.parametrics]):
             self._write_out()
             return
-        for template in self.templates:
-            options = self._options[template] = options_of(template, self.nullable)
-            self._headless[template] = [option for option in options if not option.head]
+        for parametric in self.parametrics:
+            options = self._options[parametric] = options_of(parametric, self.nullable)
+            self._headless[parametric] = [option for option in options if not option.head]
         self._total = find_total(self._options, self.productive)
         for rule, key in self.entries.items():
             rule.items.append(self.leaf(key))
@@ -88,19 +88,19 @@ class Instances:
 
     def _open(self, key: Key) -> list[Option]:
         """The instance's options that have no head."""
-        template, value = key
+        parametric, value = key
         assert value is not None
-        spend(len(self._headless[template]))
-        return [option for option in self._headless[template] if option.condition.test(value)]
+        spend(len(self._headless[parametric]))
+        return [option for option in self._headless[parametric] if option.condition.test(value)]
 
     def expansion(self, key: Key) -> Term:
         """What follows the head of an option is written out only if the output takes it."""
-        template, value = key
+        parametric, value = key
         assert value is not None
-        if template not in self._heads:
-            self._heads[template] = self._emit_heads(self._options[template])
-        by_word, others = self._heads[template]
-        options = self._options[template]
+        if parametric not in self._heads:
+            self._heads[parametric] = self._emit_heads(self._options[parametric])
+        by_word, others = self._heads[parametric]
+        options = self._options[parametric]
         spend(5 * len(options))
         allowed = {
             option
@@ -166,7 +166,7 @@ class Instances:
         for rule in rules:
             self.nullable.proves((rule, None))
         leads = {rule: list(self._leading(rule.items[0])) for rule in rules}
-        templates = set(self.templates)
+        parametrics = set(self.parametrics)
         recursive = [
             rule
             for members in components(rules, lambda rule: list(leads[rule]))
@@ -177,7 +177,7 @@ class Instances:
         for rule in recursive:
             recursive += set(leads[rule]) - seen
             seen.update(leads[rule])
-        return not templates.isdisjoint(seen)
+        return not parametrics.isdisjoint(seen)
 
     def _leading(self, node: Node) -> Iterator[Node]:
         if node.settled:
@@ -203,8 +203,8 @@ class Instances:
             return rules[key]
 
         while pending:
-            rule, (template, value) = pending.pop()
-            rule.items.append(self._body(template.items[0], value, callee))
+            rule, (parametric, value) = pending.pop()
+            rule.items.append(self._body(parametric.items[0], value, callee))
 
 
 def _name(key: Key) -> str:

@@ -82,7 +82,7 @@ class Parser:
     weaves: cython.bint  # whether terminals may need more than their own text
     lexical: cython.bint  # inside a single lexeme
     in_terminal: cython.bint
-    in_template: cython.bint
+    in_parametric: cython.bint
     base: cython.Py_ssize_t  # the cursor's depth outside all of this grammar's brackets
 
     def __init__(self, cursor: Cursor, weaves: bool) -> None:
@@ -144,7 +144,7 @@ class Parser:
         if not _is_name(cursor.peek()):
             cursor.unexpected("the name of a rule or a terminal")
         name = cursor.take()
-        options = template = None
+        options = parametric = None
         while not cursor.accept(":"):
             if cursor.accept("."):  # a priority only picks among parse trees
                 if not cursor.take().lstrip("-").isdigit():
@@ -153,14 +153,14 @@ class Parser:
                 cursor.refuse("a template", cursor.index)
             elif not (_is_terminal(name) or options) and cursor.accept("["):
                 options = self._options(index)
-            elif not (_is_terminal(name) or template) and cursor.accept("::"):
+            elif not (_is_terminal(name) or parametric) and cursor.accept("::"):
                 cursor.expect("_")
                 name += "::_"
-                template = self.rules.mention(name, index)
-                self._instances().templates.append(template)
+                parametric = self.rules.mention(name, index)
+                self._instances().parametrics.append(parametric)
             else:
                 cursor.unexpected("':'")
-        self.in_template = template is not None
+        self.in_parametric = parametric is not None
         if _is_terminal(name):
             body = terminals.sealed(cursor, index, self._terminal())
         else:
@@ -203,7 +203,7 @@ class Parser:
 
     def _body(self, options: Options) -> Node:
         """The body of a rule that has options."""
-        if self.in_template and (options.is_lexical or options.max_chars is not None):
+        if self.in_parametric and (options.is_lexical or options.max_chars is not None):
             extension = "lazy, stop, suffix or max_chars on a parametric rule"
             self.cursor.refuse(extension, options.index)
         if options.is_lexical:
@@ -255,7 +255,7 @@ class Parser:
                 cursor.unexpected("an alias")
             cursor.index += 1
         if cursor.accept("%if"):
-            if not self.in_template or self.lexical:
+            if not self.in_parametric or self.lexical:
                 cursor.fail("%if needs a rule with a parameter, as in `name::_`", cursor.index - 1)
             node = Guard(node, parameters.condition(cursor))
         return node
@@ -357,7 +357,7 @@ class Parser:
             cursor.fail(f"{reason} {name[:40]!r}", index)
         if not cursor.accept("::"):
             return self.rules.mention(name, index)
-        template = self.rules.mention(name + "::_", index)
-        if self.in_template:
-            return Call(template, parameters.update(cursor))
-        return self._instances().entry(template, cursor.number(parameters.ALL_BITS))
+        parametric = self.rules.mention(name + "::_", index)
+        if self.in_parametric:
+            return Call(parametric, parameters.update(cursor))
+        return self._instances().entry(parametric, cursor.number(parameters.ALL_BITS))

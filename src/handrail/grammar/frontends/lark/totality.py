@@ -36,8 +36,8 @@ class Option:
         self.words: list[bytes] = []  # that the head begins with, once it is a term
 
 
-def options_of(template: Node, nullable: Prover) -> list[Option]:
-    body: Node = template.items[0]
+def options_of(parametric: Node, nullable: Prover) -> list[Option]:
+    body: Node = parametric.items[0]
     return [Option(item, nullable) for item in (body.items if isinstance(body, Choice) else [body])]
 
 
@@ -49,23 +49,23 @@ def _needs_parameter(node: Node) -> cython.bint:
     return isinstance(node, (Call, Guard)) or any([_needs_parameter(i) for i in node.items])
 
 
-def find_total(templates: dict[Node, list[Option]], productive: Prover) -> set[Node]:
-    """Templates of which every instance can finish. Options that always can are marked.
+def find_total(parametrics: dict[Node, list[Option]], productive: Prover) -> set[Node]:
+    """Parametric rules of which every instance can finish. Options that always can are marked.
 
-    For each value, such a template has an option that calls only templates found before it, or
+    For each value, such a rule has an option that calls only rules found before it, or
     itself with one more bit set.
     """
     total: set[Node] = set()
-    for template, options in reversed(templates.items()):  # callees tend to be written later
+    for parametric, options in reversed(parametrics.items()):  # callees tend to be written later
         cubes: list[Cube] = []
         for option in options:
             steps: list[int] = []
-            if _all_finish(option.head + option.rest, template, total, productive, steps):
+            if _all_finish(option.head + option.rest, parametric, total, productive, steps):
                 cube = _advancing(option.condition.cube, steps)
                 cubes += [cube] if cube else []
         if _covers(cubes):
-            total.add(template)
-    for options in templates.values():
+            total.add(parametric)
+    for options in parametrics.values():
         for option in options:
             option.finishes = _all_finish(option.head + option.rest, None, total, productive, [])
     return total
