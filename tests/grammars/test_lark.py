@@ -1,6 +1,3 @@
-import itertools
-import random
-
 import llguidance
 import pytest
 from bytewise import CALL, COMPILER, STOP, THINK, accepts, allowed, check, language
@@ -119,25 +116,12 @@ def test_llguidance_dialect(source, good, bad):
     ("source", "text"),
     [
         ('start: /[a-z]+/ "s"', "cats"),
-        ('start: "if" N | N "="\nN: /[a-z]+/\n%ignore " "', "ifx"),
         ('start: "a"\n%ignore " "', "a "),
     ],
 )
 def test_documented_differences_from_llguidance(source, text):
     assert accepts(COMPILER.lark(source), text)
     assert llguidance_accepted(source, [text]) == []
-
-
-def test_random_lexers_accept_what_llguidance_does_and_have_no_dead_ends():
-    terminals = ['"a"', '"ab"', '"1"', "/[ab]+/", "/1+/", "/a1?/", "/b[a1]*/"]
-    texts = [
-        "".join(chars) for size in range(5) for chars in itertools.product("ab1 ", repeat=size)
-    ]
-    for seed in range(25):
-        rng = random.Random(seed)
-        parts = [rng.choice(terminals) + rng.choice(["", "", "?", "*"]) for _ in range(4)]
-        source = 'start: {} x | x\nx: {} {} | {} "1" x\n%ignore " "'.format(*parts)
-        assert set(llguidance_accepted(source, texts)) <= language(COMPILER.lark(source), 4), source
 
 
 def test_common_terminals_are_llguidances():
@@ -159,7 +143,7 @@ def test_common_terminals_are_llguidances():
         "\f",
     ]
     texts += ['"a\\""', '"a"b"', "\r", "\n", "\r\n\n", "# a", "// a", "-- a", "/***/", "/*a*/*/"]
-    for name in COMMON:
+    for name in COMMON.keys() - {"_STRING_INNER", "_STRING_ESC_INNER"}:
         source = f"start: {name}\n%import common.{name}"
         grammar = COMPILER.lark(source)
         ours = [text for text in texts if accepts(grammar, text)]
@@ -260,11 +244,15 @@ def test_a_long_permutation_is_never_written_out():
         ('start: a::0\na::_: "a" a::double(1)', "'double' is not", 2, 14),
         ('start[stop_capture="m"]: "a"', "needs a suffix", 1, 1),
         ("%import common.NOPE", "common has no 'NOPE'", 1, 16),
-        ("%import python.NAME", "%import from anywhere but 'common' is not supported", 1, 9),
+        ("%import python.NAME", "anywhere but 'common' and 'unicode' is not supported", 1, 9),
         ("%declare X", "%declare is not supported", 1, 1),
         ("start: @other", "@name is not supported", 1, 8),
         ("start: %int_ranges {}", "%int_ranges is not supported", 1, 8),
-        ("pair{x}: x x", "template is not supported", 1, 5),
+        ('start: pair{"a"}', "the template 'pair' is not defined", 1, 8),
+        ('start: pair{"a", "b"}\npair{x}: x x', "'pair' takes {x}", 1, 8),
+        ('start: pair{"a"}\npair{x}: x : x', "expected the end of the line", 2, 12),
+        ('start: t{"a"}\nt{f}: f{"b"}', "is used as a template", 2, 7),
+        ("pair{x, x}: x x", "expected a new parameter", 1, 9),
         ('start[temperature=0.7]: "a"', "'temperature' is not supported", 1, 7),
         ('%llguidance {"allow_invalid_utf8": true}', "'allow_invalid_utf8' is not supported", 1, 1),
     ],

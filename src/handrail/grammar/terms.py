@@ -232,15 +232,15 @@ def lexeme(regex: Regex, encoding: cython.int = 0) -> Term:
     return term
 
 
-def greedy(regex: Regex, separator: bytes) -> Term:
+def greedy(regex: Regex, separator: bytes, shown: Regex) -> Term:
     """A lexeme that is never left on a byte that would continue it.
 
-    `separator` does not continue it, and is legal after it in every context.
+    `separator` does not continue it, and is legal after it in every context. `regex` may bar
+    other bytes too (see `regular.barred`); `shown` is the plain language that is printed for it.
     """
-    assert not regex.nullable
     term = lexeme(regex, GREEDY)
     if isinstance(term, Lexeme):
-        cython.cast(Lexeme, term).separator = separator
+        cython.cast(Lexeme, term).separator, cython.cast(Lexeme, term).regex = separator, shown
     return term
 
 

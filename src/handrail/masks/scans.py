@@ -10,6 +10,7 @@ if not cython.compiled:
     from handrail.grammar.regular.lexemes import DEAD, State, step
     from handrail.masks.openers import START, state_starts
     from handrail.native.tokensets import Ints, TokenSet, dense_set
+    from handrail.parsing.stepping import is_barred
     from handrail.vocabulary.trie import Trie
 
     Kinds = Any
@@ -96,7 +97,11 @@ class Scan:
                         all_inside = False
                         continue
             all_inside = False
-            if ends and (labels[i] >= 0x80 or has(self.following, labels[i])):
+            if (
+                ends
+                and (labels[i] >= 0x80 or has(self.following, labels[i]))
+                and not (self.greedy and is_barred(state, labels[i]))
+            ):
                 self.leaving.add(i)
         return all_inside
 

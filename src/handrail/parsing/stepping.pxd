@@ -1,4 +1,6 @@
 from handrail.grammar.regular.lexemes cimport DEAD, GREEDY, State, step
+from handrail.grammar.regular.derivatives cimport derive
+from handrail.grammar.regular.expressions cimport NOTHING, Edges
 from handrail.grammar.meter cimport spend
 from handrail.grammar.terms cimport Distinct, Term, Tokens, Words, first_with, has_fresh_word
 from handrail.parsing.closure cimport resolved
@@ -6,4 +8,5 @@ from handrail.parsing.stacks cimport COUNTS, RECORDS, Arena, Countdown, Recordin
 
 cpdef Stack after_text(Arena arena, Stack stack, bytes text)
 cdef Stack after_token(Arena arena, Stack stack, int token, const unsigned char* text, int size, bint any_token)
+cdef bint is_barred(State state, int byte) except -1
 cdef bint is_taken(list taken, int low, int high, int depth) noexcept

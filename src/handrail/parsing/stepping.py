@@ -8,6 +8,8 @@ from handrail.errors import WorkLimitError
 
 if not cython.compiled:
     from handrail.grammar.meter import spend
+    from handrail.grammar.regular.derivatives import derive
+    from handrail.grammar.regular.expressions import NOTHING, Edges
     from handrail.grammar.regular.lexemes import DEAD, GREEDY, State, step
     from handrail.grammar.terms import Distinct, Term, Tokens, Words, first_with, has_fresh_word
     from handrail.parsing.closure import resolved
@@ -21,6 +23,28 @@ MOST_DEPTH = cython.declare(cython.int, 5000)
 def is_taken(taken: list, low: cython.int, high: cython.int, depth: cython.int) -> cython.bint:
     """Whether the `depth` bytes that `taken[low:high]` share are one of them."""
     return low < high and PyBytes_GET_SIZE(taken[low]) == depth
+
+
+def is_barred(state: State, byte: cython.int) -> cython.bint:
+    """Whether a greedy lexeme that may end here, and cannot take `byte`, forbids it to come next.
+
+    The first byte of a longer character is barred if any character that it begins is.
+    """
+    if state.regex.plain:
+        return False
+    low: cython.int = byte
+    high: cython.int = byte
+    if byte >= 0x80:
+        shift: cython.int = 6 if byte < 0xE0 else (12 if byte < 0xF0 else 18)
+        low = (byte & (0x3F >> (shift // 6))) << shift
+        low, high = max(low, 0x80), low + (1 << shift) - 1
+    edges: Edges = derive(state.regex)
+    i: cython.int = edges.index(low)
+    while i < edges.size and edges.starts[i] <= high:
+        if edges.targets[i] is not NOTHING:
+            return True
+        i += 1
+    return False
 
 
 @cython.cfunc
@@ -89,7 +113,11 @@ class _Reading:
         place: cython.int
         for place in range(start, self.end):
             target = step(state, self.data[place])
-            if state.accepting and (target is DEAD if greedy else place > start):
+            if state.accepting and (
+                target is DEAD and not is_barred(state, self.data[place])
+                if greedy
+                else place > start
+            ):
                 if place == start:  # it has read nothing
                     self.recorded = -1
                 self.arrive(place, thread.below)

@@ -52,6 +52,8 @@ class Speller:
                 JSON_CHECKED,
             ):
                 return node  # opaque, or free to use an escape
+            if term.encoding == terms.GREEDY:
+                return node  # made from a terminal that was restricted already
             term = terms.lexeme(self._language(term.regex), term.encoding)
             return NEVER if term is terms.NEVER else Leaf(term, node.nullable)
         if node.items is None:

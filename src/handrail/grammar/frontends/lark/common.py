@@ -1,9 +1,4 @@
-"""The terminals of `%import common`."""
-
-from functools import cache
-
-from handrail.grammar.frontends.regex import parse_regex
-from handrail.grammar.regular.expressions import Regex
+"""The patterns of the terminals that `%import` offers."""
 
 _SIGN = "[-+]?"
 _EXPONENT = f"[eE]{_SIGN}[0-9]+"
@@ -22,7 +17,9 @@ COMMON = {
     "SIGNED_FLOAT": _SIGN + _FLOAT,
     "NUMBER": _NUMBER,
     "SIGNED_NUMBER": _SIGN + _NUMBER,
-    "ESCAPED_STRING": r'"([^"\\]|\\.)*"',
+    "ESCAPED_STRING": r'"([^"\\\n]|\\.)*"',
+    "_STRING_INNER": ".*?",
+    "_STRING_ESC_INNER": r".*?(?<!\\)(\\\\)*?",
     "LCASE_LETTER": "[a-z]",
     "UCASE_LETTER": "[A-Z]",
     "LETTER": "[A-Za-z]",
@@ -38,8 +35,6 @@ COMMON = {
     "C_COMMENT": r"/\*([^*]|\*+[^*/])*\*+/",
     "SQL_COMMENT": "--.*",
 }
+UNICODE = {"WS_INLINE": r"[\t \xa0]+", "WS": r"[\t\n\f\r \xa0]+"}
 
-
-@cache
-def common_terminal(name: str) -> Regex:
-    return parse_regex(COMMON[name])
+LIBRARIES = {"common": COMMON, "unicode": UNICODE}

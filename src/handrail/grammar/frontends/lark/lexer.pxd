@@ -1,10 +1,8 @@
 cimport cython
-from handrail.grammar cimport terms
 from handrail.grammar.regular cimport expressions
 from handrail.grammar.regular.languages cimport matches
-from handrail.grammar.meter cimport spend
 from handrail.grammar.cfg.nodes cimport (
-    EMPTY, PROSE, Choice, Leaf, Named, Node, Pattern, Sequence, Text, choice, loop, rebuilt,
+    EMPTY, PROSE, Choice, Named, Node, Sequence, Text, choice, loop, rebuilt,
     regex_of, sequence, settle, width_of,
 )
 from handrail.grammar.cfg.patterns cimport final_loop, pattern
@@ -19,7 +17,8 @@ cdef class Lexer:
     cdef readonly dict operands, lazy
     cdef readonly set tight
     cdef list _comments
-    cdef str _separator
+    cdef object _boundaries
+    cdef dict _bodies
 
     cpdef Node terminal(self, Node operand, bint tight=*)
     cdef list grouped(self, list options)

@@ -1,14 +1,12 @@
 # cython: language_level=3, infer_types=True
 """What Lark's lexer adds to a grammar: ignored text after each terminal, and greedy terminals."""
 
-from functools import lru_cache
-
 import cython
 
-from handrail.grammar import terms
 from handrail.grammar.cfg import resolved
 from handrail.grammar.cfg.nodes import Ranges, complement
 from handrail.grammar.context import Context
+from handrail.grammar.frontends.lark.boundaries import Boundaries
 from handrail.grammar.regular import expressions
 from handrail.grammar.regular.languages import edges
 
@@ -17,10 +15,8 @@ if not cython.compiled:
         EMPTY,
         PROSE,
         Choice,
-        Leaf,
         Named,
         Node,
-        Pattern,
         Sequence,
         Text,
         choice,
@@ -32,7 +28,6 @@ if not cython.compiled:
         width_of,
     )
     from handrail.grammar.cfg.patterns import final_loop, pattern
-    from handrail.grammar.meter import spend
     from handrail.grammar.regular.expressions import Regex
     from handrail.grammar.regular.languages import matches
 
@@ -51,7 +46,8 @@ class Lexer:
         self.tight: set[Node] = set()  # the stand-ins that ignored text does not follow
         self.lazy: dict[Node, tuple[Node, Node]] = {}  # a lazy stand-in's text and marker
         self._comments: list[tuple[Regex, Ranges]] = []  # each with the characters that end it
-        self._separator = ""
+        self._boundaries: Boundaries | None = None  # if some blank is ignored
+        self._bodies: dict[tuple[Node, bool], Node] = {}
 
     def terminal(self, operand: Node, tight: cython.bint = False) -> Node:
         stand_in = Named("")
@@ -80,27 +76,37 @@ class Lexer:
         ends = [end for end in map(self.trimmed, node.items[len(kept) :]) if end is not None]
         return rebuilt(node, kept + ends) if len(kept + ends) == len(node.items) else None
 
-    def finish(self) -> None:
-        """Work out the ignored text, and give the stand-ins their bodies."""
+    def finish(self, start: Node | None) -> None:
+        """Work out the ignored text, and give the stand-ins their bodies.
+
+        Terminals compete for text, as in Lark, only in a grammar whose `start` is given.
+        """
         ignored = [regex_of(node) for node in resolved(self.ignored, self.context)]
         self.skip.items.append(self._skip(ignored))
         settle(self.skip)
-        operands = resolved(list(self.operands.values()), self.context)
-        for stand_in, operand in zip(self.operands, operands, strict=True):
+        nodes = list(dict.fromkeys(self.operands.values()))
+        operands = dict(zip(nodes, resolved(nodes, self.context), strict=True))
+        self.operands = {stand_in: operands[node] for stand_in, node in self.operands.items()}
+        if start is not None and self._boundaries is not None:
+            self._boundaries.survey(start, self.operands)
+        for stand_in, operand in self.operands.items():
             self.fill(stand_in, operand)
 
     def fill(self, stand_in: Node, operand: Node) -> None:
         self.operands[stand_in] = operand
         body: Node = operand
-        if self._separator and isinstance(operand, Pattern) and stand_in not in self.lazy:
-            regex = regex_of(operand)
-            if _may_be_greedy(regex, self._separator):
-                body = Leaf(terms.greedy(regex, self._separator.encode()))
-        if self._comments and operand.regular:
-            body = choice([body, *self._after_comments(operand)])
-        if stand_in not in self.tight:
-            body = sequence([body, self.skip.items[0]])
-        stand_in.items.append(body)
+        tight = stand_in in self.tight
+        if self._boundaries is not None and stand_in not in self.lazy:
+            if not self._comments and self._boundaries.is_tight(stand_in):
+                tight = True
+            else:
+                body = self._boundaries.bounded(stand_in, operand)
+        key = (body, tight)
+        if key not in self._bodies:
+            if self._comments and operand.regular:
+                body = choice([body, *self._after_comments(operand)])
+            self._bodies[key] = body if tight else sequence([body, self.skip.items[0]])
+        stand_in.items.append(self._bodies[key])
         settle(stand_in)
 
     def whole(self, start: Node, outermost: bool) -> Node:
@@ -111,7 +117,7 @@ class Lexer:
 
     def _skip(self, ignored: list[Regex]) -> Node:
         once = "ignore_once" in self.options
-        closed = []
+        closed, items = [], list(ignored)
         while ignored:
             item = ignored.pop()
             if item.kind == expressions.UNION:
@@ -129,7 +135,8 @@ class Lexer:
             expressions.repeat(expressions.union([spaces, *lines]), 0, 1 if once else -1)
         )
         skip.blank = True
-        self._separator = next((char for char in " \n\t" if matches(spaces, char)), "")
+        separators = "".join([char for char in " \n\t" if matches(spaces, char)])
+        self._boundaries = Boundaries(items, separators) if separators else None
         return skip
 
     def _after_comments(self, operand: Node) -> list[Node]:
@@ -153,31 +160,6 @@ def _may_start(node: Node, ranges: list) -> cython.bint:
         return True
     first: cython.int = ord(node.text[0]) if node.text else -1
     return any([low <= first <= high for low, high in ranges])
-
-
-@lru_cache(maxsize=512)
-def _may_be_greedy(regex: Regex, separator: str) -> bool:
-    """Whether a terminal can be made to take all it can, as `separator` would always end it."""
-    if regex.nullable or regex.min_length == regex.max_length:
-        return False
-    pending, seen = [regex], set()
-    while pending:
-        part = pending.pop()
-        if part in seen:
-            continue
-        spend(10)
-        seen.add(part)
-        if part.kind in (expressions.COMPUTED, expressions.NOT):
-            return False
-        if part.kind == expressions.CHARS and matches(part, separator):
-            return False
-        if part.kind == expressions.BOTH:
-            pending += [item for item in part.items if item.kind != expressions.NOT] or part.items
-        elif part.kind == expressions.UNION:
-            pending += part.items
-        else:
-            pending += filter(None, (part.first, part.rest))
-    return True
 
 
 def _starting(regex: Regex, ranges: Ranges) -> Regex:

@@ -13,6 +13,7 @@ from handrail.grammar.frontends.ebnf.options import Options
 from handrail.grammar.frontends.lark import directives, parameters, terminals
 from handrail.grammar.frontends.lark.parametric import Call, Guard, Instances
 from handrail.grammar.frontends.lark.rivals import Rivals
+from handrail.grammar.frontends.lark.templates import Argument, Templates
 from handrail.grammar.regular import expressions
 from handrail.grammar.terms import Term
 
@@ -76,8 +77,9 @@ class Parser:
     rules: Rules
     lexer: Lexer
     instances: Instances | None
+    templates: Templates
+    arguments: dict[str, Argument]  # of the template that is being parsed
     operands: dict[str, Node]
-    stand_ins: dict[Node, Node]
     stops: dict[Node, str]
     weaves: cython.bint  # whether terminals may need more than their own text
     lexical: cython.bint  # inside a single lexeme
@@ -89,7 +91,8 @@ class Parser:
         self.cursor = cursor
         self.rules = Rules(cursor)
         self.lexer = Lexer(cursor.context)
-        self.operands, self.stand_ins, self.stops = {}, {}, {}
+        self.templates = Templates(cursor)
+        self.arguments, self.operands, self.stops = {}, {}, {}
         self.weaves = weaves
         self.base = cursor.depth
 
@@ -106,10 +109,15 @@ class Parser:
             self._statement()
             if cursor.peek() != closer and not cursor.peek().startswith("\n"):
                 cursor.unexpected("the end of the line")
+        self.in_parametric = False
+        for name, arguments in self.templates.unparsed():
+            self.arguments = arguments
+            self.rules.define(name, cursor.index, self._alternatives())
         start = self.rules.entry("start", first)
         if not self.weaves:
             return start
-        lexer.finish()
+        is_plain = not lexer.lazy and self.instances is None and "max_chars" not in cursor.tokens
+        lexer.finish(start if is_plain else None)
         if lexer.lazy or self.instances is not None:
             names = [name for name in self.rules.nodes if not (_is_terminal(name) or ":" in name)]
             rules = [self.rules.nodes[name] for name in names]
@@ -145,12 +153,14 @@ class Parser:
             cursor.unexpected("the name of a rule or a terminal")
         name = cursor.take()
         options = parametric = None
+        is_template = cursor.peek() == "{" and not _is_terminal(name)
+        names = self.templates.read_parameters() if is_template else []
         while not cursor.accept(":"):
             if cursor.accept("."):  # a priority only picks among parse trees
                 if not cursor.take().lstrip("-").isdigit():
                     cursor.fail("a priority is a whole number", cursor.index - 1)
-            elif cursor.peek() == "{":
-                cursor.refuse("a template", cursor.index)
+            elif is_template:
+                cursor.unexpected("':'")
             elif not (_is_terminal(name) or options) and cursor.accept("["):
                 options = self._options(index)
             elif not (_is_terminal(name) or parametric) and cursor.accept("::"):
@@ -160,6 +170,9 @@ class Parser:
                 self._instances().parametrics.append(parametric)
             else:
                 cursor.unexpected("':'")
+        if is_template:
+            self.templates.define(name, index, names)
+            return
         self.in_parametric = parametric is not None
         if _is_terminal(name):
             body = terminals.sealed(cursor, index, self._terminal())
@@ -276,8 +289,6 @@ class Parser:
         if cursor.peek() not in _SUFFIXES:
             return node
         index = cursor.index
-        if cursor.peek() == "{" and not (cursor.peek(1).isdigit() or cursor.peek(1) == ","):
-            cursor.refuse("a template", index)
         if cursor.peek() == "~" and cursor.peek(1).isdigit():
             cursor.index += 1
             low = cursor.number()
@@ -301,13 +312,11 @@ class Parser:
             return self._call()
         else:
             node = self._operand(token)
-            if cursor.index == index + 1 and not token.startswith("<"):
+            if cursor.index == index + 1 and not token.startswith(("<", "/")):
                 self.operands[token] = node
         if self.lexical or not self.weaves or node is EMPTY:
             return node
-        if node not in self.stand_ins:
-            self.stand_ins[node] = self.lexer.terminal(node)
-        return self.stand_ins[node]
+        return self.lexer.terminal(node)
 
     @cython.cfunc
     def _operand(self, token: str) -> Node:
@@ -317,7 +326,7 @@ class Parser:
         if token.startswith('"'):
             return terminals.string(cursor)
         if token.startswith("/"):
-            return terminals.regex(cursor)
+            return terminals.regex(cursor, self.lexical)
         if _is_name(token):
             return self.rules.mention(cursor.take(), index)
         if token == "%regex":
@@ -351,13 +360,45 @@ class Parser:
     @cython.cfunc
     def _call(self) -> Node:
         cursor = self.cursor
-        index, name = cursor.index, cursor.take()
+        index, name = cursor.index, cursor.peek()
         if self.lexical:
             reason = "a terminal, or a rule with lazy, stop or suffix, cannot use the rule"
             cursor.fail(f"{reason} {name[:40]!r}", index)
+        callee = self._callee()
+        if isinstance(callee, range):
+            after, cursor.index = cursor.index, callee.start
+            node = self._atom(cursor.peek())
+            cursor.index = after
+            return node
         if not cursor.accept("::"):
-            return self.rules.mention(name, index)
+            return self.rules.mention(callee, index)
         parametric = self.rules.mention(name + "::_", index)
         if self.in_parametric:
             return Call(parametric, parameters.update(cursor))
         return self._instances().entry(parametric, cursor.number(parameters.ALL_BITS))
+
+    @cython.cfunc
+    def _callee(self) -> Argument:
+        """What the name at the cursor stands for, with the arguments after it if it has any."""
+        cursor = self.cursor
+        index, name = cursor.index, cursor.take()
+        callee = self.arguments.get(name, name)
+        if cursor.peek() != "{" or cursor.peek(1).isdigit() or cursor.peek(1) == ",":
+            return callee
+        cursor.index += 1
+        cursor.enter()
+        arguments = [self._argument()]
+        while cursor.accept(","):
+            arguments.append(self._argument())
+        cursor.leave("}")
+        if not isinstance(callee, str):
+            cursor.fail(f"{name[:40]!r} is given a terminal, but is used as a template", index)
+        return self.templates.rule_for(callee, arguments, index)
+
+    @cython.cfunc
+    def _argument(self) -> Argument:
+        token, start = self._next(), self.cursor.index
+        if _is_name(token) and not _is_terminal(token):
+            return self._callee()
+        self._operand(token)
+        return range(start, self.cursor.index)

@@ -11,6 +11,7 @@ from handrail.errors import GrammarError
 from handrail.grammar.frontends.regex import assertions, charsets
 from handrail.grammar.frontends.regex.assertions import END, START, Ahead, Choice, Loop, Node, Part
 from handrail.grammar.frontends.regex.charsets import Ranges, negated, without
+from handrail.grammar.frontends.regex.ordered import Alternatives, Repetition
 
 if not cython.compiled:
     from handrail.grammar.meter import spend
@@ -64,9 +65,11 @@ class RegexError(GrammarError):
         self.position = position
 
 
-def parse(pattern: str, flags: str, ecma: bool, max_nesting: int) -> Part:
+def parse(pattern: str, flags: str, ecma: bool, max_nesting: int, ordered: bool = False) -> Part:
+    """If `ordered`, choices and repetitions are kept as they are written, for `first_match`."""
     spend(20 + 4 * len(pattern))
     parser: _Parser = _Parser(pattern, ecma, max_nesting)
+    parser.ordered = ordered
     parser.set_flags(flags, "", 0)
     part = parser.alternatives()
     if parser.at < parser.end:
@@ -81,6 +84,7 @@ class _Parser:
     at: cython.Py_ssize_t
     end: cython.Py_ssize_t
     ecma: cython.bint
+    ordered: cython.bint
     flags: str
     nesting_left: cython.int
 
@@ -137,6 +141,8 @@ class _Parser:
             options.append(self.branch())
         if len(options) == 1:
             return options[0]
+        if self.ordered:
+            return Alternatives(options)
         plain = [option for option in options if isinstance(option, Regex)]
         return union(plain) if len(plain) == len(options) else _shallow(Choice(options), start)
 
@@ -173,7 +179,10 @@ class _Parser:
             plain.append(text("".join(letters)))
         if plain or not parts:
             parts.append(sequence(plain))
-        return parts[0] if len(parts) == 1 else _shallow(assertions.Sequence(parts), start)
+        if len(parts) == 1:
+            return parts[0]
+        joined = assertions.Sequence(parts)
+        return joined if self.ordered else _shallow(joined, start)
 
     @cython.cfunc
     def count(self) -> tuple[int, int] | None:
@@ -215,6 +224,8 @@ class _Parser:
                 if not (is_one_character and isinstance(atom, Regex)):
                     raise RegexError("a possessive quantifier on a group is not supported", start)
                 atom = _possessive(atom, low, high)
+            elif self.ordered:
+                atom = Repetition(atom, low, high, self.takes("?"))
             else:
                 self.takes("?")  # laziness changes which match is found, not whether there is one
                 atom = _repeated(atom, low, high, start)
@@ -280,7 +291,10 @@ class _Parser:
             if not look and not self.takes_match(_NAME) and not self.extension(start):
                 return None
         self.descend(start)
+        ordered: cython.bint = self.ordered
+        self.ordered = ordered and not look
         body = self.alternatives()
+        self.ordered = ordered
         if not self.takes(")"):
             raise RegexError("this ( is never closed", start)
         self.nesting_left += 1

@@ -1,0 +1,2 @@
+from handrail.grammar.meter cimport spend
+from handrail.grammar.cfg.nodes cimport Loop, Named, Node, Sequence
