@@ -148,6 +148,7 @@ class _Parser:
 
     @cython.cfunc
     def branch(self) -> Part:
+        """Reads one alternative. Runs of letters and of parts without assertions are joined."""
         start: cython.Py_ssize_t = self.at
         parts: list = []
         plain: list = []

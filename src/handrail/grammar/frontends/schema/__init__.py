@@ -1,4 +1,13 @@
-"""The JSON Schema front end: an algebra of sets of values, and then a lazy lowering to terms."""
+"""The JSON Schema front end: an algebra of sets of values, and then a lazy lowering to terms.
+
+1. `reader` turns the document into *nodes* (`nodes`), each a set of JSON values. A node knows its
+   strings, numbers and constants exactly (`scalars`, `numbers`, `formats`).
+2. `algebra` works out a node's arrays and objects as a union of *shapes*, such as "objects with
+   these keys". `shapes` intersects and subtracts them.
+3. `emptiness` finds the *height* of a node: the depth of one of its values, or 0 if it has none.
+   Where members depend on each other, it asks `object_plans` or `array_plans` for an example.
+4. `lowering` writes terms for what has a value, and leaves their spelling to a `syntax`.
+"""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -13,10 +22,10 @@ from handrail.grammar.frontends.schema.emptiness import settle
 from handrail.grammar.frontends.schema.faults import placed
 from handrail.grammar.frontends.schema.guidance import guidance_syntax
 from handrail.grammar.frontends.schema.layouts import json_syntax
-from handrail.grammar.frontends.schema.lowering import Lowering
+from handrail.grammar.frontends.schema.lowering import Lowerer
 from handrail.grammar.frontends.schema.nodes import ANY_VALUE, Node, both
 from handrail.grammar.frontends.schema.options import DEFAULT_OPTIONS, JsonOptions
-from handrail.grammar.frontends.schema.reader import KEYWORDS, read_document, spellable
+from handrail.grammar.frontends.schema.reader import KEYWORDS, read_document
 from handrail.grammar.frontends.schema.scalars import (
     ALL,
     ARRAY,
@@ -28,7 +37,8 @@ from handrail.grammar.frontends.schema.scalars import (
     STRING,
 )
 from handrail.grammar.frontends.schema.scalars import NULL_ as NULL
-from handrail.grammar.frontends.schema.syntax import JsonSyntax, Syntax
+from handrail.grammar.frontends.schema.shapes import spellable
+from handrail.grammar.frontends.schema.syntax import JsonSyntax, Lowering, Syntax
 from handrail.grammar.frontends.schema.wrappers import unwrapped
 from handrail.grammar.meter import metered
 from handrail.grammar.terms import Term
@@ -75,7 +85,7 @@ def lower_schema(
     """
     schema, inside = unwrapped(schema, KEYWORDS)
     where += inside
-    lowering = Lowering(options)
+    lowering = Lowerer(options)
     try:
         syntax = syntax or guidance_syntax(schema) or json_syntax(options.whitespace)
         root, costly, notes = read_document(
@@ -114,7 +124,7 @@ def lower_schema(
 def property_types_of(schema: Any) -> Callable[[str], frozenset[str]]:
     """A function that gives the JSON types which a member of the schema's objects may have."""
     limits = Limits()
-    lowering = Lowering(JsonOptions(extra_keys=True))
+    lowering = Lowerer(JsonOptions(extra_keys=True))
     try:
         with metered(limits.compile_work):
             shapes = shapes_of(read_document(schema, limits.grammar_nesting, False)[0], OBJECT)

@@ -82,6 +82,10 @@ def _shapes(node: Node, kind: cython.int, tracking: cython.bint, depth: cython.i
 def _operate(
     node: Node, shapes: list, kind: cython.int, tracking: cython.bint, depth: cython.int
 ) -> list:
+    """Applies the node's operator to its operands, given its own `shapes`.
+
+    `if` is (test and then) or (else less test). `oneOf` is each branch less all the others.
+    """
     operands: tuple = node.operands
     i: cython.Py_ssize_t
     j: cython.Py_ssize_t

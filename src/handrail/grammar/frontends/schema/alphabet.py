@@ -7,7 +7,7 @@ from typing import Any
 
 from handrail.errors import GrammarError
 from handrail.grammar.frontends.schema.nodes import Node
-from handrail.grammar.frontends.schema.reader import spellable
+from handrail.grammar.frontends.schema.shapes import spellable
 from handrail.grammar.regular.expressions import ANYTHING, chars, complement, sequence
 
 JSON_ALPHABET = '{}[]:,"\\-.0123456789truefalsn'

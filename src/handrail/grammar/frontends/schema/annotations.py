@@ -10,6 +10,8 @@ BOUNDS = ("le", "ge", "lt", "gt", "multiple_of")
 
 
 class AcceptedValues(GenerateJsonSchema):
+    """Writes schemas whose every instance passes pydantic's validation."""
+
     def decimal_schema(self, schema: Any) -> JsonSchemaValue:
         """A string is offered only where no limit applies, since limits are about numbers."""
         number = super().decimal_schema(schema)["anyOf"][0]

@@ -2,33 +2,36 @@
 
 from collections.abc import Hashable, Iterator
 from itertools import islice
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from handrail.grammar.frontends.schema.cells import Cell, Divider, frozen
+from handrail.grammar.frontends.schema.cells import Cell, Divider, Heights, frozen
 from handrail.grammar.frontends.schema.examples import some_values
 from handrail.grammar.frontends.schema.nodes import REPEATS, UNBOUNDED, UNIQUE, ArrayShape, Node
 from handrail.grammar.frontends.schema.shapes import constant
 from handrail.grammar.meter import spend
 
-if TYPE_CHECKING:
-    from handrail.grammar.frontends.schema.emptiness import Search
-
 Seen = dict[Hashable, Any]  # the items so far, each under its `frozen` form
 
 
-class Progress(NamedTuple):
+class Counts(NamedTuple):
+    """How far an array has come."""
+
     size: int
     owed: int  # a bit for each tally that just needs one item, and has none
     counts: tuple[int, ...]  # one for each other tally
 
 
-class Step(NamedTuple):
+class Item(NamedTuple):
+    """A step of a plan."""
+
     node: Node
     value: Any  # the one value of `node`, if items are unique
 
 
-class ArrayLayout:
-    def __init__(self, shape: ArrayShape, search: "Search") -> None:
+class ArrayPlanner:
+    """The tallies of one shape. A *plan* is a list of items that completes an array of it."""
+
+    def __init__(self, shape: ArrayShape, search: Heights) -> None:
         self.shape = shape
         self.search = search
         self.unique = bool(shape.flags & UNIQUE)
@@ -39,7 +42,7 @@ class ArrayLayout:
         # From here on all positions are alike.
         self.tail = max(len(each.prefix) for each in (shape, *shape.tallies))
         owed = (1 << len(self.tallies)) - 1 - self.counted_bits
-        self.start = Progress(0, owed, (0,) * len(self.counted))
+        self.start = Counts(0, owed, (0,) * len(self.counted))
         self._dividers: dict[int, Divider] = {}
         self._values: dict[Node, tuple[int, list[tuple[Hashable, Any]]]] = {}
 
@@ -60,7 +63,7 @@ class ArrayLayout:
         positions = range(min(self.tail + 1, self.shape.high))
         return [cell.node for i in positions for cell in self.cells(i, self.start.owed)]
 
-    def after(self, progress: Progress, passed: int) -> Progress | None:
+    def after(self, progress: Counts, passed: int) -> Counts | None:
         """The progress after one more item, or None if that is one too many."""
         spend(10 + 3 * len(self.counted))
         size, counts = progress.size, list(progress.counts)
@@ -73,20 +76,20 @@ class ArrayLayout:
             size += 1
         if size > self.shape.high:
             return None
-        return Progress(size, progress.owed & ~passed, tuple(counts))
+        return Counts(size, progress.owed & ~passed, tuple(counts))
 
-    def lacking(self, progress: Progress) -> list[int]:
+    def lacking(self, progress: Counts) -> list[int]:
         """What the size lacks, what each counted tally does, and how many others are owed."""
         counts = (progress.size, *progress.counts)
         pairs = zip((self.shape, *self.counted), counts, strict=True)
         return [*(max(0, shape.low - count) for shape, count in pairs), progress.owed.bit_count()]
 
-    def witness(self) -> list[Step] | None:
+    def witness(self) -> list[Item] | None:
         if self.shape.flags & REPEATS or any(each.low > each.high for each in self.tallies):
             return None
         return self.plan(self.start, {})
 
-    def plan(self, progress: Progress, seen: Seen, ceiling: int = UNBOUNDED) -> list[Step] | None:
+    def plan(self, progress: Counts, seen: Seen, ceiling: int = UNBOUNDED) -> list[Item] | None:
         """Items, no taller than `ceiling` and none of them `seen`, that complete the array."""
         if not any(self.lacking(progress)):
             return []
@@ -108,19 +111,19 @@ class ArrayLayout:
                 seen[frozen(value)] = value
             if not any(self.lacking(progress)):
                 if self.unique:
-                    return [Step(constant(value), value) for _, value in steps]
-                return [Step(*step) for step in steps]
+                    return [Item(constant(value), value) for _, value in steps]
+                return [Item(*step) for step in steps]
             is_new = not failed or self._situation(progress, seen) not in failed
             path.append((progress, self._moves(progress, seen, ceiling) if is_new else iter(())))
         return None
 
-    def _situation(self, progress: Progress, seen: Seen) -> Hashable:
+    def _situation(self, progress: Counts, seen: Seen) -> Hashable:
         spend(5 + len(seen))
         return progress, frozenset(seen)
 
     def _moves(
-        self, progress: Progress, seen: Seen, ceiling: int
-    ) -> Iterator[tuple[Progress, Node, Any]]:
+        self, progress: Counts, seen: Seen, ceiling: int
+    ) -> Iterator[tuple[Counts, Node, Any]]:
         spend(120)
         size_lacking, *lacking, owed = self.lacking(progress)
         if progress.size + max([*lacking, min(owed, 1)]) > self.shape.high:

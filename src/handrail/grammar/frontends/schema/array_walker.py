@@ -3,10 +3,10 @@
 from bisect import insort
 from collections.abc import Callable, Hashable
 from functools import cached_property, lru_cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from handrail.grammar.frontends.schema.algebra import close, shapes_of
-from handrail.grammar.frontends.schema.array_plans import ArrayLayout, Progress, Seen
+from handrail.grammar.frontends.schema.array_plans import ArrayPlanner, Counts, Seen
 from handrail.grammar.frontends.schema.cells import PLENTY, frozen, shallowest, simplest, size_of
 from handrail.grammar.frontends.schema.emptiness import Search, is_plain
 from handrail.grammar.frontends.schema.examples import some_values
@@ -26,7 +26,7 @@ from handrail.grammar.frontends.schema.nodes import (
 from handrail.grammar.frontends.schema.numbers import NumberSet
 from handrail.grammar.frontends.schema.scalars import ALL, ARRAY, NUMBER, OBJECT, STRING
 from handrail.grammar.frontends.schema.shapes import constant, enumeration
-from handrail.grammar.frontends.schema.syntax import Syntax
+from handrail.grammar.frontends.schema.syntax import Lowering, Syntax
 from handrail.grammar.meter import spend
 from handrail.grammar.regular.expressions import NOTHING, Regex
 from handrail.grammar.terms import (
@@ -44,29 +44,28 @@ from handrail.grammar.terms import (
     words,
 )
 
-if TYPE_CHECKING:
-    from handrail.grammar.frontends.schema.lowering import Lowering
-
 MAX_SHARED_STATES = 256
 MAX_LISTED_VALUES = 64  # for a syntax that cannot read its items back
 
 
 class ArrayWalker:
+    """What the states of one such array share. `start` is the term after its opening mark."""
+
     def __init__(
-        self, lowering: "Lowering", node: Node, shape: ArrayShape, syntax: Syntax, search: Search
+        self, lowering: Lowering, node: Node, shape: ArrayShape, syntax: Syntax, search: Search
     ) -> None:
         spend(30)
         self.lowering, self.node, self.syntax, self.search = lowering, node, syntax, search
-        self.layout = layout = ArrayLayout(shape, search)
-        self.uniform = not layout.tail and not layout.tallies
-        self.states: dict[Progress, ArrayState] = {}
+        self.planner = planner = ArrayPlanner(shape, search)
+        self.uniform = not planner.tail and not planner.tallies
+        self.states: dict[Counts, ArrayState] = {}
         self.start: ArrayState
-        if layout.unique and self.uniform and syntax.is_json:
-            self.start = UniqueJsonState(self, layout.start, {}, None, Spelled(), Spelled())
+        if planner.unique and self.uniform and syntax.is_json:
+            self.start = UniqueJsonState(self, planner.start, {}, None, Spelled(), Spelled())
         else:
-            self.start = ArrayState(self, layout.start, {})
+            self.start = ArrayState(self, planner.start, {})
 
-    def state(self, progress: Progress) -> "ArrayState":
+    def state(self, progress: Counts) -> "ArrayState":
         state = self.states.get(progress) or ArrayState(self, progress, {})
         if len(self.states) < MAX_SHARED_STATES:
             self.states[progress] = state
@@ -74,12 +73,12 @@ class ArrayWalker:
 
     @cached_property
     def lexemes(self) -> "Lexemes":
-        return Lexemes(self.layout.shape.rest, self.syntax)
+        return Lexemes(self.planner.shape.rest, self.syntax)
 
     @cached_property
     def endless(self) -> list[int]:
         """Those of ARRAY and OBJECT whose items cannot be used up."""
-        rest, kinds = self.layout.shape.rest, (ARRAY, OBJECT)
+        rest, kinds = self.planner.shape.rest, (ARRAY, OBJECT)
         return [kind for kind in kinds if _is_endless(both(rest, of_kinds(kind)), self.search, 3)]
 
     def item(self, node: Node) -> Term:
@@ -141,7 +140,7 @@ class Deferred(Lazy):
 class ArrayState(Lazy):
     """The rest of an array."""
 
-    def __init__(self, walker: ArrayWalker, progress: Progress, seen: Seen) -> None:
+    def __init__(self, walker: ArrayWalker, progress: Counts, seen: Seen) -> None:
         self.walker, self.progress, self.seen = walker, progress, seen
         self._body: Term | None = None
 
@@ -158,7 +157,7 @@ class ArrayState(Lazy):
         return self.walker, self.progress
 
     def _close(self) -> Term:
-        if any(self.walker.layout.lacking(self.progress)):
+        if any(self.walker.planner.lacking(self.progress)):
             return NEVER
         syntax = self.walker.syntax
         return syntax.array_close if self.progress.size else syntax.array_empty
@@ -169,27 +168,27 @@ class ArrayState(Lazy):
 
     def expand(self) -> Term:
         if self._body is None:
-            layout = self.walker.layout
+            planner = self.walker.planner
             options = []
-            for node, passed in layout.cells(self.progress.size, self.progress.owed):
-                after = layout.after(self.progress, passed)
+            for node, passed in planner.cells(self.progress.size, self.progress.owed):
+                after = planner.after(self.progress, passed)
                 if after is not None:
                     options.append(self._item(node, after))
             self._body = alt([seq(self._mark(), alt(options)), self._close()])
         return self._body
 
-    def _item(self, node: Node, after: Progress) -> Term:
+    def _item(self, node: Node, after: Counts) -> Term:
         """An item of `node` that leads to `after`, and all that follows it."""
-        walker, layout = self.walker, self.walker.layout
+        walker, planner = self.walker, self.walker.planner
         banned = list(self.seen.values())
         if not walker.uniform:  # if it is, any fresh value leaves as many as any other
-            steps = layout.plan(after, self.seen)
+            steps = planner.plan(after, self.seen)
             if steps is None:
                 return NEVER
-            for _, value in steps if layout.unique else ():
-                if layout.plan(after, self.seen | {frozen(value): value}) is None:
+            for _, value in steps if planner.unique else ():
+                if planner.plan(after, self.seen | {frozen(value): value}) is None:
                     banned.append(value)  # a later item needs it
-        if not layout.unique:
+        if not planner.unique:
             return seq(walker.syntax.item(node, walker.lowering), walker.state(after))
         node = both(node, negate(enumeration(banned)))
         if walker.syntax.reads:
@@ -208,7 +207,7 @@ class ArrayState(Lazy):
         # One mask tries many tokens that end the item, and some of them end the same text.
         return recorded(item, lru_cache(maxsize=16)(lambda text: then(read(text))))
 
-    def _with(self, after: Progress, value: Any) -> Term:
+    def _with(self, after: Counts, value: Any) -> Term:
         spend(len(self.seen))
         return ArrayState(self.walker, after, self.seen | {frozen(value): value})
 
@@ -219,8 +218,8 @@ class ArrayState(Lazy):
         if self._close() is not NEVER:
             return self._close()
         walker, syntax = self.walker, self.walker.syntax
-        plan = partial(walker.layout.plan, self.progress, self._all_seen())
-        steps = plan() if walker.layout.unique else shallowest(plan, walker.search)
+        plan = partial(walker.planner.plan, self.progress, self._all_seen())
+        steps = plan() if walker.planner.unique else shallowest(plan, walker.search)
         assert steps
         parts: list[Term] = []
         for node, _ in steps:
@@ -275,7 +274,7 @@ class UniqueJsonState(ArrayState):
     def __init__(
         self,
         walker: ArrayWalker,
-        progress: Progress,
+        progress: Counts,
         seen: Seen,
         others: Node | None,
         strings: Spelled,
@@ -284,7 +283,7 @@ class UniqueJsonState(ArrayState):
         super().__init__(walker, progress, seen)
         self.others, self.strings, self.integers = others, strings, integers
 
-    def _item(self, node: Node, after: Progress) -> Term:
+    def _item(self, node: Node, after: Counts) -> Term:
         walker, lexemes = self.walker, self.walker.lexemes
 
         others = self.others or lexemes.others

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator
 from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from handrail.grammar.frontends.schema.nodes import (
     ANY_VALUE,
@@ -24,16 +24,24 @@ from handrail.grammar.meter import spend
 from handrail.grammar.regular.expressions import Regex, complement, intersection
 from handrail.grammar.regular.languages import count, is_empty, matches
 
-if TYPE_CHECKING:
-    from handrail.grammar.frontends.schema.emptiness import Search
-
 # Up to this many tests, a slot is divided once by all of them. Past it (a long unique array has
 # one for each earlier item), only by those that are still open.
 FEW_TESTS = 8
 PLENTY = 1 << 24  # more distinct keys or items than any output has
 
 
+class Heights(Protocol):
+    """The test for emptiness, `emptiness.Search`, as seen by the planners that it calls."""
+
+    narrow: bool
+
+    def height(self, node: Node) -> int: ...
+    def has_member(self, node: Node) -> bool: ...
+
+
 class Cell(NamedTuple):
+    """Values that pass the same tests."""
+
     node: Node
     passed: int  # a bit for each test that all its values pass
 
@@ -70,7 +78,7 @@ def size_of(regex: Regex) -> int:
     return UNBOUNDED if size == PLENTY else size
 
 
-def _split(node: Node, tests: dict[Node, int], strict: int, search: "Search") -> list[Cell]:
+def _split(node: Node, tests: dict[Node, int], strict: int, search: Heights) -> list[Cell]:
     """Cells with members that together cover `node`. Each test comes with its bits.
 
     Where a cell lacks a bit of `strict`, all its values fail that test. Where it lacks another
@@ -107,7 +115,7 @@ def _split(node: Node, tests: dict[Node, int], strict: int, search: "Search") ->
 class Divider:
     """The cells of one node, for the tests that are still open."""
 
-    def __init__(self, node: Node, tests: dict[Node, int], strict: int, search: "Search") -> None:
+    def __init__(self, node: Node, tests: dict[Node, int], strict: int, search: Heights) -> None:
         self.node, self.tests, self.strict, self.search = node, tests, strict, search
         self.bits = sum(tests.values())
         self._cells: dict[int, list[Cell]] = {}
@@ -141,6 +149,7 @@ def key_classes(shape: ObjectShape) -> list[KeyClass]:
 
 
 def _divide_keys(shape: ObjectShape) -> list[KeyClass]:
+    """Splits all keys by each pattern in turn, of the shape and of those that it excludes."""
     shapes = (shape, *shape.excluded)
     overlap = cache(lambda a, b: not is_empty(intersection([a, b])))
 
@@ -180,7 +189,7 @@ def _divide_keys(shape: ObjectShape) -> list[KeyClass]:
 
 
 def _split_at_points(
-    node: Node, tests: dict[Node, int], search: "Search"
+    node: Node, tests: dict[Node, int], search: Heights
 ) -> tuple[list[tuple[Node, Node, int]], dict[Node, int]]:
     """The cells for all tests of the form "not this constant" at once, and the other tests."""
     points: dict[Hashable, tuple[Node, int]] = {}
@@ -210,13 +219,13 @@ def _none_of(constants: tuple[Node, ...]) -> Node:
     return memo[NOT, constants]
 
 
-def simplest(node: Node, search: "Search") -> Node:
+def simplest(node: Node, search: Heights) -> Node:
     """The scalars of a node if it has any, which spares a way out the search of the others."""
     flat = both(node, of_kinds(ALL & ~CONTAINERS)) if scalars_of(node).kinds & CONTAINERS else node
     return flat if search.height(flat) else node
 
 
-def shallowest(plan: Callable[[int], list[Any] | None], search: "Search") -> list[Any]:
+def shallowest(plan: Callable[[int], list[Any] | None], search: Heights) -> list[Any]:
     """The steps whose tallest value is least, from a planner that takes a ceiling on heights.
 
     Each value of such a plan is lower than the shape itself, so finishing an output by them ends.

@@ -147,6 +147,11 @@ def _whole_edges(
     room: cython.int,
     leading: cython.bint,
 ) -> list[tuple[int, int, Regex]]:
+    """Where the point and each digit lead, from within the whole part of a numeral.
+
+    A digit on a bound keeps the rest of that bound. One beyond it needs a longer or a shorter
+    numeral. Digits that compare alike share a target, unless a modulus tells them apart.
+    """
     edges: list[tuple[int, int, Regex]] = []
     if least == 0 and room > 0:
         ceiling = high if most == 0 else None

@@ -4,10 +4,10 @@
 import cython
 
 from handrail.errors import GrammarError
-from handrail.grammar.frontends.schema.array_plans import ArrayLayout
+from handrail.grammar.frontends.schema.array_plans import ArrayPlanner
 from handrail.grammar.frontends.schema.cells import key_classes
 from handrail.grammar.frontends.schema.faults import TooComplexError, blame
-from handrail.grammar.frontends.schema.object_plans import ObjectLayout
+from handrail.grammar.frontends.schema.object_plans import ObjectPlanner
 from handrail.grammar.meter import steps_left
 
 if not cython.compiled:
@@ -85,6 +85,7 @@ class Search:
         return height
 
     def shape_height(self, shape: Shape) -> cython.int:
+        """Measures a shape once, or counts one more assumption if it is being measured."""
         height: cython.int = shape.narrow_height if self.narrow else shape.height
         if height:
             return max(height, 0)
@@ -116,6 +117,7 @@ class Search:
         return height
 
     def measure(self, shape: Shape) -> cython.int:
+        """One more than the tallest value that the shape needs, or 0 if one of them is empty."""
         if shape.low > shape.high:
             return 0
         needed: list
@@ -132,9 +134,9 @@ class Search:
         else:
             if isinstance(shape, ObjectShape):
                 members = cython.cast(ObjectShape, shape)
-                plan = ObjectLayout(close(members) if self.narrow else members, self).witness()
+                plan = ObjectPlanner(close(members) if self.narrow else members, self).witness()
             else:
-                plan = ArrayLayout(cython.cast(ArrayShape, shape), self).witness()
+                plan = ArrayPlanner(cython.cast(ArrayShape, shape), self).witness()
             if plan is None:
                 return 0
             if self.narrow:
@@ -212,13 +214,13 @@ def _children(shape: Shape, search: Search) -> list:
         items: ArrayShape = cython.cast(ArrayShape, shape)
         children += items.prefix
         if items.tallies:
-            children += ArrayLayout(items, search).nested_cells()
+            children += ArrayPlanner(items, search).nested_cells()
     else:
         members: ObjectShape = cython.cast(ObjectShape, shape)
         children += members.properties.values()
         if members.patterns:
             children += [each.node for each in key_classes(members)]
         if members.excluded:
-            children += ObjectLayout(members, search).nested_cells()
+            children += ObjectPlanner(members, search).nested_cells()
     spend(1 + len(children) // 2)
     return children

@@ -5,10 +5,10 @@ from decimal import Decimal
 from functools import cache
 from heapq import heappop, heappush, nsmallest
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from handrail.grammar.frontends.schema.algebra import shapes_of
-from handrail.grammar.frontends.schema.cells import frozen, named_keys
+from handrail.grammar.frontends.schema.cells import Heights, frozen, named_keys
 from handrail.grammar.frontends.schema.nodes import (
     Node,
     ObjectShape,
@@ -30,9 +30,6 @@ from handrail.grammar.frontends.schema.shapes import enumeration
 from handrail.grammar.meter import spend
 from handrail.grammar.regular.expressions import Regex
 from handrail.grammar.regular.languages import edges, shortest
-
-if TYPE_CHECKING:
-    from handrail.grammar.frontends.schema.emptiness import Search
 
 CONSTANTS = ((TRUE, True), (FALSE, False), (NULL_, None))
 # All code points, plainest first.
@@ -63,12 +60,12 @@ def strings_of(regex: Regex) -> Iterator[str]:
         prefix += chr(first)
 
 
-def some_values(node: Node, number: int, search: "Search") -> list[Any]:
+def some_values(node: Node, number: int, search: Heights) -> list[Any]:
     """`number` distinct members, or all of them if there are fewer."""
     return list(islice(_values(node, number, search), number))
 
 
-def _values(node: Node, number: int, search: "Search") -> Iterator[Any]:
+def _values(node: Node, number: int, search: Heights) -> Iterator[Any]:
     values = scalars_of(node)
     spend(20)
     if values.kinds & NUMBER:
@@ -99,7 +96,7 @@ def _without(node: Node, value: Any) -> Node:
     return memo[key]
 
 
-def _container(node: Node, search: "Search") -> Any:
+def _container(node: Node, search: Heights) -> Any:
     """The member that showed a node to have arrays or objects."""
     height = search.height(node)
     shape = next(

@@ -15,10 +15,9 @@ from functools import cache, lru_cache
 from typing import NamedTuple
 
 from handrail.grammar.frontends.schema.algebra import shapes_of
-from handrail.grammar.frontends.schema.lowering import Lowering
 from handrail.grammar.frontends.schema.nodes import Node, scalars_of
 from handrail.grammar.frontends.schema.scalars import ARRAY, OBJECT
-from handrail.grammar.frontends.schema.syntax import MAX_INDENT, JsonSyntax
+from handrail.grammar.frontends.schema.syntax import MAX_INDENT, JsonSyntax, Lowering
 from handrail.grammar.terms import NEVER, Lazy, Term, alt, literal, seq, words
 
 TIGHT, PADDED, BROKEN = "", " ", "\n"

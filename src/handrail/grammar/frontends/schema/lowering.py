@@ -51,7 +51,7 @@ MAX_PRINTED_OPTIONALS = 3  # EBNF needs a rule for each set of optional keys
 
 @cython.final
 @cython.cclass
-class Lowering:
+class Lowerer:
     """Lowers the nodes of one schema."""
 
     any_order = cython.declare(cython.bint, visibility="readonly")
@@ -176,13 +176,13 @@ def _spellings(numbers: Any, loose: Any) -> Any:
 class Items(Lazy):
     """A plain array, after its opening mark."""
 
-    lowering: Lowering
+    lowering: Lowerer
     node: Node
     shape: ArrayShape
     syntax: Any
     body: Term | None
 
-    def __init__(self, lowering: Lowering, node: Node, shape: ArrayShape, syntax: Any) -> None:
+    def __init__(self, lowering: Lowerer, node: Node, shape: ArrayShape, syntax: Any) -> None:
         self.lowering, self.node, self.shape, self.syntax = lowering, node, shape, syntax
 
     @property
@@ -239,7 +239,7 @@ class Keys:
     With `any_order` all keys are movable. With `strict`, writing a key passes those before it.
     """
 
-    lowering: Lowering
+    lowering: Lowerer
     node: Node
     shape: ObjectShape
     syntax: Any
@@ -256,7 +256,7 @@ class Keys:
     ways_out: dict
 
     def __init__(
-        self, lowering: Lowering, node: Node, shape: ObjectShape, syntax: Any, strict: bool
+        self, lowering: Lowerer, node: Node, shape: ObjectShape, syntax: Any, strict: bool
     ) -> None:
         self.lowering, self.node, self.shape, self.syntax = lowering, node, shape, syntax
         self.strict = strict

@@ -51,6 +51,8 @@ _serial = cython.declare(cython.longlong, 0)
 @cython.final
 @cython.cclass
 class Node:
+    """A set of values: those that fit its own keywords, and `operator` over its `operands`."""
+
     source: Any  # the schema object, for the place of an error
     operator: cython.int
     operands: tuple["Node", ...]
@@ -133,6 +135,8 @@ class ObjectShape(Shape):
 @cython.final
 @cython.cclass
 class ArrayShape(Shape):
+    """Arrays whose first items are in `prefix`, and whose other items are in `rest`."""
+
     prefix: tuple[Node, ...]
     # Each has a test for every position, and bounds on how many items pass theirs.
     tallies: tuple["ArrayShape", ...]

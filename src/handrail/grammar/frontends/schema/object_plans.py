@@ -1,12 +1,20 @@
 """Finds members that complete an object, given its counts and the shapes that it must not fit.
 
-An object owes one debt for each excluded shape. It pays by leaving out a key which that shape
-requires, or by having a value which that shape refuses. Debts and slots are bits of integers.
+The need to differ from one excluded shape is a *debt*. An object *pays* it by leaving out a key
+which that shape requires, or by having a value which that shape refuses. Sets of debts, and of
+slots, are the bits of integers.
 """
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from handrail.grammar.frontends.schema.cells import Cell, Divider, bits_of, key_classes, named_keys
+from handrail.grammar.frontends.schema.cells import (
+    Cell,
+    Divider,
+    Heights,
+    bits_of,
+    key_classes,
+    named_keys,
+)
 from handrail.grammar.frontends.schema.nodes import (
     UNBOUNDED,
     Node,
@@ -18,16 +26,13 @@ from handrail.grammar.frontends.schema.shapes import failures
 from handrail.grammar.meter import spend
 from handrail.grammar.regular.expressions import Regex
 
-if TYPE_CHECKING:
-    from handrail.grammar.frontends.schema.emptiness import Search
-
 MAX_KEPT_PLANS = 256
 
 
 class Slot:
     """A named key, or a class of keys."""
 
-    def __init__(self, key: str | Regex, node: Node, asked: list[Node], search: "Search") -> None:
+    def __init__(self, key: str | Regex, node: Node, asked: list[Node], search: Heights) -> None:
         spend(25)
         self.key = key
         self.node = node
@@ -38,21 +43,27 @@ class Slot:
 
 
 class Progress(NamedTuple):
+    """How far an object has come."""
+
     gone: int  # the named slots that are written or passed over
     owed: int
     size: int
     rooms: tuple[int, ...]  # the keys left in each class
 
 
-class Step(NamedTuple):
+class Member(NamedTuple):
+    """A step of a plan: `times` members in one slot, with values from `node`."""
+
     slot: int
     key: str | Regex
     node: Node
     times: int
 
 
-class ObjectLayout:
-    def __init__(self, shape: ObjectShape, search: "Search") -> None:
+class ObjectPlanner:
+    """The slots of one shape. A *plan* is a list of members that completes an object of it."""
+
+    def __init__(self, shape: ObjectShape, search: Heights) -> None:
         self.shape = shape
         self.search = search
         excluded, keys = shape.excluded, named_keys(shape)
@@ -66,7 +77,7 @@ class ObjectLayout:
         self.slots += [Slot(each.keys, each.node, list(each.excluded), search) for each in classes]
         self.start = Progress(0, (1 << len(excluded)) - 1, 0, tuple(each.room for each in classes))
 
-        self._plans: dict[tuple[Progress, int], list[Step] | None] = {}
+        self._plans: dict[tuple[Progress, int], list[Member] | None] = {}
 
         numbers = {key: i for i, key in enumerate(keys)}
         self.required = sum(1 << numbers[key] for key in shape.required)
@@ -119,10 +130,10 @@ class ObjectLayout:
             owed &= ~self.slots[number].missed
         return Progress(gone | slots, owed, size, rooms)
 
-    def witness(self) -> list[Step] | None:
+    def witness(self) -> list[Member] | None:
         return self.plan(self.start)
 
-    def plan(self, progress: Progress, ceiling: int = UNBOUNDED) -> list[Step] | None:
+    def plan(self, progress: Progress, ceiling: int = UNBOUNDED) -> list[Member] | None:
         """Members, no taller than `ceiling`, that complete the object; or None."""
         for number in bits_of(self.required & ~progress.gone):
             spend(3)
@@ -132,13 +143,17 @@ class ObjectLayout:
             self._plans.clear()
         return self._pay(progress, ceiling)
 
-    def _pay(self, progress: Progress, ceiling: int) -> list[Step] | None:
+    def _pay(self, progress: Progress, ceiling: int) -> list[Member] | None:
         key = progress, ceiling
         if key not in self._plans:
             self._plans[key] = self._search(progress, ceiling)
         return self._plans[key]
 
-    def _search(self, progress: Progress, ceiling: int) -> list[Step] | None:
+    def _search(self, progress: Progress, ceiling: int) -> list[Member] | None:
+        """Backtracks over the ways to pay one debt: leave a key out, or write a refused value.
+
+        A debt that only one slot can pay goes first, so that a hopeless case fails early.
+        """
         gone, owed, size, rooms = progress
         spend(30 + 4 * len(self.payers))
         if size + (self.required & ~gone).bit_count() > self.shape.high:
@@ -174,14 +189,14 @@ class ObjectLayout:
                 if paid & debt and self.search.height(node) <= ceiling:
                     steps = self._pay(self.after(progress, number, paid), ceiling)
                     if steps is not None:
-                        return [Step(number, self.slots[number].key, node, 1), *steps]
+                        return [Member(number, self.slots[number].key, node, 1), *steps]
         return None
 
-    def _fill(self, progress: Progress, ceiling: int) -> list[Step] | None:
+    def _fill(self, progress: Progress, ceiling: int) -> list[Member] | None:
         """The required members, and as many others as the least count calls for."""
         gone, _, size, rooms = progress
         slots = self.slots
-        steps = [Step(i, slots[i].key, slots[i].node, 1) for i in bits_of(self.required & ~gone)]
+        steps = [Member(i, slots[i].key, slots[i].node, 1) for i in bits_of(self.required & ~gone)]
         lacking = self.shape.low - size - len(steps)
         for i in bits_of(((1 << len(slots)) - 1) & ~(gone | self.required)):
             if lacking <= 0:
@@ -190,6 +205,6 @@ class ObjectLayout:
             times = min(lacking, 1 if i < self.named else rooms[i - self.named])
             if times and 0 < self.search.height(slots[i].node) <= ceiling:
                 spend(20 * times)
-                steps.append(Step(i, slots[i].key, slots[i].node, times))
+                steps.append(Member(i, slots[i].key, slots[i].node, times))
                 lacking -= times
         return steps if lacking <= 0 else None

@@ -3,27 +3,25 @@
 from bisect import insort
 from collections.abc import Hashable
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
 
 from handrail.grammar.frontends.schema.cells import bits_of, shallowest, simplest
 from handrail.grammar.frontends.schema.emptiness import Search
 from handrail.grammar.frontends.schema.examples import strings_of
 from handrail.grammar.frontends.schema.naming import can_be_blank, name_of
 from handrail.grammar.frontends.schema.nodes import UNBOUNDED, Node, ObjectShape
-from handrail.grammar.frontends.schema.object_plans import ObjectLayout, Progress
-from handrail.grammar.frontends.schema.syntax import Syntax
+from handrail.grammar.frontends.schema.object_plans import ObjectPlanner, Progress
+from handrail.grammar.frontends.schema.syntax import Lowering, Syntax
 from handrail.grammar.meter import spend
 from handrail.grammar.terms import Lazy, Term, alt, chain, literal, seq, words
-
-if TYPE_CHECKING:
-    from handrail.grammar.frontends.schema.lowering import Lowering
 
 MAX_SHARED_STATES = 256
 
 
 class ObjectWalker:
+    """What the states of one such object share. `start` is the term after its opening mark."""
+
     def __init__(
-        self, lowering: "Lowering", node: Node, shape: ObjectShape, syntax: Syntax, search: Search
+        self, lowering: Lowering, node: Node, shape: ObjectShape, syntax: Syntax, search: Search
     ) -> None:
         spend(20)
         self.lowering, self.node, self.shape = lowering, node, shape
@@ -32,12 +30,12 @@ class ObjectWalker:
         self._states: dict[Progress, ObjectState] = {}
 
     @cached_property
-    def layout(self) -> ObjectLayout:
-        return ObjectLayout(self.shape, self.search)
+    def planner(self) -> ObjectPlanner:
+        return ObjectPlanner(self.shape, self.search)
 
     @cached_property
     def spelled(self) -> list[bytes]:
-        keys = (slot.key for slot in self.layout.slots)
+        keys = (slot.key for slot in self.planner.slots)
         return [self.syntax.spell_key(key) for key in keys if isinstance(key, str)]
 
     @cached_property
@@ -79,16 +77,16 @@ class ObjectState(Lazy):
 
     @property
     def progress(self) -> Progress:
-        return self._progress or self.walker.layout.start
+        return self._progress or self.walker.planner.start
 
     def _close(self) -> Term:
         return self.walker.syntax.object_empty if self.first else self.walker.syntax.object_close
 
     def _may_close(self) -> bool:
-        layout, progress = self.walker.layout, self.progress
-        if layout.required & ~progress.gone or progress.size < layout.shape.low:
+        planner, progress = self.walker.planner, self.progress
+        if planner.required & ~progress.gone or progress.size < planner.shape.low:
             return False
-        return not layout.without(progress, (1 << layout.named) - 1).owed
+        return not planner.without(progress, (1 << planner.named) - 1).owed
 
     def expand(self) -> Term:
         if self._body is not None:
@@ -96,7 +94,7 @@ class ObjectState(Lazy):
         walker, syntax = self.walker, self.walker.syntax
         offered, others = {}, []
         for number, before in self._next_slots():
-            key = walker.layout.slots[number].key
+            key = walker.planner.slots[number].key
             if isinstance(key, str):
                 offered[walker.spelled[number]] = number, before
             else:
@@ -111,56 +109,56 @@ class ObjectState(Lazy):
 
     def _next_slots(self) -> list[tuple[int, Progress]]:
         """The slots that may come next, each with the progress once earlier ones are passed."""
-        layout, progress = self.walker.layout, self.progress
+        planner, progress = self.walker.planner, self.progress
         lowering = self.walker.lowering
-        ordered = layout.declared if lowering.strict_order else 0
-        candidates = ((1 << len(layout.slots)) - 1) & ~progress.gone
-        missing = layout.required & ~progress.gone
+        ordered = planner.declared if lowering.strict_order else 0
+        candidates = ((1 << len(planner.slots)) - 1) & ~progress.gone
+        missing = planner.required & ~progress.gone
         if missing and not lowering.any_order:  # only the first, and no undeclared key before it
-            candidates &= ((1 << layout.declared) - 1) & ~(missing & (missing - 1))
+            candidates &= ((1 << planner.declared) - 1) & ~(missing & (missing - 1))
         # A slot whose absence pays no debt can join a plan, unless that passes over a step.
-        steps = layout.plan(progress) or ()
+        steps = planner.plan(progress) or ()
         first_step = min((step.slot for step in steps if step.slot < ordered), default=UNBOUNDED)
         found = []
         for number in bits_of(candidates):
             spend(15)
-            slot = layout.slots[number]
-            if number >= layout.named and not progress.rooms[number - layout.named]:
+            slot = planner.slots[number]
+            if number >= planner.named and not progress.rooms[number - planner.named]:
                 continue
             if (
                 number <= first_step
                 and not slot.missed & self.progress.owed
-                and layout.shape.high == UNBOUNDED
+                and planner.shape.high == UNBOUNDED
             ):
-                possible = bool(layout.search.height(slot.node))
+                possible = bool(planner.search.height(slot.node))
             else:
                 possible = self._is_free(number, progress) or bool(self._outcomes(number, progress))
             if possible:
                 found.append((number, progress))
             if number < ordered:
-                if layout.required >> number & 1:
+                if planner.required >> number & 1:
                     break
-                progress = layout.without(progress, 1 << number)
+                progress = planner.without(progress, 1 << number)
         return found
 
     def _is_free(self, number: int, before: Progress) -> bool:
         """Whether the object can be completed after any value of a slot."""
-        layout = self.walker.layout
-        has_value = layout.search.height(layout.slots[number].node) > 0
-        return has_value and layout.plan(layout.after(before, number, 0)) is not None
+        planner = self.walker.planner
+        has_value = planner.search.height(planner.slots[number].node) > 0
+        return has_value and planner.plan(planner.after(before, number, 0)) is not None
 
     def _outcomes(self, number: int, before: Progress) -> list[tuple[Node, Progress]]:
         """The kinds of value for a slot after which the object can be completed."""
-        layout = self.walker.layout
-        cells = layout.cells(number, before.owed)
-        outcomes = [(node, layout.after(before, number, paid)) for node, paid in cells]
+        planner = self.walker.planner
+        cells = planner.cells(number, before.owed)
+        outcomes = [(node, planner.after(before, number, paid)) for node, paid in cells]
         if len(cells) > 1 and self._is_free(number, before):
             return outcomes
-        return [(node, after) for node, after in outcomes if layout.plan(after) is not None]
+        return [(node, after) for node, after in outcomes if planner.plan(after) is not None]
 
     def _after(self, number: int, before: Progress, word: bytes | None) -> Term:
         walker, taken = self.walker, self.taken
-        if word is not None and number >= walker.layout.named:
+        if word is not None and number >= walker.planner.named:
             taken = list(taken or walker.ranked)
             insort(taken, word)
         return alt(
@@ -174,7 +172,7 @@ class ObjectState(Lazy):
         walker, syntax = self.walker, self.walker.syntax
         taken = set(self.taken or walker.ranked)
         parts: list[Term] = []
-        steps = shallowest(partial(walker.layout.plan, self.progress), walker.search)
+        steps = shallowest(partial(walker.planner.plan, self.progress), walker.search)
         for _, key, node, times in sorted(steps, key=lambda step: step.slot):
             names = iter([key]) if isinstance(key, str) else strings_of(key)
             node = simplest(node, walker.search)

@@ -132,6 +132,8 @@ def read_document(
 @cython.final
 @cython.cclass
 class Reader:
+    """Reads one document. What a reference points to waits in `pending`, so cycles end."""
+
     document: Any
     references: Any
     draft: cython.int
@@ -244,6 +246,7 @@ class Reader:
 
     @cython.cfunc
     def read_keywords(self, schema: dict, node: Node | None) -> Node:
+        """A schema that is only a type, or only one other schema, gets no node of its own."""
         spend(1 + len(schema))
         groups: cython.int = 0
         for keyword in schema:
@@ -289,6 +292,7 @@ class Reader:
 
     @cython.cfunc
     def fill(self, node: Node, kinds: cython.int, groups: cython.int, operands: tuple) -> None:
+        """Reads these `groups` of the keywords of a node. `operands` may be read already."""
         schema: dict = node.source
         own: Scalars = of_kinds(kinds).own
         numbers, loose, strings, possible = own.numbers, own.loose, own.strings, own.possible
@@ -345,6 +349,7 @@ class Reader:
 
     @cython.cfunc
     def items(self, schema: dict, node: Node, rare: cython.bint) -> ArrayShape:
+        """The shape that the keywords for arrays describe."""
         shape: ArrayShape = ANY_ARRAY.copy()
         rest_keyword = "items"
         if isinstance(schema.get("items"), list):
@@ -379,6 +384,7 @@ class Reader:
 
     @cython.cfunc
     def members(self, schema: dict, node: Node, rare: cython.bint) -> ObjectShape:
+        """The shape that the keywords for objects describe."""
         shape: ObjectShape = ANY_OBJECT.copy()
         properties: dict = {}
         # A boolean is draft 3's flag, which the parent reads. Without one, it is a mistake.
@@ -530,23 +536,3 @@ def _keys(holder: dict, step: str) -> dict:
 def _check_key(key: str, holder: Any) -> None:
     if not is_text(key):
         raise SchemaError(f"the name {key[:80]!a} holds a lone surrogate", holder)
-
-
-def spellable(
-    strings: Any = ANYTHING, keys: Any = ANYTHING, children: Any = None, kinds: int = ALL
-) -> Node:
-    """The values of `kinds` whose own text is in `strings`, and whose own keys are in `keys`.
-
-    Their members and items are in `children`, which by default is this same node.
-    """
-    own: Scalars = of_kinds(kinds).own
-    strings = strings if kinds & STRING else own.strings
-    node: Node = new_node(None)
-    node.own = scalars(kinds, 0, own.numbers, own.loose, strings, strings)
-    array: ArrayShape = ANY_ARRAY.copy()
-    shape: ObjectShape = ANY_OBJECT.copy()
-    array.rest = shape.rest = node if children is None else children
-    if keys is not ANYTHING:
-        shape.patterns = ((complement(keys), NO_VALUE),)
-    node.own_arrays, node.own_objects = (array,), (shape,)
-    return node

@@ -85,6 +85,8 @@ class Index:
 
 
 class References:
+    """Resolves the references of one document. It is indexed only if one of them needs that."""
+
     def __init__(self, document: Any, draft: int) -> None:
         self.document = document
         self.draft = draft

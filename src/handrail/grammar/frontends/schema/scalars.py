@@ -44,6 +44,8 @@ ALL = 255
 @cython.final
 @cython.cclass
 class Scalars:
+    """A set of values, as far as it is known without looking into arrays and objects."""
+
     kinds: cython.int  # the types that may have members
     every: cython.int  # ARRAY and OBJECT, where all of them are members
     numbers: NumberSet

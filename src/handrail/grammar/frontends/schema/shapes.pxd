@@ -1,7 +1,7 @@
 from handrail.grammar.meter cimport spend
-from handrail.grammar.regular.expressions cimport NOTHING
+from handrail.grammar.regular.expressions cimport ANYTHING, NOTHING, complement
 from handrail.grammar.frontends.schema.nodes cimport *
-from handrail.grammar.frontends.schema.scalars cimport ARRAY, CONTAINERS, FALSE, NULL_, OBJECT, TRUE, scalars
+from handrail.grammar.frontends.schema.scalars cimport *
 
 cdef Shape intersect(Shape a, Shape b)
 cdef int subtract(Shape a, Shape b, list found) except -1

@@ -1,5 +1,5 @@
 # cython: language_level=3
-"""Intersection and difference of two shapes.
+"""Intersection and difference of two shapes, and the nodes that are built from shapes alone.
 
 A difference is not multiplied out by key or by position. It is kept in the shape as a debt (an
 excluded shape, or a tally), which the members of a value pay off as they are written.
@@ -37,20 +37,23 @@ if not cython.compiled:
         both,
         negate,
         new_node,
+        of_kinds,
         scalars_of,
         within,
     )
     from handrail.grammar.frontends.schema.scalars import (
+        ALL,
         ARRAY,
         CONTAINERS,
         FALSE,
         NULL_,
         OBJECT,
+        STRING,
         TRUE,
         scalars,
     )
     from handrail.grammar.meter import spend
-    from handrail.grammar.regular.expressions import NOTHING
+    from handrail.grammar.regular.expressions import ANYTHING, NOTHING, complement
 
 
 # Past this many debts, a shape skips the optional checks that would be repeated for each.
@@ -375,6 +378,7 @@ def constant(value: Any) -> Node:
 
 @cython.cfunc
 def _listed(values: Any, source: Any, plain: cython.bint, depth: cython.int) -> Node:
+    """Each array or object becomes a shape that only it fits. With `plain`, 1 is never 1.0."""
     if depth > MAX_DEPTH // 4:
         raise GrammarError("this value is nested too deeply")
     spend(5 + len(values))
@@ -412,4 +416,24 @@ def _listed(values: Any, source: Any, plain: cython.bint, depth: cython.int) -> 
     node.own_arrays, node.own_objects = tuple(arrays), tuple(objects)
     if len(values) == 1:
         node.point = tuple(values)
+    return node
+
+
+def spellable(
+    strings: Any = ANYTHING, keys: Any = ANYTHING, children: Any = None, kinds: int = ALL
+) -> Node:
+    """The values of `kinds` whose own text is in `strings`, and whose own keys are in `keys`.
+
+    Their members and items are in `children`, which by default is this same node.
+    """
+    own = of_kinds(kinds).own
+    strings = strings if kinds & STRING else own.strings
+    node: Node = new_node(None)
+    node.own = scalars(kinds, 0, own.numbers, own.loose, strings, strings)
+    array: ArrayShape = ANY_ARRAY.copy()
+    shape: ObjectShape = ANY_OBJECT.copy()
+    array.rest = shape.rest = node if children is None else children
+    if keys is not ANYTHING:
+        shape.patterns = ((complement(keys), NO_VALUE),)
+    node.own_arrays, node.own_objects = (array,), (shape,)
     return node

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Collection
 from decimal import Decimal
 from json.encoder import encode_basestring
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from handrail.grammar.frontends.schema.nodes import Node
 from handrail.grammar.meter import spend
@@ -30,9 +30,6 @@ from handrail.grammar.terms import (
     words,
 )
 
-if TYPE_CHECKING:
-    from handrail.grammar.frontends.schema.lowering import Lowering
-
 MAX_BLANKS = 8  # in a gap without a line break
 MAX_INDENT = 40
 
@@ -45,6 +42,17 @@ JSON_BLANK = chars([(9, 10), (13, 13), (32, 32)])
 _QUOTE = literal('"')
 _ANY_STRING = seq(_QUOTE, lexeme(ANYTHING, JSON_STRING))
 _CONSTANTS = {True: literal("true"), False: literal("false"), None: literal("null")}
+
+
+class Lowering(Protocol):
+    """`lowering.Lowerer`, as seen by the syntaxes and walkers that it calls."""
+
+    any_order: bool
+    strict_order: bool
+
+    def kinds(self, node: Node) -> int: ...
+    def value(self, node: Node, syntax: "Syntax", kinds: int = ...) -> Term: ...
+    def containers(self, node: Node, syntax: "Syntax", kind: int) -> Term: ...
 
 
 class Syntax:
@@ -72,7 +80,7 @@ class Syntax:
     reads = False
     """Whether `read` works. If not, a unique array's containers come from a finite list."""
 
-    def contents(self, node: Node, lowering: "Lowering", kind: int) -> Term:
+    def contents(self, node: Node, lowering: Lowering, kind: int) -> Term:
         """What follows the opening mark of the arrays, or of the objects, of `node`."""
         return lowering.containers(node, self, kind)
 
@@ -84,11 +92,11 @@ class Syntax:
         """KEY for any of `keys` whose spelling is not `taken`, and `then` as for `distinct`."""
         raise NotImplementedError
 
-    def member(self, spelled: bytes | None, node: Node, lowering: "Lowering") -> Term:
+    def member(self, spelled: bytes | None, node: Node, lowering: Lowering) -> Term:
         """All of a member that follows KEY."""
         raise NotImplementedError
 
-    def item(self, node: Node, lowering: "Lowering") -> Term:
+    def item(self, node: Node, lowering: Lowering) -> Term:
         raise NotImplementedError
 
     def string(self, texts: Regex) -> Term:
@@ -107,7 +115,7 @@ class Syntax:
         """The value that `item` matched."""
         raise NotImplementedError
 
-    def scalar_item(self, node: Node, lowering: "Lowering", then: Callable[[Any], Term]) -> Term:
+    def scalar_item(self, node: Node, lowering: Lowering, then: Callable[[Any], Term]) -> Term:
         """An item that is a string or a number, and `then(value)`. For a syntax with no `read`."""
         raise NotImplementedError
 
@@ -148,10 +156,10 @@ class JsonSyntax(Syntax):
     def free_key(self, keys: Regex, taken: list[bytes], then: Callable[..., Term]) -> Term:
         return distinct(keys, JSON_KEY, taken, then)
 
-    def member(self, spelled: bytes | None, node: Node, lowering: "Lowering") -> Term:
+    def member(self, spelled: bytes | None, node: Node, lowering: Lowering) -> Term:
         return seq(self.colon, lowering.value(node, self))
 
-    def item(self, node: Node, lowering: "Lowering") -> Term:
+    def item(self, node: Node, lowering: Lowering) -> Term:
         return lowering.value(node, self)
 
     def string(self, texts: Regex) -> Term:
