@@ -11,9 +11,8 @@ _HAS_TRITON = find_spec("triton") is not None
 def apply_on_device(logits: torch.Tensor, bitmask: Any, rows: list[int] | None) -> None:
     """The arguments are those of `apply_bitmask`, already checked."""
     scores = torch.atleast_2d(logits.detach())
-    # A blocking copy, since the caller may fill its buffer again as soon as we return.
-    mask = torch.atleast_2d(torch.as_tensor(bitmask)).to(scores.device)
-    chosen = None if rows is None else torch.tensor(rows, device=scores.device)
+    mask = torch.atleast_2d(upload(bitmask, scores.device))
+    chosen = None if rows is None else upload(torch.tensor(rows), scores.device)
     if scores.is_cuda and _HAS_TRITON:
         from handrail.matching.bitmask_triton import apply_with_triton
 
@@ -21,6 +20,20 @@ def apply_on_device(logits: torch.Tensor, bitmask: Any, rows: list[int] | None) 
             apply_with_triton(scores, mask, chosen)
     else:
         apply_with_torch(scores, mask, chosen)
+
+
+def upload(values: Any, device: torch.device) -> torch.Tensor:
+    """An array or a tensor on `device`. The caller may overwrite `values` as soon as this returns.
+
+    A copy to a GPU is only queued, where one from ordinary memory would wait for all the work
+    before it. torch does not hand out the pinned memory again until the copy is done.
+    """
+    source = torch.as_tensor(values)
+    if device.type != "cuda" or not source.is_cpu:
+        return source.to(device)
+    staged = torch.empty(source.shape, dtype=source.dtype, pin_memory=True)
+    staged.numpy()[...] = source.numpy()  # torch's own copy would wake its threads
+    return staged.to(device, non_blocking=True)
 
 
 def apply_with_torch(logits: torch.Tensor, mask: torch.Tensor, rows: torch.Tensor | None) -> None:
