@@ -154,7 +154,7 @@ class LLM:
                 for request, reader in plan.sequences("llm", index):
                     self.engine.add(request)
                     active[request.id] = reader, plan
-                while len(active) > self.engine.config.max_running:
+                while len(active) > self.engine.max_running:
                     yield from self._step(active)
             while active:
                 yield from self._step(active)

@@ -120,7 +120,7 @@ def test_a_folder_with_no_model(tmp_path):
 
 
 def test_kernels_that_disagree_are_not_used(tiny, build, monkeypatch):
-    monkeypatch.setattr("handrail.runtime.runners.cpu.packing._IS_GELU", {"silu": True})
+    monkeypatch.setattr("handrail.runtime.runners.decoder._IS_GELU", {"silu": True})
     assert isinstance(start(tiny[0]).runner, TorchRunner)
 
 

@@ -4,7 +4,6 @@ import argparse
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from handrail.limits import MIB
 from handrail.runtime.messages import ModelError
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -32,14 +31,14 @@ class EngineConfig:
     )
     threads: int | None = _count(None, "CPU threads for the model (default: one for each core)")
     max_context: int | None = _count(None, "tokens in a prompt and reply (default: the model's)")
-    kv_cache_bytes: int = _count(2048 * MIB, "size of the KV cache")
+    kv_cache_bytes: int | None = _count(None, "size of the KV cache (default: from the device)")
     reserve_cache: bool = _switch(False, "take the KV cache's memory at start-up, not on first use")
-    max_running: int = _count(64, "sequences in one batch")
-    max_batch_tokens: int = _count(256, "tokens in one forward pass")
+    max_running: int | None = _count(None, "sequences in one batch (default: from the device)")
+    max_batch_tokens: int | None = _count(None, "tokens in one pass (default: from the device)")
     prefix_cache: bool = _switch(True, "reuse the KV cache of a prompt's beginning")
     forced_tokens: bool = _switch(True, "append what the grammar forces without a step each")
     allowed_rows: bool = _switch(True, "compute only the logits that the grammar allows")
-    kernels: bool = _switch(True, "on a CPU, run the layers on Handrail's compiled kernels")
+    kernels: bool = _switch(True, "run on Handrail's own kernels, and not on plain torch")
     trust_remote_code: bool = _switch(False, "run code that comes with the model")
 
     def __post_init__(self) -> None:

@@ -24,6 +24,7 @@ from handrail.runtime.models.loading import load_runner
 from handrail.runtime.probes import Fork
 from handrail.runtime.runners.interface import Batch, Query, Readout, Span
 from handrail.runtime.scheduler import Scheduler
+from handrail.runtime.sizing import batch_limits
 
 log = logging.getLogger(__name__)
 
@@ -47,12 +48,13 @@ class Engine:
         limits = limits or Limits()
         self.config = config
         self.info = load_model_info(config.model, config.trust_remote_code, config.max_context)
+        self.max_running, max_batch_tokens = batch_limits(config)
         self.runner = load_runner(config, self.info.context_length)
         self.context_length = min(self.info.context_length, self.runner.page_count * PAGE_SIZE)
         if self.context_length < self.info.context_length:
             log.warning("kv_cache_bytes limits the context to %d tokens", self.context_length)
         if config.reserve_cache:
-            self.runner.reserve(config.max_running * pages_for(self.context_length))
+            self.runner.reserve(self.max_running * pages_for(self.context_length))
         vocabulary = self.info.vocabulary
         self._shared = Surroundings(
             vocabulary,
@@ -64,8 +66,8 @@ class Engine:
         self._scheduler: Scheduler[Work] = Scheduler(
             PagePool(self.runner.page_count),
             self.runner.copy_page,
-            max_running=config.max_running,
-            max_batch_tokens=config.max_batch_tokens,
+            max_running=self.max_running,
+            max_batch_tokens=max_batch_tokens,
         )
         self.compiler = Compiler(vocabulary, limits)
         self._compiling: CompileQueue[Decoding] = CompileQueue(self.compiler, wake)
@@ -129,7 +131,7 @@ class Engine:
 
     def running_ids(self) -> list[str]:
         """The requests that the next `step` may work on."""
-        beyond = set(islice(self._scheduler.waiting, self.config.max_running, None))
+        beyond = set(islice(self._scheduler.waiting, self.max_running, None))
         return [key for key, decoding in self._decodings.items() if decoding not in beyond]
 
     def stats(self) -> EngineStats:

@@ -17,8 +17,9 @@ from handrail.runtime.models.source import Source, loading, locate, one_line
 from handrail.runtime.models.streaming import streamed_model
 from handrail.runtime.models.weights import load_model, quantisation
 from handrail.runtime.runners import attention
-from handrail.runtime.runners.cpu.packing import PackedModel, can_pack
+from handrail.runtime.runners.cpu.packing import PackedModel
 from handrail.runtime.runners.cpu.runner import KernelRunner, load_kernels
+from handrail.runtime.runners.decoder import is_llama_like
 from handrail.runtime.runners.interface import Batch, Query, Runner, Span
 from handrail.runtime.runners.layout import Layout, survey
 from handrail.runtime.runners.long_rope import LongRopeRunner
@@ -30,6 +31,7 @@ from handrail.runtime.runners.stateful import (
     size_of,
 )
 from handrail.runtime.runners.torch_runner import TorchRunner
+from handrail.runtime.sizing import cache_bytes, find_device
 
 log = logging.getLogger(__name__)
 
@@ -81,7 +83,7 @@ def load_runner(config: EngineConfig, context_length: int) -> Runner:
     """The fastest runner that reproduces the model."""
     if config.threads is not None:
         torch.set_num_threads(config.threads)
-    device = _device(config.device)
+    device = find_device(config.device)
     source = locate(config.model, config.trust_remote_code)
     with loading(config.model):
         model_config = read_config(source)
@@ -94,7 +96,8 @@ def load_runner(config: EngineConfig, context_length: int) -> Runner:
         model = load_model(source, model_config, dtype, device)
         probe = Probe.of(model, context_length, model.dtype == torch.float32)
         try:
-            runner = _paged_runner(config, model, survey(model, probe.tokens, short_length))
+            layout = survey(model, probe.tokens, short_length)
+            runner = _paged_runner(config, model, layout)
             if probe.passes(runner):
                 log.info("running %s on torch (%s, %s)", config.model, device, model.dtype)
                 return runner
@@ -108,17 +111,6 @@ def load_runner(config: EngineConfig, context_length: int) -> Runner:
         runner = _own_cache_runner(config, model, Layout(short_length=short_length), probe)
         log.warning("%s runs on its own cache, a sequence at a time: %s", config.model, reason)
         return runner
-
-
-def _device(name: str) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    kind, _, index = name.partition(":")
-    if kind not in ("cpu", "cuda") or (index and not index.isdecimal()):
-        raise ModelError(f"device must be auto, cpu, cuda or cuda:N, not {name!r}")
-    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
-        raise ModelError(f"torch finds no device {name}")
-    return torch.device(name)
 
 
 def _short_length(model_config: Any, context_length: int) -> int | None:
@@ -135,7 +127,7 @@ def _kernel_runner(
 ) -> Runner | None:
     """None if the compiled CPU kernels do not apply, or do not reproduce the model."""
     has_plain_weights = quantisation(model_config).get("quant_method", "fp8") == "fp8"
-    applies = config.dtype != "float16" and has_plain_weights and can_pack(model_config)
+    applies = config.dtype != "float16" and has_plain_weights and is_llama_like(model_config)
     if not (config.kernels and applies and (kernels := load_kernels())):
         return None
     # Beside the error of a quantised file, that of bfloat16 is small, and it halves the memory.
@@ -146,7 +138,7 @@ def _kernel_runner(
     layers = survey(model, probe.tokens[:1]).layers
     packed = PackedModel(model, layers, context_length, kernels.lanes(), rounded)
     runner = KernelRunner(
-        kernels, packed, config.kv_cache_bytes, torch.get_num_threads(), config.allowed_rows
+        kernels, packed, cache_bytes(config), torch.get_num_threads(), config.allowed_rows
     )
     if probe.passes(runner):
         log.info("running %s on %s", config.model, kernels.__name__)
@@ -157,7 +149,7 @@ def _kernel_runner(
 
 def _paged_runner(config: EngineConfig, model: Any, layout: Layout) -> Runner:
     """Shares `kv_cache_bytes` out among what the model must remember."""
-    budget, page = config.kv_cache_bytes, attention.page_bytes(layout.layers, model.dtype)
+    budget, page = cache_bytes(config), attention.page_bytes(layout.layers, model.dtype)
     if layout.states and not page:
         return RecurrentRunner(model, layout, _MOST_PAGES, budget)
     if layout.states:
@@ -174,6 +166,7 @@ def _paged_runner(config: EngineConfig, model: Any, layout: Layout) -> Runner:
 def _own_cache_runner(config: EngineConfig, model: Any, layout: Layout, probe: Probe) -> Runner:
     """Tries each way of going on from the model's own cache, the fastest first."""
     reason = "its output for a token depends on later tokens"
+    budget = cache_bytes(config)
     for stride in get_args(Stride):
         try:
             first, whole = (
@@ -182,8 +175,8 @@ def _own_cache_runner(config: EngineConfig, model: Any, layout: Layout, probe: P
             )
             # Each sequence holds two snapshots of its cache.
             page = 2 * PAGE_SIZE * (whole - first) // max(1, len(probe.tokens) - 1)
-            pages = min(_MOST_PAGES, config.kv_cache_bytes // max(1, page))
-            runner = OwnCacheRunner(model, layout, pages, config.kv_cache_bytes, stride)
+            pages = min(_MOST_PAGES, budget // max(1, page))
+            runner = OwnCacheRunner(model, layout, pages, budget, stride)
             if probe.passes(runner):
                 return runner
         except ModelError:

@@ -1,5 +1,6 @@
 """The attention function that is plugged into transformers' model classes."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -56,19 +57,24 @@ class PagedKV:
         self, layers: Sequence[LayerAttention], pages: int, dtype: torch.dtype, device: torch.device
     ) -> None:
         self.device = device
-        self.layers = [
-            [torch.empty(pages * PAGE_SIZE, *x, dtype=dtype, device=device) for x in layer.shapes]
-            for layer in layers
+        # One block for each shape, so that copying a page is one operation and not one a layer.
+        counts = Counter(shape for layer in layers for shape in layer.shapes)
+        self._blocks = [
+            torch.empty(count, pages, PAGE_SIZE, *shape, dtype=dtype, device=device)
+            for shape, count in counts.items()
         ]
-        self._paged = [x.unflatten(0, (pages, PAGE_SIZE)) for pair in self.layers for x in pair]
+        unused = {
+            x: iter(block.flatten(1, 2)) for x, block in zip(counts, self._blocks, strict=True)
+        }
+        self.layers = [[next(unused[shape]) for shape in layer.shapes] for layer in layers]
 
     def reserve(self, pages: int) -> None:
-        for tensor in self._paged:
-            tensor[:pages].zero_()
+        for block in self._blocks:
+            block[:, :pages].zero_()
 
     def copy_page(self, source: int, target: int) -> None:
-        for tensor in self._paged if source != target else ():
-            tensor[target] = tensor[source]
+        for block in self._blocks if source != target else ():
+            block[:, target] = block[:, source]
 
 
 class _Group(NamedTuple):

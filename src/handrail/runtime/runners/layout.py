@@ -125,6 +125,22 @@ def logits_of(
     return logits if trims else logits[:, wanted]
 
 
+def packed_logits(
+    model: Any,
+    layout: Layout,
+    tokens: torch.Tensor,
+    positions: torch.Tensor,
+    wanted: torch.Tensor,
+    paged: Any,
+) -> torch.Tensor:
+    """[wanted column, token], from a pass in which all sequences lie end to end in one row."""
+    held = None
+    if layout.counts_from_cache:
+        offsets = positions - torch.arange(len(positions), device=positions.device)
+        held = PassThroughCache(model.config, offsets)
+    return logits_of(model, tokens[None], positions[None], wanted, held, paged)[0]
+
+
 @cache
 def arguments_of(model_class: Any) -> frozenset[str]:
     return frozenset(inspect.signature(model_class.forward).parameters)

@@ -8,7 +8,7 @@ from handrail.matching.bitmask import apply_bitmask
 from handrail.runtime.runners.interface import NO_TOKEN, Draw, Query, Readout
 
 _BLOCK = 256
-_SPOILT = Readout(NO_TOKEN, math.nan)
+SPOILT = Readout(NO_TOKEN, math.nan)
 
 
 def needed_logits(query: Query) -> np.ndarray | None:
@@ -24,19 +24,19 @@ def read_out(logits: np.ndarray, query: Query) -> Readout:
     mask, draw = query.mask, query.draw
     if query.scale is None:
         token = NO_TOKEN if draw is None else _choose(logits, mask, draw)
-        return _SPOILT if draw and token == NO_TOKEN else Readout(token)
+        return SPOILT if draw and token == NO_TOKEN else Readout(token)
     if query.scale == "mask" and mask is not None:
         apply_bitmask(logits, mask)
         mask = None
     best = int(logits.argmax())
     if not math.isfinite(logits[best]):
-        return _SPOILT
+        return SPOILT
     shifted = logits - logits[best]
     offset = math.log(np.exp(shifted).sum())
     token, logprob = NO_TOKEN, 0.0
     if draw is not None:
         if (token := _choose(logits, mask, draw)) == NO_TOKEN:
-            return _SPOILT
+            return SPOILT
         logprob = float(shifted[token]) - offset
     scores = (shifted[list(query.scored)] - offset).tolist() if query.scored else []
     count = min(query.top, len(logits))

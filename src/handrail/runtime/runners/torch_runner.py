@@ -9,7 +9,7 @@ import torch
 from handrail.runtime.cache.pages import PAGE_SIZE
 from handrail.runtime.runners.attention import PagedKV, PagedPass
 from handrail.runtime.runners.interface import Batch, Query, Readout, Span
-from handrail.runtime.runners.layout import Layout, PassThroughCache, logits_of
+from handrail.runtime.runners.layout import Layout, packed_logits
 from handrail.runtime.runners.readout import read_out
 
 _REPLAY_TOKENS = 256  # in one call of the model
@@ -43,12 +43,8 @@ class TorchRunner:
 
     def _packed_pass(self, batch: Batch, kv: PagedKV) -> torch.Tensor:
         tokens, positions, wanted = map(self._tensor, (batch.tokens, batch.positions, batch.wanted))
-        cache = None
-        if self._layout.counts_from_cache:
-            offsets = positions - torch.arange(len(positions), device=positions.device)
-            cache = PassThroughCache(self._model.config, offsets)
         paged = PagedPass(batch, kv)
-        return logits_of(self._model, tokens[None], positions[None], wanted, cache, paged)[0]
+        return packed_logits(self._model, self._layout, tokens, positions, wanted, paged)
 
     def _tensor(self, integers: Any) -> torch.Tensor:
         return torch.as_tensor(integers, dtype=torch.long, device=self._model.device)

@@ -1,6 +1,5 @@
 """Lays out the weights of one of transformers' decoders for the compiled kernels."""
 
-import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,10 +8,8 @@ import numpy as np
 import torch
 
 from handrail.runtime.runners.attention import LayerAttention
+from handrail.runtime.runners.decoder import Norm, is_gelu, read_norm, read_norms, read_rotations
 
-# Families whose layers are the ones that the kernels implement. Each model is checked even so.
-FAMILIES = frozenset({"llama", "mistral", "qwen2", "qwen3", "gemma", "gemma2", "gemma3_text"})
-_IS_GELU = {"silu": False, "swish": False, "gelu_pytorch_tanh": True, "gelu_new": True}
 _CACHE_LINE = 64
 
 
@@ -48,10 +45,6 @@ class PackedLayer:
     attention: LayerAttention
 
 
-def can_pack(config: Any) -> bool:
-    return config.model_type in FAMILIES and _activation(config) in _IS_GELU
-
-
 class PackedModel:
     """Weights take half the width wherever bfloat16 holds them exactly, or if `rounded`.
 
@@ -78,31 +71,22 @@ class PackedModel:
         self.heads, self.kv_heads, self.head_size = attentions[0][:3]
         self.embed = decoder.embed_tokens
         self.softcap: float | None = getattr(config, "final_logit_softcapping", None)
-        kinds: list[str | None] = [None] * len(attentions)
-        if "layer_type" in inspect.signature(decoder.rotary_emb.forward).parameters:
-            kinds = config.layer_types
-        rotations = {kind: _rotation(decoder.rotary_emb, kind, context_length) for kind in {*kinds}}
+        rotations = read_rotations(decoder, context_length)
         self.layers = [
-            self._layer(layer, attention, rotations[kind], _IS_GELU[_activation(config)])
-            for layer, attention, kind in zip(decoder.layers, attentions, kinds, strict=True)
+            self._layer(layer, attention, rotation.numpy(), is_gelu(config))
+            for layer, attention, rotation in zip(
+                decoder.layers, attentions, rotations, strict=True
+            )
         ]
-        self.norm = _norm(decoder, "norm")
+        self.norm = _packed_norm(read_norm(decoder.norm))
 
     def _layer(
         self, layer: Any, attention: LayerAttention, rotation: np.ndarray, gelu: bool
     ) -> PackedLayer:
-        attn, mlp = layer.self_attn, layer.mlp
+        attn, mlp, norms = layer.self_attn, layer.mlp, read_norms(layer)
         del layer.self_attn, layer.mlp
-        # Gemma 2 and later normalise each block's output as well as its input.
-        middle = _norm(layer, "post_attention_layernorm")
-        before_mlp = _norm(layer, "pre_feedforward_layernorm")
         return PackedLayer(
-            before_attention=_norm(layer, "input_layernorm"),
-            query_norm=_norm(attn, "q_norm"),
-            key_norm=_norm(attn, "k_norm"),
-            after_attention=middle if before_mlp else None,
-            before_mlp=before_mlp or middle,
-            after_mlp=_norm(layer, "post_feedforward_layernorm"),
+            **{name: _packed_norm(norm) for name, norm in norms._asdict().items()},
             qkv=self._matrix([attn.q_proj, attn.k_proj, attn.v_proj]),
             out=self._matrix([attn.o_proj]),
             gate_up=self._matrix([mlp.gate_proj, mlp.up_proj], paired=True),
@@ -152,20 +136,5 @@ def _in_groups(weight: torch.Tensor, size: int) -> torch.Tensor:
     return weight.unflatten(0, (-1, size))
 
 
-def _activation(config: Any) -> str:
-    return str(getattr(config, "hidden_activation", None) or config.hidden_act)
-
-
-def _norm(parent: Any, name: str) -> PackedNorm | None:
-    if (module := getattr(parent, name, None)) is None:
-        return None
-    # This input normalises to exactly 1, which shows the weight as applied: Gemma adds 1 to it.
-    weight = module(torch.full_like(module.weight, 2.0**20)).detach().numpy()
-    return PackedNorm(weight, getattr(module, "variance_epsilon", None) or module.eps)
-
-
-def _rotation(rotary: Any, kind: str | None, length: int) -> np.ndarray:
-    """[position, cos or sin, head_size / 2], from the model's own rotary embedding."""
-    cos, sin = rotary(torch.zeros(1), torch.arange(length)[None], *([kind] if kind else []))
-    half = cos.shape[-1] // 2
-    return torch.stack([cos[0, :, :half], sin[0, :, :half]], dim=1).numpy()
+def _packed_norm(norm: Norm | None) -> PackedNorm | None:
+    return None if norm is None else PackedNorm(norm.weight.numpy(), norm.epsilon)
