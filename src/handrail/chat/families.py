@@ -30,9 +30,7 @@ _GLM = Family(
     heads=("<tool_call>$name\n",),
     tails=("</tool_call>",),
     separator="\n",
-    parameters=Parameters(
-        "glm_xml", "<arg_key>$key</arg_key>\n<arg_value>", "</arg_value>", after="\n"
-    ),
+    parameters=Parameters("glm_xml", after="\n", after_key="\n"),
     reasoning=_GLM_THINK,
 )
 
@@ -58,12 +56,7 @@ def _dsml(name: str, block: str, style: str, bar: str = "｜DSML｜") -> Family:
         tails=(f"</{bar}invoke>",),
         separator="\n",
         ends=(f"\n</{bar}{block}",),
-        parameters=Parameters(
-            style,
-            f'<{bar}parameter name="$key" string="$string">',
-            f"</{bar}parameter>",
-            after="\n",
-        ),
+        parameters=Parameters(style, after="\n"),
         reasoning=_TIGHT_THINK,
     )
 
@@ -144,7 +137,7 @@ _families = [
         tails=("</invoke>",),
         separator="\n",
         ends=("\n</minimax:tool_call>",),
-        parameters=Parameters("minimax_xml", '<parameter name="$key">', "</parameter>", after="\n"),
+        parameters=Parameters("minimax_xml", after="\n"),
     ),
     _GLM,
     replace(
@@ -153,7 +146,7 @@ _families = [
         signs=("<arg_key>",),
         heads=("<tool_call>$name",),
         separator="",
-        parameters=Parameters("glm_xml", "<arg_key>$key</arg_key><arg_value>", "</arg_value>"),
+        parameters=Parameters("glm_xml"),
         reasoning=_TIGHT_THINK,
     ),
     Family(
@@ -164,9 +157,7 @@ _families = [
         tails=("</function>\n</tool_call>",),
         separator="\n",
         ends=("", "\n"),
-        parameters=Parameters(
-            "qwen_xml", "<parameter=$key>", "</parameter>", padding="\n", after="\n"
-        ),
+        parameters=Parameters("qwen_xml", padding="\n", after="\n"),
     ),
     _HERMES,
     Family(

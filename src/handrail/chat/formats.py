@@ -1,18 +1,29 @@
 """How a model writes calls and reasoning. The grammar and the parser are both derived from this."""
 
+import json
 import re
 import string
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
+
+from handrail.grammar.frontends.schema import ARRAY, BOOLEAN, NULL, NUMBER, OBJECT, STRING
+from handrail.grammar.frontends.tags.styles import MARKUPS, Markup
 
 NAME = r"[\w.:/-]{1,256}"
 # What the model may write in each slot of a head or a tail, apart from `$name`.
 SLOTS = {"index": "[0-9]{1,6}", "id": "[A-Za-z0-9]{1,9}"}
+_KINDS = {str: STRING, bool: BOOLEAN, int: NUMBER, float: NUMBER, list: ARRAY, dict: OBJECT}
+_KINDS[type(None)] = NULL
+
+
+def as_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
 
 
 def pieces(form: str) -> list[str]:
     """Split a form into text, slot name, text, ..., text."""
-    return re.split(r"\$(name|index|id|key|string)", form)
+    return re.split(r"\$(name|index|id|key)", form)
 
 
 def spaced(text: str) -> str:
@@ -41,13 +52,29 @@ class Reasoning:
 
 @dataclass(frozen=True)
 class Parameters:
-    """Arguments written one element each, in place of a JSON object."""
+    """Arguments that are not a JSON object. Their markers are in the table of styles."""
 
     style: str  # of a structural tag's `json_schema` format
-    opening: str  # holds `$key`, and `$string` if the model says whether the value is a string
-    closing: str
     padding: str = ""  # layout at both ends of a value
     after: str = ""  # layout after an element
+    after_key: str = ""
+
+    @property
+    def markup(self) -> Markup:
+        return MARKUPS[self.style]
+
+    def write(self, arguments: Mapping[str, Any]) -> str:
+        markup, elements = self.markup, []
+        for key, value in arguments.items():
+            head = next(
+                head for head, kinds in markup.heads if kinds & _KINDS.get(type(value), ~STRING)
+            )
+            text = value if isinstance(value, str) else as_json(value)
+            elements.append(
+                f"{markup.opener}{key}{markup.key_closer}{self.after_key}{head}"
+                f"{self.padding}{text}{self.padding}{markup.closer}{self.after}"
+            )
+        return "".join(elements)
 
 
 @dataclass(frozen=True)
@@ -113,14 +140,14 @@ class Family:
     def texts(self) -> Iterator[str]:
         """Every piece of text in the description, for finding the special tokens among them."""
         yield from (*self.openings(), *self.tails, *self.ends, self.separator or "")
-        if self.parameters:
-            yield from (self.parameters.opening, self.parameters.closing)
+        yield self.write_arguments({"text": "a", "size": 1})
         if self.channels:
             yield from (self.channels.answer, *self.channels.preamble, *self.channels.stops)
 
+    def write_arguments(self, arguments: Mapping[str, Any]) -> str:
+        return self.parameters.write(arguments) if self.parameters else as_json(arguments)
+
     def raw_frame(self, key: str) -> tuple[str, str]:
         """The text round the value of an only argument that is a string."""
-        if (form := self.parameters) is None:
-            return f'{{"{key}": "', '"}'
-        opening = fill(form.opening, key=key, string="true")
-        return opening + form.padding, form.padding + form.closing + form.after
+        before, after = self.write_arguments({key: "VALUE"}).split("VALUE")
+        return before, after

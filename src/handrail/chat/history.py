@@ -1,11 +1,10 @@
 """Rewriting a conversation for a template that lacks some part of tool calling."""
 
-import json
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
-from handrail.chat.formats import Family, fill
+from handrail.chat.formats import Family, as_json, fill
 from handrail.chat.messages import Message
 
 _OR_ANSWER = "If you need no tool, or already have its result, answer in plain words."
@@ -24,30 +23,18 @@ def write_calls(
     """Calls as the family's models write them. Each function has a `name` and `arguments`."""
     calls = [
         fill(family.heads[0], name=function["name"], index=index, id=f"{index:09}")
-        + _write_arguments(family, function["arguments"])
+        + family.write_arguments(function["arguments"])
         + fill(family.tails[0], index=index, id=f"{index:09}")
         for index, function in enumerate(functions, first_index)
     ]
     return family.begins[0] + (family.separator or "").join(calls) + family.ends[0]
 
 
-def _write_arguments(family: Family, arguments: Mapping[str, Any]) -> str:
-    if (form := family.parameters) is None:
-        return json.dumps(arguments, ensure_ascii=False)
-    elements = []
-    for key, value in arguments.items():
-        string = isinstance(value, str)
-        text = value if string else json.dumps(value, ensure_ascii=False)
-        opening = fill(form.opening, key=key, string=json.dumps(string))
-        elements.append(opening + form.padding + text + form.padding + form.closing + form.after)
-    return "".join(elements)
-
-
 def with_tool_list(
     messages: list[Message], tools: Sequence[Mapping[str, Any]], family: Family, may_call: bool
 ) -> list[Message]:
     """Tell the model its tools, and how to call them, in the system message."""
-    listed = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in tools)
+    listed = "\n".join(as_json(tool["function"]) for tool in tools)
     text = f"You can call these tools:\n{listed}\n\n"
     # After a result, examples make a small model repeat the call that it has just made.
     if may_call and messages[-1]["role"] != "tool":
@@ -90,7 +77,7 @@ def with_calls_in_results(messages: list[Message]) -> list[Message]:
             lead = "A tool returned"
             if found := waiting.pop(message.get("tool_call_id", ""), None):
                 function = found[1]["function"]
-                arguments = json.dumps(function["arguments"], ensure_ascii=False)
+                arguments = as_json(function["arguments"])
                 lead = f"You called the tool {function['name']} with {arguments}, and it returned"
             message["content"] = f"{lead}: {message['content']}"
         message.pop("tool_calls", None)

@@ -3,9 +3,10 @@
 import json
 
 from handrail.chat.checking import Check
-from handrail.chat.formats import Parameters
+from handrail.chat.formats import Parameters, as_json
 from handrail.chat.scanner import Reading, Scanner, Sink
 from handrail.chat.tools import Tool
+from handrail.grammar.frontends.schema import ALL, STRING
 
 # Some chat templates print these as Python does, and their models have learnt it.
 _PYTHON = {"True": "true", "False": "false", "None": "null"}
@@ -20,27 +21,37 @@ class ParameterReader:
         self._form = form
         self._sink = sink
         self._check = Check(tool)
-        self._closings = (form.padding + form.closing, form.closing)
+        markup = form.markup
+        self._closings = (form.padding + markup.closer, markup.closer)
+        shared = markup.heads[0][0]
+        if len(markup.heads) > 1:  # they differ in the value of their last attribute
+            shared = shared[: shared.rindex('="') + 2]
+        self._opening = f"{markup.opener}$key{markup.key_closer}{shared}"
+        self._labels = {head.removeprefix(shared): kinds for head, kinds in markup.heads}
 
     def read(self, tails: tuple[str, ...]) -> Reading[bool]:
         """Read up to the call's tail, and say whether it was reached."""
         self._write("{")
         comma = ""
-        while opening := (yield from self._scanner.take([self._form.opening])):
-            self._write(f"{comma}{json.dumps(opening['key'], ensure_ascii=False)}: ")
+        while opening := (yield from self._scanner.take([self._opening])):
+            self._write(f"{comma}{as_json(opening['key'])}: ")
             comma = ", "
+            label = yield from self._scanner.take(self._labels)
             yield from self._scanner.skip(self._form.padding)
-            if not (yield from self._value(opening.groupdict().get("string"))):
+            if not (yield from self._value(self._labels[label[0].lstrip()] if label else ALL)):
                 return False
         if any(tails) and not (yield from self._scanner.peek(tails)):
-            self._scanner.drop_unfinished([self._form.opening])
+            self._scanner.drop_unfinished([self._opening])
             return False
         self._write("}")
         return True
 
-    def _value(self, flag: str | None) -> Reading[bool]:
+    def _value(self, kinds: int) -> Reading[bool]:
+        """`kinds` are the JSON types that the element announces."""
         scanner = self._scanner
-        string, other = (flag == "true", flag != "true") if flag else self._check.value_kinds()
+        string, other = (
+            self._check.value_kinds() if kinds == ALL else (kinds == STRING, kinds != STRING)
+        )
         if string and not (other and (yield from scanner.peek(_JSON_STARTS))):
             self._write('"')
             if closing := (yield from scanner.until(self._closings, self._write_escaped)):
@@ -60,10 +71,10 @@ class ParameterReader:
         value = _PYTHON.get(value, value)
         if _is_json(value) and (not may_be_string or self._check.allows_value(value)):
             return value
-        return json.dumps(text, ensure_ascii=False)
+        return as_json(text)
 
     def _write_escaped(self, text: str) -> None:
-        self._write(json.dumps(text, ensure_ascii=False)[1:-1])
+        self._write(as_json(text)[1:-1])
 
     def _write(self, text: str) -> None:
         self._check.accept(text)

@@ -6,7 +6,7 @@ from typing import Any
 
 from handrail.chat.checking import may_begin_with
 from handrail.chat.families import find_family, find_reasoning
-from handrail.chat.formats import Family, Reasoning, spaced
+from handrail.chat.formats import Family, Reasoning
 from handrail.chat.grammar import RESPONSE, reply_constraint
 from handrail.chat.layout import Block, Layout
 from handrail.chat.parser import Parser
@@ -126,7 +126,8 @@ def _check_keys(family: Family, tool: Tool) -> None:
     properties = tool.schema.get("properties")
     if family.parameters is None or not isinstance(properties, Mapping):
         return
-    marker = spaced(family.parameters.opening).split("$key")[1].split()[0]
+    markup = family.parameters.markup
+    marker = (markup.key_closer or markup.heads[0][0]).split()[0]
     for key in properties:
         if marker in key or len(key) > 1024:
             reason = f"this model's format cannot spell the `properties` key {key[:100]!r}"

@@ -16,7 +16,7 @@ Reading = Generator[None, None, T]
 Sink = Callable[[str], object]
 
 _GAP = r"[ \t\r\n]{0,128}"
-_SLOTS = {**SLOTS, "name": NAME, "key": r"[\s\S]{0,1024}?", "string": "true|false"}
+_SLOTS = {**SLOTS, "name": NAME, "key": r"[\s\S]{0,1024}?"}
 _STRUCTURE = re.compile(r'["{}\[\]]')
 _IN_STRING = re.compile(r'["\\]')
 _SPACE = re.compile(r"\s*")
