@@ -30,8 +30,10 @@ OWN_TEMPLATES = {
     ),
 }
 STOPS = ["</s>", "<|im_end|>", "<|eot_id|>", "<｜end▁of▁sentence｜>", "<|observation|>"]
-STOPS += ["<|return|>", "<|call|>"]
-SPECIAL = re.compile(r"<\|\w+\|>|<｜[\w▁]+｜>|\[/?[A-Z_]{4,}\]|｜DSML｜")
+STOPS += ["<|return|>", "<|call|>", "<turn|>"]
+SPECIAL = re.compile(
+    r"<\|/?[\w\"]+\|?>|<\w+\|>|\]<\]minimax\[>\[|<｜[\w▁]+｜>|\[/?[A-Z_]{4,}\]|｜DSML｜"
+)
 # Real tokenizers add these without the special flag.
 PLAIN_MARKERS = ["<think>", "</think>", "<tool_call>", "</tool_call>"]
 # Tokens that run across the edges of markers and values.

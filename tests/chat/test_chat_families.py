@@ -38,6 +38,11 @@ TEMPLATES = [
     ("glm4_7", "glm47", "deepseek-v3", "reasoning content"),
     ("glm5_3", "glm47", "deepseek-v3", "reasoning content"),
     ("gptoss", "gpt-oss", "gpt-oss", "reasoning"),
+    ("gemma4", "gemma4", "gemma4", ""),
+    ("gemma4_v5", "gemma4", "gemma4", "reasoning"),
+    ("lfm2_2_5_v3", "lfm2", "qwen3", "reasoning content"),
+    ("lfm2_v2", "lfm2", None, "content"),
+    ("olmo3_instruct", "olmo3", None, "content"),
 ]
 
 
@@ -109,6 +114,8 @@ def test_the_template_s_plain_answer_is_accepted_and_parsed_back(name, family, r
         ("deepseekv4", "deepseek_v4"),
         ("minimax-m2", "minimax"),
         ("gpt-oss", "harmony"),
+        ("minimax-m3", "minimax_m3"),
+        ("kimi_k3", "kimi_k3"),
     ],
 )
 def test_calls_agree_with_xgrammar_s_built_in_tags(ours, theirs):
@@ -125,7 +132,7 @@ def test_calls_agree_with_xgrammar_s_built_in_tags(ours, theirs):
     assert [{"name": name, "arguments": json.loads(each)} for name, each in calls] == wanted
 
 
-@pytest.mark.parametrize("name", ["smollm2", "gemma3", "llama3", "phi4", "mistral_v2", "gemma4"])
+@pytest.mark.parametrize("name", ["smollm2", "gemma3", "llama3", "phi4", "mistral_v2"])
 def test_other_templates_get_the_generic_family(name):
     assert find_family(template=template(name)).name == "generic"
 

@@ -26,6 +26,7 @@ SPELLINGS = {
     '<cofl:value name="a" type="list"><cofl:value type="raw">x</cofl:value></cofl:value>',
     "minimax_m3_xml": f'{M}<s>"<&{M}</s>{M}<n>7{M}</n>{M}<a>{M}<item>x{M}</item>{M}</a>',
     "gemma": '{s:«<|"|>»"<&«<|"|>», n : 7,a:[<|"|>x<|"|>]}',
+    "pythonic": """(s='"<&', n=7, a=["x"])""",
 }
 SPELLINGS["deepseek_v4_1_xml"] = SPELLINGS["deepseek_xml"].replace("parameter", " parameter")
 
@@ -102,6 +103,13 @@ def test_unique_strings_and_numbers_are_free(style, frame, string, number, joine
 def test_gemma_keys_may_hold_spaces():
     spaced = {"type": "object", "propertyNames": {"pattern": "^a b+$"}, "minProperties": 1}
     check(compiled(schema(spaced, style="gemma")), ["{a b:1,a bb:2}"], ["{a b:1,a b:2}", "{}"])
+
+
+def test_pythonic_strings_hold_to_their_schema_in_either_quotes():
+    short = compiled(schema(record(k={**STRING, "maxLength": 2}), style="pythonic"))
+    check(short, ["(k='ab')", '(k="a\\n")'], ["(k='abc')", "(k='a\")", "(k=ab)"])
+    unique = compiled(schema(record(k={"type": "array", "uniqueItems": True}), style="pythonic"))
+    check(unique, ['(k=["a", 1, True])'], ["(k=[\"a\", 'a'])", "(k=[true, True])"])
 
 
 def test_a_markup_style_can_spell_one_bare_value():

@@ -7,7 +7,7 @@ from handrail.chat.families import (
     register,
     tool_call_parsers,
 )
-from handrail.chat.formats import Channels, Family, Parameters, Reasoning
+from handrail.chat.formats import Channels, Family, Frame, Parameters, Reasoning
 from handrail.chat.parser import Delta, Parser, Reply, ToolCall
 from handrail.chat.reply import ReplyFormat
 from handrail.chat.tools import Tool
@@ -18,6 +18,7 @@ __all__ = [
     "Chat",
     "Delta",
     "Family",
+    "Frame",
     "Parameters",
     "Parser",
     "Reasoning",

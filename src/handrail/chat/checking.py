@@ -60,8 +60,11 @@ class Check:
                 return ord('"') in starts, bool(starts - {ord('"')})
         return True, True
 
-    def allows_value(self, text: str) -> bool:
+    def allows_start(self, text: str) -> bool:
         with suppress(MatcherError):
             if self._matcher is not None:
-                return any(self._matcher.fork().accept_text(text + end) for end in ",}")
+                return self._matcher.fork().accept_text(text)
         return True
+
+    def allows_value(self, text: str) -> bool:
+        return any(self.allows_start(text + end) for end in ",}]")

@@ -1,8 +1,9 @@
 """The model families that Handrail knows, and how one is chosen for a chat template."""
 
 from dataclasses import replace
+from typing import Any
 
-from handrail.chat.formats import Channels, Family, Parameters, Reasoning
+from handrail.chat.formats import Channels, Family, Frame, Parameters, Reasoning
 from handrail.errors import RequestError
 
 _THINK = Reasoning(("qwen3", "qwen3-thinking", "deepseek-r1"), "<think>", "</think>", gap="\n\n")
@@ -12,6 +13,20 @@ _KIMI_THINK = Reasoning(("kimi_k2",), "<think>", "</think>", always=True)
 _OLD_KIMI_THINK = Reasoning(("kimi",), "◁think▷", "◁/think▷")
 _MISTRAL_THINK = Reasoning(("mistral",), "[THINK]", "[/THINK]")
 _ANALYSIS = Reasoning(("gpt-oss",), "<|channel|>analysis<|message|>", "<|end|><|start|>assistant")
+_PHI_THINK = replace(_THINK, names=("phi4",), signs=("Your name is Phi, an AI math expert",))
+_SEED_THINK = Reasoning(("seed_oss",), "<seed:think>", "</seed:think>")
+_GEMMA_THINK = Reasoning(("gemma4",), "<|channel>thought", "<channel|>")
+_COHERE_THINK = Reasoning(("command_r",), "<|START_THINKING|>", "<|END_THINKING|>")
+_MINIMAX_THINK = Reasoning(("minimax-m3",), "<mm:think>", "</mm:think>", instead="</mm:think>")
+_APRIEL_THINK = Reasoning(
+    ("apriel",), "Here are my reasoning steps:", "[BEGIN FINAL RESPONSE]", gap="\n"
+)
+_K3_THINK = Reasoning(
+    ("kimi_k3",),
+    "<|open|>think<|sep|>",
+    "<|close|>think<|sep|><|open|>response<|sep|>",
+    instead="<|open|>response<|sep|>",
+)
 
 _HERMES = Family(
     names=("hermes", "qwen", "qwen25"),
@@ -45,6 +60,56 @@ _DEEPSEEK = Family(
     ends=("<｜tool▁calls▁end｜>",),
 )
 
+_QWEN_CODER = Family(
+    names=("qwen3_coder",),
+    signs=("<tool_call>", "<function=", "<parameter="),
+    triggers=("<tool_call>",),
+    heads=("<tool_call>\n<function=$name>\n",),
+    tails=("</function>\n</tool_call>",),
+    separator="\n",
+    ends=("", "\n"),
+    parameters=Parameters("qwen_xml", padding="\n", after="\n"),
+)
+
+_LLAMA = Family(
+    names=("llama3",),
+    signs=("<|start_header_id|>", "ipython", '"parameters"'),
+    triggers=("<|python_tag|>",),
+    leading=('{"name"', '{"type": "function"'),
+    begins=("", "<|python_tag|>"),
+    heads=(
+        '{"name": "$name", "parameters": ',
+        '{"type": "function", "name": "$name", "parameters": ',
+    ),
+    tails=("}",),
+    separator="; ",
+    one_call_per_message=True,
+)
+
+_COMMAND = Family(
+    names=("command_r",),
+    signs=("<|START_ACTION|>", "<|START_RESPONSE|>"),
+    triggers=("<|START_ACTION|>",),
+    begins=("<|START_ACTION|>[\n    ",),
+    heads=('{"tool_call_id": "$index", "tool_name": "$name", "parameters": ',),
+    tails=("}",),
+    separator=",\n    ",
+    ends=("\n]<|END_ACTION|>",),
+    reasoning=_COHERE_THINK,
+    frame=Frame("<|START_RESPONSE|>", "<|END_RESPONSE|>"),
+)
+_MINIMAX = "]<]minimax[>["  # stands before each of its tags
+
+
+def _json_array(name: str, signs: tuple[str, ...], begin: str, end: str, **more: Any) -> Family:
+    """Calls as a JSON array of names and arguments, between two markers."""
+    head, begins, ends = '{"name": "$name", "arguments": ', (begin + "[",), ("]" + end,)
+    return Family((name,), signs, (begin,), (head,), ("}",), begins, ends, ", ", **more)
+
+
+def _python_calls(names: tuple[str, ...], signs: tuple[str, ...], **more: Any) -> Family:
+    return Family(names, signs, heads=("$name",), parameters=Parameters("pythonic"), **more)
+
 
 def _dsml(name: str, block: str, style: str, bar: str = "｜DSML｜") -> Family:
     return Family(
@@ -61,8 +126,7 @@ def _dsml(name: str, block: str, style: str, bar: str = "｜DSML｜") -> Family:
     )
 
 
-# Detection takes the first family whose signs are all in the template, so the particular come
-# before the general.
+# Of two families that fit a template equally well, the first is taken.
 _families = [
     Family(
         names=("kimi_k2",),
@@ -83,6 +147,7 @@ _families = [
         heads=(
             " to=functions.$name<|channel|>commentary json<|message|>",
             " to=functions.$name<|channel|>commentary <|constrain|>json<|message|>",
+            " to=functions.$name<|channel|>commentary <|constrain|> json<|message|>",
             "<|channel|>commentary to=functions.$name <|constrain|>json<|message|>",
             "<|channel|>commentary to=functions.$name<|constrain|>json<|message|>",
         ),
@@ -150,40 +215,116 @@ _families = [
         reasoning=_TIGHT_THINK,
     ),
     Family(
-        names=("qwen3_coder",),
-        signs=("<tool_call>", "<function=", "<parameter="),
-        triggers=("<tool_call>",),
-        heads=("<tool_call>\n<function=$name>\n",),
-        tails=("</function>\n</tool_call>",),
+        names=("minimax-m3",),
+        signs=(_MINIMAX,),
+        triggers=(f"{_MINIMAX}<tool_call>",),
+        begins=(f"{_MINIMAX}<tool_call>\n",),
+        heads=(f'{_MINIMAX}<invoke name="$name">',),
+        tails=(f"{_MINIMAX}</invoke>",),
         separator="\n",
-        ends=("", "\n"),
-        parameters=Parameters("qwen_xml", padding="\n", after="\n"),
+        ends=(f"\n{_MINIMAX}</tool_call>",),
+        parameters=Parameters("minimax_m3_xml"),
+        reasoning=_MINIMAX_THINK,
     ),
-    _HERMES,
     Family(
-        names=("llama3",),
-        signs=("<|start_header_id|>", "ipython", '"parameters"'),
-        triggers=("<|python_tag|>",),
-        leading=('{"name"', '{"type": "function"'),
-        begins=("", "<|python_tag|>"),
-        heads=(
-            '{"name": "$name", "parameters": ',
-            '{"type": "function", "name": "$name", "parameters": ',
-        ),
-        tails=("}",),
-        separator="; ",
-        one_call_per_message=True,
+        names=("kimi_k3",),
+        signs=("<|open|>", "<|end_of_msg|>"),
+        triggers=("<|close|>response<|sep|><|open|>tools<|sep|>",),
+        begins=("<|close|>response<|sep|><|open|>tools<|sep|>",),
+        heads=('<|open|>call tool="$name" index="$index"<|sep|>',),
+        tails=("<|close|>call<|sep|>",),
+        ends=("<|close|>tools<|sep|><|close|>message<|sep|>",),
+        parameters=Parameters("kimi_k3_xml"),
+        reasoning=_K3_THINK,
+        frame=Frame(end="<|close|>response<|sep|><|close|>message<|sep|>"),
+    ),
+    Family(
+        names=("gemma4",),
+        signs=("<|tool_call>call:",),
+        triggers=("<|tool_call>",),
+        heads=("<|tool_call>call:$name",),
+        tails=("<tool_call|>",),
+        ends=("", "<|tool_response>"),
+        parameters=Parameters("gemma"),
+        reasoning=_GEMMA_THINK,
+        sorts_keys=True,
+    ),
+    _COMMAND,
+    replace(
+        _COMMAND,
+        names=("cohere2_moe", "command_r"),
+        signs=("<|START_ACTION|>", "<|START_TEXT|>"),
+        frame=Frame("<|START_TEXT|>", "<|END_TEXT|>"),
+    ),
+    _json_array(
+        "apriel",
+        ("<tool_calls>[", "[BEGIN FINAL RESPONSE]"),
+        "<tool_calls>",
+        "</tool_calls>",
+        reasoning=_APRIEL_THINK,
+        calls_end_reasoning=True,
+        frame=Frame(end="[END FINAL RESPONSE]", always=False),
+    ),
+    _json_array(
+        "granite",
+        ("<|start_of_role|>", "<|tool_call|>"),
+        "<|tool_call|>",
+        "",
+        frame=Frame("<response>", "</response>", always=False),
+    ),
+    _json_array("phi4_mini", ("<|tool|>", "<|/tool|>"), "<|tool_call|>", "<|/tool_call|>"),
+    _python_calls(
+        ("lfm2",),
+        ("List of tools: ", "<|im_start|>"),
+        triggers=("<|tool_call_start|>",),
+        begins=("<|tool_call_start|>[",),
+        separator=", ",
+        ends=("]<|tool_call_end|>",),
+    ),
+    _python_calls(
+        ("olmo3",),
+        ("<function_calls>", "<functions>", "tools | tojson"),
+        triggers=("<function_calls>",),
+        begins=("<function_calls>",),
+        separator="\n",
+        ends=("</function_calls>",),
+    ),
+    _python_calls(
+        ("llama4_pythonic", "pythonic"),
+        ("[func_name1(",),
+        triggers=("<|python_start|>",),
+        leading=("[",),
+        begins=("[", "<|python_start|>["),
+        separator=", ",
+        ends=("]", "]<|python_end|>"),
+    ),
+    replace(
+        _QWEN_CODER,
+        names=("seed_oss",),
+        signs=("<seed:tool_call>",),
+        triggers=("<seed:tool_call>",),
+        heads=("<seed:tool_call>\n<function=$name>\n",),
+        tails=("</function>\n</seed:tool_call>",),
+        reasoning=_SEED_THINK,
+    ),
+    _QWEN_CODER,
+    _HERMES,
+    _LLAMA,
+    replace(
+        _LLAMA,
+        names=("llama4",),
+        signs=("<|header_start|>", '"parameters"'),
+        triggers=("<|python_start|>",),
+        begins=("", "<|python_start|>", "<|python_start|><|python_end|>"),
+        separator="",
+        ends=("", "<|python_end|>"),
     ),
     GENERIC,
 ]
 _reasonings = [
-    _THINK,
-    _TIGHT_THINK,
-    _GLM_THINK,
-    _KIMI_THINK,
-    _OLD_KIMI_THINK,
-    _MISTRAL_THINK,
-    _ANALYSIS,
+    *(_THINK, _TIGHT_THINK, _GLM_THINK, _KIMI_THINK, _OLD_KIMI_THINK, _MISTRAL_THINK, _ANALYSIS),
+    *(_PHI_THINK, _SEED_THINK, _GEMMA_THINK, _COHERE_THINK, _MINIMAX_THINK, _APRIEL_THINK),
+    _K3_THINK,
 ]
 
 
@@ -203,14 +344,22 @@ def reasoning_parsers() -> list[str]:
     return sorted({name for reasoning in _reasonings for name in reasoning.names} | {"none"})
 
 
-def find_family(name: str | None = None, template: str = "") -> Family:
-    """The family of that name, or else the one that a chat template shows."""
+def families_named(name: str | None) -> list[Family]:
+    """The families that go by that name, or all of them."""
     named = [family for family in _families if name is None or name in family.names]
     if not named:
         known = ", ".join(tool_call_parsers())
         raise RequestError(f"{name!r} is not one of {known}", "tool_call_parser")
-    template = template.replace("\r\n", "\n")
-    shown = (f for f in named if f.signs and all(sign in template for sign in f.signs))
+    return named
+
+
+def find_family(name: str | None = None, template: str = "") -> Family:
+    """The family of that name, or else one whose signs are in the text of a chat template.
+
+    `Chat` knows better, since it can have the template render a call.
+    """
+    named = families_named(name)
+    shown = (family for family in named if family.shows_in(template))
     return next(shown, GENERIC if name is None else named[0])
 
 
@@ -222,7 +371,8 @@ def find_reasoning(
         if family.channels:
             return family.reasoning
         candidates = filter(None, [family.reasoning, *_reasonings])
-        return next((r for r in candidates if r.start in template or r.end in template), None)
+        shown = (r for r in candidates if any(t in template for t in (r.start, r.end, *r.signs)))
+        return next(shown, None)
     if name == "none":
         return None
     for reasoning in _reasonings:

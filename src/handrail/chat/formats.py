@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from handrail.grammar.frontends.schema import ARRAY, BOOLEAN, NULL, NUMBER, OBJECT, STRING
-from handrail.grammar.frontends.tags.styles import MARKUPS, Markup
+from handrail.grammar.frontends.tags.styles import GEMMA_QUOTE, MARKUPS, Markup
 
 NAME = r"[\w.:/-]{1,256}"
 # What the model may write in each slot of a head or a tail, apart from `$name`.
 SLOTS = {"index": "[0-9]{1,6}", "id": "[A-Za-z0-9]{1,9}"}
+# Some chat templates print these as Python does, and their models have learnt it.
+PYTHON_CONSTANTS = {"True": "true", "False": "false", "None": "null"}
 _KINDS = {str: STRING, bool: BOOLEAN, int: NUMBER, float: NUMBER, list: ARRAY, dict: OBJECT}
 _KINDS[type(None)] = NULL
 
@@ -44,6 +46,8 @@ class Reasoning:
     end: str
     gap: str = ""  # what the model writes between the block and its answer
     always: bool = False  # the model opens a block in every reply
+    instead: str = ""  # what the model writes in the block's place when it does not reason
+    signs: tuple[str, ...] = ()  # texts that show the format, in a template that has no marker
 
     @property
     def name(self) -> str:
@@ -60,21 +64,56 @@ class Parameters:
     after_key: str = ""
 
     @property
+    def has_elements(self) -> bool:
+        return self.style in MARKUPS
+
+    @property
     def markup(self) -> Markup:
         return MARKUPS[self.style]
 
     def write(self, arguments: Mapping[str, Any]) -> str:
-        markup, elements = self.markup, []
-        for key, value in arguments.items():
-            head = next(
-                head for head, kinds in markup.heads if kinds & _KINDS.get(type(value), ~STRING)
-            )
-            text = value if isinstance(value, str) else as_json(value)
-            elements.append(
-                f"{markup.opener}{key}{markup.key_closer}{self.after_key}{head}"
-                f"{self.padding}{text}{self.padding}{markup.closer}{self.after}"
-            )
-        return "".join(elements)
+        if self.style == "pythonic":
+            return f"({', '.join(f'{key}={as_json(value)}' for key, value in arguments.items())})"
+        if self.style == "gemma":
+            return _as_gemma(arguments)
+        return "".join(self._element(*each) for each in arguments.items())
+
+    def _element(self, key: str, value: Any) -> str:
+        markup, kind = self.markup, _KINDS.get(type(value), ~STRING)
+        head = next(head for head, kinds in markup.heads if kinds & kind)
+        text = value if kind == STRING else as_json(value)
+        if markup.item_heads and kind in (ARRAY, OBJECT):
+            members = value.items() if kind == OBJECT else [("item", each) for each in value]
+            text = "".join(self._element(*each) for each in members)
+        opening = markup.opener + key + markup.key_closer + self.after_key + head
+        return (
+            opening
+            + self.padding
+            + text
+            + self.padding
+            + markup.closer.format(key=key)
+            + self.after
+        )
+
+
+def _as_gemma(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return "{" + ",".join(f"{key}:{_as_gemma(each)}" for key, each in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(_as_gemma, value)) + "]"
+    return GEMMA_QUOTE + value + GEMMA_QUOTE if isinstance(value, str) else as_json(value)
+
+
+@dataclass(frozen=True)
+class Frame:
+    """The markers round the text of an answer. Calls take the place of `end`."""
+
+    start: str = ""
+    end: str = ""
+    always: bool = True  # False: the model writes them only in some modes
+
+
+NO_FRAME = Frame()
 
 
 @dataclass(frozen=True)
@@ -94,7 +133,7 @@ class Family:
     """
 
     names: tuple[str, ...]
-    signs: tuple[str, ...]  # a chat template that holds all of these is of this family
+    signs: tuple[str, ...]  # all are in its templates: for those that render no calls, and for ties
     triggers: tuple[str, ...]  # free text ends, and calls begin, at one of these
     heads: tuple[str, ...]  # hold `$name`, and perhaps `$index` or `$id`
     tails: tuple[str, ...] = ("",)
@@ -109,6 +148,8 @@ class Family:
     calls_end_reasoning: bool = False  # calls may begin while the block is still open
     trained: bool = True  # False: the model knows the format from its prompt alone
     one_call_per_message: bool = False  # the template renders no more
+    frame: Frame = NO_FRAME
+    sorts_keys: bool = False  # the template sorts keys, so the model knows no declared order
 
     def __post_init__(self) -> None:
         if not self.names or not self.heads or any(h.count("$name") != 1 for h in self.heads):
@@ -134,6 +175,10 @@ class Family:
         """The `begins` that need not lead the reply."""
         return [each for each in self.begins if not self.leading or each.startswith(self.triggers)]
 
+    def shows_in(self, template: str) -> bool:
+        template = template.replace("\r\n", "\n")
+        return bool(self.signs) and all(sign in template for sign in self.signs)
+
     def openings(self) -> Iterator[str]:
         return (begin + head for begin in self.begins for head in self.heads)
 
@@ -141,6 +186,7 @@ class Family:
         """Every piece of text in the description, for finding the special tokens among them."""
         yield from (*self.openings(), *self.tails, *self.ends, self.separator or "")
         yield self.write_arguments({"text": "a", "size": 1})
+        yield from (self.frame.start, self.frame.end)
         if self.channels:
             yield from (self.channels.answer, *self.channels.preamble, *self.channels.stops)
 

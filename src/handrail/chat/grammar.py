@@ -34,6 +34,7 @@ def reply_constraint(layout: Layout) -> Constraint | None:
 
 def _reply(layout: Layout) -> Constraint | None:
     free = not layout.offered and layout.channels is None
+    free = free and not (layout.response and layout.response_frame.end)
     if free and (layout.block == "closed" or (layout.response is None and layout.budget is None)):
         return layout.response
     calls = _calls(layout)
@@ -50,7 +51,8 @@ def _reply(layout: Layout) -> Constraint | None:
     block = _sequence(_NOTHING if layout.channels else _GAP, Text(reasoning.start), thought, rest)
     if layout.block == "required":
         return block
-    return _either(block, _answer(layout, calls, banned=(reasoning.start,)))
+    direct = _answer(layout, calls, banned=(reasoning.start,))
+    return _either(block, _sequence(_optional(Text(reasoning.instead)), direct))
 
 
 def _answer(
@@ -64,9 +66,13 @@ def _answer(
         start, end = layout.channels.preamble
         content = _sequence(Text(layout.channels.answer), response or FreeText())
         speaks = response is None and mode != "required"
-        lead = Repeat(Tag(FreeText((end,)), start, end), 0, 1) if speaks else _NOTHING
+        lead = _optional(Tag(FreeText((end,)), start, end)) if speaks else _NOTHING
     elif response is not None:
-        content = _sequence(Text(gap or "") if gap is None or layout.exact_gap else _GAP, response)
+        before, frame = (
+            Text(gap or "") if gap is None or layout.exact_gap else _GAP,
+            layout.response_frame,
+        )
+        content = _sequence(before, Text(frame.start), response, Text(frame.end))
     elif mode == "required":
         if layout.preamble.strip():
             begin = _forms(layout.family.begins_after_text)
@@ -80,13 +86,12 @@ def _answer(
 
 
 def _free_answer(layout: Layout, calls: Constraint, banned: tuple[str, ...]) -> Constraint:
-    family = layout.family
-    if not layout.offered:
-        return FreeText(banned)
-    banned += family.triggers
+    family, frame = layout.family, layout.frame
+    banned += (family.triggers if layout.offered else ()) + ((frame.end,) if frame.end else ())
     begun = _sequence(_forms(family.begins), calls)
-    if not family.leading:
-        return _sequence(FreeText(banned), Repeat(begun, 0, 1) if layout.choice.tools else _NOTHING)
+    if not (family.leading and layout.offered):
+        ending = _either(begun, Text(frame.end)) if layout.choice.tools else Text(frame.end)
+        return _sequence(_optional(Text(frame.start)), FreeText(banned), _optional(ending))
     anywhere = "".join(f"(?![\\s\\S]*{re.escape(marker)})" for marker in banned)
     # The parser takes a call in any layout, so the text may begin like one in none.
     leading = "|".join("\\s*".join(map(re.escape, spaced(each).split())) for each in family.leading)
@@ -103,7 +108,11 @@ def _calls(layout: Layout) -> Constraint:
     # Raw input may hold any marker, so such a call stands alone and the reply's end delimits it.
     options = [_raw_call(family, tool) for tool in tools if tool.grammar is not None]
     if tags := [tag for tool in tools if tool.grammar is None for tag in _tags(layout, tool)]:
-        listed = Repeat(_either(*tags), 1, 1 if layout.one_call else None, family.separator or "")
+        listed = call = _either(*tags)
+        if not layout.one_call and (family.begins, family.separator) == (("",), "\n"):
+            listed = Repeat(_sequence(call, _GAP), 1)  # templates differ in the lines between calls
+        elif not layout.one_call:
+            listed = Repeat(call, 1, None, family.separator or "")
         options.append(_sequence(listed, _forms(family.ends)))
     return _either(*options)
 
@@ -111,8 +120,9 @@ def _calls(layout: Layout) -> Constraint:
 def _tags(layout: Layout, tool: Tool) -> list[Tag]:
     """One tag for each way to write a call up to the tool's name."""
     family = layout.family
+    options = layout.options.updated(any_order=family.sorts_keys or None)
     try:
-        schema = JsonSchema.of_schema(tool.schema, layout.options, family.style)
+        schema = JsonSchema.of_schema(tool.schema, options, family.style)
     except GrammarError as error:
         raise RequestError(f"tool {tool.name!r}: {error}", tool.param) from error
     rests: dict[str, list[str]] = {}
@@ -151,6 +161,10 @@ def _forms(forms: Iterable[str]) -> Constraint:
 def _sequence(*parts: Constraint) -> Constraint:
     kept = [each for each in parts if each != _NOTHING] or [_NOTHING]
     return kept[0] if len(kept) == 1 else Sequence(tuple(kept))
+
+
+def _optional(part: Constraint) -> Constraint:
+    return part if part == _NOTHING else Repeat(part, 0, 1)
 
 
 def _either(*parts: Constraint) -> Constraint:

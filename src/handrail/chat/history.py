@@ -46,10 +46,16 @@ def with_tool_list(
         form = write_calls(family, [{"name": "tool_name", "arguments": {"parameter": "value"}}])
         text += f"To call a tool, write its name and arguments in exactly this form:\n{form}\n"
         text += _OR_ANSWER
+    return with_system(messages, text)
+
+
+def with_system(messages: list[Message], text: str = "", **fields: str) -> list[Message]:
+    """Add text and fields to the leading system message, which is made if there is none."""
+    if messages[0]["role"] != "system":
+        messages = [{"role": "system", "content": ""}, *messages]
     first, *rest = messages
-    if first["role"] != "system":
-        return [{"role": "system", "content": text}, *messages]
-    return [{**first, "content": f"{first['content']}\n\n{text}"}, *rest]
+    content = "\n\n".join(filter(None, [first["content"], text]))
+    return [{**first, "content": content, **fields}, *rest]
 
 
 def with_calls_as_text(messages: list[Message], family: Family) -> list[Message]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from handrail.chat.formats import Channels, Family, Reasoning
+from handrail.chat.formats import NO_FRAME, Channels, Family, Frame, Reasoning
 from handrail.chat.tools import ToolChoice
 from handrail.grammar.frontends.schema.options import DEFAULT_OPTIONS, JsonOptions
 from handrail.matching.constraint import Constraint
@@ -24,6 +24,7 @@ class Layout:
     budget: int | None = None
     channels: Channels | None = None  # the family's, unless the prompt is already inside one
     prefill: str = ""  # the start of the reply, which the prompt holds: in the block if it is open
+    frame: Frame = NO_FRAME  # the family's, less its start if the prompt is already inside it
     first_index: int = 0  # calls so far in the conversation
     options: JsonOptions = DEFAULT_OPTIONS  # of the tools' schemas
 
@@ -40,6 +41,11 @@ class Layout:
     def ambiguous_calls(self) -> bool:
         """The response's own grammar might spell a call."""
         return self.response is not None and (self.exact_gap or bool(self.family.leading))
+
+    @property
+    def response_frame(self) -> Frame:
+        """A response might spell a marker itself, so round it they are required or absent."""
+        return self.frame if self.frame.always else NO_FRAME
 
     @property
     def preamble(self) -> str:

@@ -10,6 +10,7 @@ from typing import Literal
 from handrail.chat.checking import Check
 from handrail.chat.formats import fill
 from handrail.chat.layout import Layout
+from handrail.chat.literals import read_literals
 from handrail.chat.parameters import ParameterReader
 from handrail.chat.scanner import Reading, Scanner, Sink
 from handrail.chat.tools import INPUT, Tool
@@ -161,6 +162,7 @@ class Parser:
         if reasoning is None or self._layout.block == "closed":
             return None
         if not self.in_reasoning and not (yield from scanner.take([reasoning.start])):
+            yield from scanner.take([reasoning.instead])
             return None
         self.in_reasoning = True
         yield from scanner.skip_space()
@@ -171,14 +173,20 @@ class Parser:
         return reasoning.gap
 
     def _text_and_calls(self) -> Reading[None]:
-        scanner = self._scanner
+        scanner, frame = self._scanner, self._layout.frame
+        ends = (frame.end,) if frame.end else ()
+        yield from scanner.take([frame.start])
         if not self._tools:
-            yield from scanner.rest(self._content)
+            yield from scanner.rest(self._content, ends)
             return
         content = _Trimmed(self._content)
         yield from self._calls()
-        while (yield from scanner.until(self._layout.family.triggers, content.write)):
-            if (yield from self._calls()):
+        while marker := (
+            yield from scanner.until(self._layout.family.triggers + ends, content.write)
+        ):
+            if marker in ends:
+                scanner.at += len(marker)
+            elif (yield from self._calls()):
                 content.drop()
             else:
                 scanner.send(scanner.at + 1, content.write)
@@ -200,7 +208,9 @@ class Parser:
                 scanner.push(text)
         if gap is not None:
             yield from (scanner.skip(gap) if layout.exact_gap else scanner.skip_space())
-        yield from scanner.rest(self._content)
+        frame = layout.response_frame
+        yield from scanner.skip(frame.start)
+        yield from scanner.rest(self._content, [frame.end] if frame.end else [])
 
     def _adopt_valid_calls(self, text: str) -> bool:
         trial = Parser(replace(self._layout, response=None, block="closed", prefill=""))
@@ -242,7 +252,8 @@ class Parser:
             if not (yield from scanner.take(family.tails)):
                 scanner.drop_unfinished(family.tails)
             head = yield from self._head(later)
-        if not (yield from scanner.take(family.ends)) and not scanner.drop_unfinished(family.ends):
+        ends = sorted(family.ends, key=len, reverse=True)  # one may begin another
+        if not (yield from scanner.take(ends)) and not scanner.drop_unfinished(ends):
             self._cut |= scanner.drop_unfinished(later)
         return True
 
@@ -274,6 +285,8 @@ class Parser:
 
     def _object(self, tool: Tool, sink: Sink) -> Reading[bool]:
         family, scanner = self._layout.family, self._scanner
+        if family.parameters is not None and not family.parameters.has_elements:
+            return (yield from read_literals(scanner, family.style, sink))
         if family.parameters is not None:
             reader = ParameterReader(scanner, family.parameters, tool, sink)
             return (yield from reader.read(family.tails))

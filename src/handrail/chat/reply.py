@@ -74,6 +74,7 @@ class ReplyFormat:
             budget=None if thinking_budget is None else min(thinking_budget, _MAX_BUDGET),
             channels=None if continuing else family.channels,
             prefill=prefill,
+            frame=replace(family.frame, start="") if continuing else family.frame,
             first_index=first_index,
             options=options,
         )
@@ -93,7 +94,10 @@ class ReplyFormat:
     def parser_compiles(self) -> bool:
         """Whether the parser may compile and follow a tool's schema, which can take long."""
         layout = self._layout
-        return self.has_tools and (layout.family.parameters is not None or layout.ambiguous_calls)
+        form = layout.family.parameters
+        return self.has_tools and (
+            (form is not None and form.has_elements) or layout.ambiguous_calls
+        )
 
     def parser(self) -> Parser:
         return Parser(self._layout)
@@ -117,16 +121,18 @@ class ReplyFormat:
 def _must_reason(layout: Layout, reasoning: Reasoning) -> bool:
     # A response that can spell the start marker could pass for a block, and escape its rules.
     if layout.response is not None and layout.exact_gap and layout.channels is None:
-        return reasoning.always or may_begin_with(layout.response, reasoning.start)
+        markers = filter(None, [reasoning.start, reasoning.instead])
+        return reasoning.always or any(may_begin_with(layout.response, each) for each in markers)
     return reasoning.always
 
 
 def _check_keys(family: Family, tool: Tool) -> None:
     """Keys are not escaped in an element, so one that holds the next marker cannot be read."""
     properties = tool.schema.get("properties")
-    if family.parameters is None or not isinstance(properties, Mapping):
+    form = family.parameters
+    if form is None or not form.has_elements or not isinstance(properties, Mapping):
         return
-    markup = family.parameters.markup
+    markup = form.markup
     marker = (markup.key_closer or markup.heads[0][0]).split()[0]
     for key in properties:
         if marker in key or len(key) > 1024:

@@ -89,6 +89,15 @@ class Scanner:
             yield
         self.at += len(literal)
 
+    def next_char(self) -> Reading[str]:
+        """Take one character, or give "" at the end."""
+        while self.at == len(self.text):
+            if self.ended:
+                return ""
+            yield
+        self.at += 1
+        return self.text[self.at - 1]
+
     def skip_space(self) -> Reading[str]:
         """Pass over whitespace, and give the next character, or "" at the end."""
         while True:

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from handrail.chat import history
-from handrail.chat.formats import Family
+from handrail.chat.detection import PROBE_ARGUMENTS, PROBE_TOOL, detect_family
+from handrail.chat.formats import as_json
 from handrail.chat.messages import Message
 from handrail.errors import RequestError
 
@@ -20,7 +21,7 @@ _QUESTION = {"role": "user", "content": "probe_question"}
 _ANSWER = {"role": "assistant", "content": "probe_answer"}
 
 
-def template_text(tokenizer: Any, chat_template: str | None) -> str:
+def _template_text(tokenizer: Any, chat_template: str | None) -> str:
     """The template that is used with tools, or "" if the model has none."""
     if chat_template is None and not tokenizer.chat_template:
         return ""
@@ -28,10 +29,9 @@ def template_text(tokenizer: Any, chat_template: str | None) -> str:
 
 
 class Template:
-    def __init__(self, tokenizer: Any, family: Family, chat_template: str | None = None) -> None:
-        self.text = template_text(tokenizer, chat_template)
+    def __init__(self, tokenizer: Any, family_name: str | None, chat_template: str | None) -> None:
+        self.text = _template_text(tokenizer, chat_template)
         self._tokenizer = tokenizer
-        self._family = family
         self._plain_template = chat_template
         self._reserved = _RESERVED.union(
             inspect.signature(tokenizer.apply_chat_template).parameters,
@@ -46,35 +46,47 @@ class Template:
         # Some templates write the system message only if a user's message comes last.
         self._keeps_system = "probe_system" in self._probe([system, _QUESTION, _ANSWER])
         self._has_developer = self._mentions("developer")
+        self.sample = self._probe([_QUESTION], add_generation_prompt=True)
+        """A short prompt. It shows the markers that the template's text builds from pieces."""
+        self.family, is_own = detect_family(family_name, self.text, self._render_call)
         # A template of another family would teach the model a format that is not enforced.
-        native = bool(family.signs) and all(
-            sign in self.text.replace("\r\n", "\n") for sign in family.signs
-        )
-        function = {"name": "probe_tool", "parameters": {"type": "object", "properties": {}}}
-        described = self._probe([_QUESTION], {**function, "description": "probe_description"})
-        self._lists_tools = native and "probe_tool" in described
-        self._needs_description = self._lists_tools and not self._probe([_QUESTION], function)
-        arguments = {"probe_key": "probe_value"}
-        self._takes_objects = native and self._renders_call(arguments)
+        declared = PROBE_TOOL.declaration()["function"]
+        self._lists_tools = is_own and "probe_tool" in self._probe([_QUESTION], declared)
+        del declared["description"]
+        self._needs_description = self._lists_tools and not self._probe([_QUESTION], declared)
+        listing = self._probe([{**system, "tools": "probe_tool"}, _QUESTION])
+        self._system_lists_tools = is_own and not self._lists_tools and "probe_tool" in listing
+        self._takes_objects = is_own and self._renders_call(PROBE_ARGUMENTS)
         self._renders_calls = self._takes_objects or (
-            native and self._renders_call(json.dumps(arguments))
+            is_own and self._renders_call(json.dumps(PROBE_ARGUMENTS))
         )
-        self._renders_results = self._renders_calls or (native and self._mentions("tool"))
+        result = self._probe([_QUESTION, _ANSWER, {"role": "tool", "content": "probe_result"}])
+        self._renders_results = self._renders_calls or (
+            is_own and (self._mentions("tool") or "probe_result" in result)
+        )
 
     def _mentions(self, role: str) -> bool:
         return f"'{role}'" in self.text or f'"{role}"' in self.text
 
-    def _probe(self, messages: list[Message], function: Mapping[str, Any] | None = None) -> str:
+    def _probe(
+        self, messages: list[Message], function: Mapping[str, Any] | None = None, **options: Any
+    ) -> str:
         tools = [{"type": "function", "function": function}] if function else None
         try:
-            return self._apply(messages, tools, self.text, {})
+            return self._apply(messages, tools, self.text, options)
         except RequestError:
             return ""
 
-    def _renders_call(self, arguments: object) -> bool:
-        function = {"name": "probe_tool", "arguments": arguments}
-        call = {"id": "probecall", "type": "function", "function": function}
-        text = self._probe([_QUESTION, {"role": "assistant", "content": "", "tool_calls": [call]}])
+    def _render_call(self, arguments: Mapping[str, Any] | str, call_id: str = "probecall") -> str:
+        """The text of a call, from where it parts from the prompt that a model would go on from."""
+        function = {"name": PROBE_TOOL.name, "arguments": arguments}
+        call = {"id": call_id, "type": "function", "function": function}
+        whole = self._probe([_QUESTION, {"role": "assistant", "content": "", "tool_calls": [call]}])
+        whole, prompt = (text.rpartition("probe_question")[2] for text in (whole, self.sample))
+        return whole.removeprefix(prompt)
+
+    def _renders_call(self, arguments: Mapping[str, Any] | str) -> bool:
+        text = self._render_call(arguments)
         return "probe_value" in text and "'probe_key'" not in text
 
     def check_variables(self, variables: Mapping[str, Any]) -> None:
@@ -97,22 +109,25 @@ class Template:
             messages = [
                 {**m, "role": "system"} if m["role"] == "developer" else m for m in messages
             ]
-        if tools and not self._lists_tools:
-            messages, tools = history.with_tool_list(messages, tools, self._family, may_call), ()
+        if tools and self._system_lists_tools:
+            listed = as_json([tool["function"] for tool in tools])
+            messages, tools = history.with_system(messages, tools=listed), ()
+        elif tools and not self._lists_tools:
+            messages, tools = history.with_tool_list(messages, tools, self.family, may_call), ()
         if self._needs_description:
             tools = [
                 {**tool, "function": {"description": "", **tool["function"]}} for tool in tools
             ]
-        if self._family.one_call_per_message:
+        if self.family.one_call_per_message:
             messages = history.with_one_call_per_message(messages)
-        if not self._family.trained:
+        if not self.family.trained:
             messages = history.with_results_as_text(history.with_calls_in_results(messages), "{}")
         elif not self._renders_results:
             messages = history.with_results_as_text(messages, _RESULT)
         if self._renders_calls:
             messages = [self._with_native_calls(message) for message in messages]
         else:
-            messages = history.with_calls_as_text(messages, self._family)
+            messages = history.with_calls_as_text(messages, self.family)
         if not (self._has_system if messages[-1]["role"] == "user" else self._keeps_system):
             messages = history.without_system_role(messages)
         # Templates differ in what they call an assistant's reasoning.
@@ -127,7 +142,7 @@ class Template:
         if "tool_calls" not in message:
             return message
         message = dict(message)
-        if self._family.channels and message.get("reasoning_content") and message["content"]:
+        if self.family.channels and message.get("reasoning_content") and message["content"]:
             # Such a template has room for only one text before a call.
             message["reasoning_content"] += "\n\n" + message["content"]
             message["content"] = ""
@@ -158,5 +173,5 @@ class Template:
 
 
 def _with_text_arguments(call: Mapping[str, Any]) -> dict[str, Any]:
-    arguments = json.dumps(call["function"]["arguments"], ensure_ascii=False)
+    arguments = as_json(call["function"]["arguments"])
     return {**call, "function": {**call["function"], "arguments": arguments}}

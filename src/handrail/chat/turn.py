@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from handrail.chat.control import ControlTokens
-from handrail.chat.families import find_family, find_reasoning
+from handrail.chat.families import find_reasoning
 from handrail.chat.layout import Block
 from handrail.chat.messages import Message, read_messages, read_text
 from handrail.chat.reply import ReplyFormat
-from handrail.chat.template import Template, template_text
+from handrail.chat.template import Template
 from handrail.chat.tools import Tool, read_tools
 from handrail.errors import RequestError
 from handrail.grammar.frontends.schema.options import DEFAULT_OPTIONS, JsonOptions
@@ -38,12 +38,14 @@ class Chat:
         chat_template: str | None = None,
         context_length: int | None = None,
     ) -> None:
-        text = template_text(tokenizer, chat_template)
-        self.family = find_family(tool_call_parser, text)
-        self.reasoning = find_reasoning(reasoning_parser, text, self.family)
-        self._template = Template(tokenizer, self.family, chat_template)
+        self._template = template = Template(tokenizer, tool_call_parser, chat_template)
+        self.family = template.family
+        self.reasoning = find_reasoning(
+            reasoning_parser, template.text + template.sample, self.family
+        )
         self._control = ControlTokens(tokenizer, context_length)
         block = [self.reasoning.start, self.reasoning.end] if self.reasoning else []
+        block += [self.family.frame.start, self.family.frame.end]
         self._block_markers = self._control.names_in(block)
         self._all_markers = self._control.names_in([*block, *self.family.texts()])
 
@@ -167,12 +169,16 @@ class Chat:
                 thought
             ), "open"
         # Where the end marker also starts a message, every prompt ends with it.
-        if tail.endswith(reasoning.end) and not self.family.channels:
+        if (
+            tail.endswith((reasoning.end, reasoning.instead or reasoning.end))
+            and not self.family.channels
+        ):
             return prompt, "closed"
         if thinking is not False:
             return prompt, "open" if opened else "required" if thinking else "optional"
         if opened:
             return prompt + reasoning.end + reasoning.gap, "closed"
-        if "reasoning_effort" in self._template.text:
+        if any(switch in self._template.text for switch in ("enable_thinking", "reasoning_effort")):
             return prompt, "closed"  # such a model is trained to answer with no block too
-        return prompt + reasoning.start + reasoning.end + reasoning.gap, "closed"
+        empty = reasoning.instead or reasoning.start + reasoning.end + reasoning.gap
+        return prompt + empty, "closed"

@@ -85,4 +85,4 @@ MARKUPS = {
     ),
 }
 GEMMA_QUOTE = '<|"|>'
-STYLES = ("json", *MARKUPS, "gemma")
+STYLES = ("json", *MARKUPS, "gemma", "pythonic")

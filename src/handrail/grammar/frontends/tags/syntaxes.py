@@ -6,6 +6,7 @@ from typing import Any
 
 from handrail.grammar.frontends.dispatch import free_text
 from handrail.grammar.frontends.markers import Markers
+from handrail.grammar.frontends.regex import parse_regex
 from handrail.grammar.frontends.schema import (
     ALL,
     ARRAY,
@@ -19,6 +20,7 @@ from handrail.grammar.frontends.schema import (
     json_syntax,
     spellable,
 )
+from handrail.grammar.frontends.tags.pythonic import KEYWORD, KeywordSyntax
 from handrail.grammar.frontends.tags.styles import GEMMA_QUOTE, MARKUPS, Markup
 from handrail.grammar.regular.expressions import (
     ANYTHING,
@@ -68,7 +70,7 @@ class Style:
         self.markup = MARKUPS.get(name)
         self.syntax = _syntax(name, markers, whitespace, max_whitespace)
         self.limits_values = name != "json" or bool(excludes)
-        if name != "json":  # raw text has no escape for these
+        if self.markup or name == "gemma":  # raw text has no escape for these
             excludes = [*excludes, *markers.missing_controls]
         if self.markup:
             self.strings = free_text([*excludes, self.markup.closer.partition("</{key}")[0]])
@@ -78,12 +80,14 @@ class Style:
             self.keys = intersection([free_text(excludes), _gemma_keys()])
         else:
             self.strings = self.keys = free_text(excludes)
+        if name == "pythonic":
+            self.keys = intersection([self.keys, parse_regex(KEYWORD)])
 
     def for_schema(self, schema: Any) -> tuple[Syntax, Node | None]:
         """The `syntax` and `within` of `lower_schema`."""
         if not self.limits_values:
             return self.syntax, None
-        if not isinstance(self.syntax, MarkupSyntax):
+        if not isinstance(self.syntax, MarkupSyntax | KeywordSyntax):
             return self.syntax, spellable(self.strings, self.keys)
         nests = self.syntax.bare is self.syntax
         values = spellable(self.strings, self.keys if nests else self.strings)
@@ -101,6 +105,8 @@ def _syntax(name: str, markers: Markers, whitespace: str, max_whitespace: int | 
         return json_syntax(whitespace, max_whitespace)
     if name == "gemma":
         return GemmaSyntax(markers, whitespace, max_whitespace)
+    if name == "pythonic":
+        return KeywordSyntax(whitespace, max_whitespace)
     return MarkupSyntax(MARKUPS[name], markers, whitespace, max_whitespace)
 
 
@@ -294,3 +300,7 @@ class GemmaSyntax(JsonSyntax):
 
     def strings(self, texts: Collection[str]) -> Term:
         return chain([self.quote_marker, choice(texts), self.quote_marker])
+
+    def constant(self, value: bool | None) -> Term:
+        term = super().constant(value)
+        return alt([term, literal("None")]) if value is None else term  # as some templates print it
