@@ -8,10 +8,10 @@ from handrail.masks.walk cimport Tokenization, Walk, mask_of
 from handrail.masks.quotients cimport ROOT, Quotient
 from handrail.parsing.stacks cimport Arena, Stack
 from handrail.native.tokensets cimport Ints, TokenSet, compact_set, dense_set, listed_set
-from handrail.vocabulary.trie cimport Node, Trie
+from handrail.vocabulary.trie cimport TrieNode, Trie
 
 @cython.final
-cdef class Plan:
+cdef class Budget:
     cdef readonly long long left
     cdef readonly bint steered
     cdef list ways
@@ -20,10 +20,10 @@ cdef class Plan:
     cdef bint narrowed
     cdef int next_token
     cdef str rest
-    cdef Plan stopped(self)
+    cdef Budget stopped(self)
     cdef list cheapest(self, Tokenization tokenization)
     cdef TokenSet allowed(self, Tokenization tokenization, Arena arena, Stack stack)
-    cdef Plan after(self, Tokenization tokenization, Arena arena, Stack stack, int token, Stack target)
+    cdef Budget after(self, Tokenization tokenization, Arena arena, Stack stack, int token, Stack target)
 
 cdef object completions_of(Tokenization tokenization, Arena arena)
-cdef Plan first_plan(Tokenization tokenization, Arena arena, Stack stack, long long budget, frozenset stops)
+cdef Budget first_budget(Tokenization tokenization, Arena arena, Stack stack, long long tokens, frozenset stops)

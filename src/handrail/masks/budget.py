@@ -25,7 +25,7 @@ if not cython.compiled:
     from handrail.parsing.stacks import Arena, Stack
     from handrail.vocabulary.trie import Trie
 
-    Node = Any
+    TrieNode = Any
 
 BY_ENDING = cython.declare(cython.int, 5)  # the first word of a key in `Quotients.known`
 SLACK = 12  # bytes, for a completion that depends on a word not yet known
@@ -92,7 +92,7 @@ class _Endings:
         target: State = step(state, self.trie.labels[index])
         if target is DEAD:
             return 0
-        node: cython.pointer[Node] = self.trie.nodes + index
+        node: cython.pointer[TrieNode] = self.trie.nodes + index
         if node.own_end > node.first_token:
             ids: Ints | None = self.by_state.get(target.id, 0, 0)
             if ids is None:
@@ -120,16 +120,16 @@ class _OptionWalk(Walk):
         return spend(len(way) >> 5)
 
     @cython.cfunc
-    def offer_in(self, tokens: TokenSet, text: str, thread: Stack) -> cython.int:
-        """`text` finishes the top of `thread`."""
-        certain = not (self.guessing or thread.is_recording or isinstance(thread.term, Distinct))
-        way = text + self.completions.estimate(self.arena, thread.below)
+    def offer_in(self, tokens: TokenSet, text: str, head: Stack) -> cython.int:
+        """`text` finishes the top of `head`."""
+        certain = not (self.guessing or head.is_recording or isinstance(head.term, Distinct))
+        way = text + self.completions.estimate(self.arena, head.below)
         return self.offer(tokens, way, certain)
 
     @cython.cfunc
     @cython.exceptval(-1, check=False)
     def take_lexeme(
-        self, frontier: cython.int, state: State, thread: Stack, quotient: Quotient
+        self, frontier: cython.int, state: State, head: Stack, quotient: Quotient
     ) -> cython.int:
         trie: Trie = self.quotients.trie
         near: State = blurred(state, trie.longest)
@@ -149,31 +149,31 @@ class _OptionWalk(Walk):
             size = sum([tokens.size + len(text) for tokens, text in groups])
             self.quotients.keep(BY_ENDING, frontier, state.id, groups, size)
             spend(endings.visited >> 3)
-        if isinstance(thread.term, Distinct):
-            after = self.arena.after_distinct(cython.cast(Distinct, thread.term), None)
+        if isinstance(head.term, Distinct):
+            after = self.arena.after_distinct(cython.cast(Distinct, head.term), None)
             tail = self.completions.of_term(self.arena, after)
         else:
-            tail = symbols(cython.cast(Lexeme, thread.term).separator)
+            tail = symbols(cython.cast(Lexeme, head.term).separator)
         for tokens, text in groups:
-            self.offer_in(tokens, text + tail, thread)
+            self.offer_in(tokens, text + tail, head)
         return 0
 
     @cython.cfunc
     @cython.exceptval(-1, check=False)
     def take_words(
-        self, first: cython.int, thread: Stack, low: cython.int, high: cython.int, depth: cython.int
+        self, first: cython.int, head: Stack, low: cython.int, high: cython.int, depth: cython.int
     ) -> cython.int:
         if self.ids.size:
-            text = self.completions.of_words(self.arena, thread.term, low, high, depth)
-            self.offer_in(listed_set(None, self.ids), text, thread)
+            text = self.completions.of_words(self.arena, head.term, low, high, depth)
+            self.offer_in(listed_set(None, self.ids), text, head)
             self.ids.size = 0
         return 0
 
     @cython.cfunc
     @cython.exceptval(-1, check=False)
-    def take_tokens(self, thread: Stack) -> cython.int:
-        Walk.take_tokens(self, thread)
-        self.offer_in(listed_set(self.base, self.ids), "", thread)
+    def take_tokens(self, head: Stack) -> cython.int:
+        Walk.take_tokens(self, head)
+        self.offer_in(listed_set(self.base, self.ids), "", head)
         self.base, self.ids.size = None, 0
         return 0
 
@@ -198,7 +198,7 @@ def _options(tokenization: Tokenization, arena: Arena, stack: Stack) -> list:
 
 @cython.final
 @cython.cclass
-class Plan:
+class Budget:
     """The budget at one place in the output."""
 
     left: cython.longlong  # tokens, the stop token among them
@@ -210,13 +210,13 @@ class Plan:
     next_token: cython.int  # if narrowed: the cheapest way's first token, or -1, and its rest
     rest: str
 
-    def stopped(self) -> "Plan":
-        """The plan after one more token, with nothing left to finish."""
-        plan: Plan = Plan.__new__(Plan)
-        plan.left, plan.banned, plan.ways = self.left - 1, self.banned, [""]
-        plan.steered = self.steered or self.narrowed
+    def stopped(self) -> "Budget":
+        """The budget after one more token, with nothing left to finish."""
+        budget: Budget = Budget.__new__(Budget)
+        budget.left, budget.banned, budget.ways = self.left - 1, self.banned, [""]
+        budget.steered = self.steered or self.narrowed
         self.mask = None  # which a long history would otherwise keep
-        return plan
+        return budget
 
     def cheapest(self, tokenization: Tokenization) -> list:
         best: list[int] | None = None
@@ -268,35 +268,35 @@ class Plan:
         stack: Stack,
         token: cython.int,
         target: Stack,
-    ) -> "Plan":
+    ) -> "Budget":
         """For a token that `allowed` holds."""
-        plan: Plan = self.stopped()
+        budget: Budget = self.stopped()
         if not target.accepting:
-            plan.ways = [arena.completions.of_stack(arena, target)]
-        if len(plan.ways[0]) >= plan.left:
+            budget.ways = [arena.completions.of_stack(arena, target)]
+        if len(budget.ways[0]) >= budget.left:
             option: _Option
             for option in _options(tokenization, arena, stack):
                 if option.certain and option.tokens.contains(token):
-                    plan.ways.append(option.way)
+                    budget.ways.append(option.way)
             if token == self.next_token:
-                plan.ways.append(self.rest)
-        return plan
+                budget.ways.append(self.rest)
+        return budget
 
 
-def first_plan(
+def first_budget(
     tokenization: Tokenization,
     arena: Arena,
     stack: Stack,
-    budget: cython.longlong,
+    tokens: cython.longlong,
     stops: frozenset,
-) -> Plan:
-    plan: Plan = Plan.__new__(Plan)
-    plan.left = budget
+) -> Budget:
+    budget: Budget = Budget.__new__(Budget)
+    budget.left = tokens
     beyond = range(tokenization.vocabulary.model_size, len(tokenization.texts))
-    plan.banned = frozenset([token for token in (*stops, *beyond) if tokenization.texts[token]])
-    plan.ways = [completions_of(tokenization, arena).of_stack(arena, stack)]
-    if len(plan.ways[0]) >= budget:
-        sufficient = len(plan.cheapest(tokenization)) + 1
-        if sufficient > budget:
-            raise BudgetError(budget, sufficient)
-    return plan
+    budget.banned = frozenset([token for token in (*stops, *beyond) if tokenization.texts[token]])
+    budget.ways = [completions_of(tokenization, arena).of_stack(arena, stack)]
+    if len(budget.ways[0]) >= tokens:
+        sufficient = len(budget.cheapest(tokenization)) + 1
+        if sufficient > tokens:
+            raise BudgetError(tokens, sufficient)
+    return budget

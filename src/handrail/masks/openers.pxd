@@ -12,5 +12,5 @@ cdef unsigned long long START[256]
 
 cdef Kinds kinds_of(int openers) noexcept
 cdef unsigned long long state_starts(State state) except? 0
-cdef unsigned long long thread_starts(Stack thread) except? 0
-cdef int openers_after(Arena arena, Stack thread) except -1
+cdef unsigned long long head_starts(Stack head) except? 0
+cdef int openers_after(Arena arena, Stack head) except -1

@@ -1,5 +1,5 @@
 # cython: language_level=3, boundscheck=False, wraparound=False
-"""Tells how a thread can begin, so that a mask's walk skips the tokens that it would refuse.
+"""Tells how a head can begin, so that a mask's walk skips the tokens that it would refuse.
 
 *Starts* are a set of bytes in one word: a bit for each lower-case letter and punctuation mark, and
 one for each of a few other groups. *Openers* are five classes of those, coarse enough that grammars
@@ -81,12 +81,12 @@ def _regex_starts(edges: Edges) -> cython.ulonglong:
     return starts
 
 
-def thread_starts(thread: Stack) -> cython.ulonglong:
-    if thread.state is not None:
-        return state_starts(thread.state)
-    if thread.depth or not isinstance(thread.term, Words):
-        return 0 if isinstance(thread.term, Tokens) else ANY_START
-    term: Words = cython.cast(Words, thread.term)
+def head_starts(head: Stack) -> cython.ulonglong:
+    if head.state is not None:
+        return state_starts(head.state)
+    if head.depth or not isinstance(head.term, Words):
+        return 0 if isinstance(head.term, Tokens) else ANY_START
+    term: Words = cython.cast(Words, head.term)
     low: cython.int = len(term.words) if term.starts else 0
     while low < len(term.words):
         byte: cython.uchar = PyBytes_AS_STRING(term.words[low])[0]
@@ -105,10 +105,10 @@ def _openers(starts: cython.ulonglong) -> cython.int:
     return openers
 
 
-def openers_after(arena: Arena, thread: Stack) -> cython.int:
-    """For a thread in a lexeme. They are worked out only where that can shorten its scan."""
-    state: State = thread.state
-    below: Stack = thread.below
+def openers_after(arena: Arena, head: Stack) -> cython.int:
+    """For a head in a lexeme. They are worked out only where that can shorten its scan."""
+    state: State = head.state
+    below: Stack = head.below
     if state.encoding >= JSON_STRING:
         return ALL_OPENERS
     if below is arena.bottom:
@@ -119,6 +119,6 @@ def openers_after(arena: Arena, thread: Stack) -> cython.int:
     if not below.openers:
         starts: cython.ulonglong = 0
         for follower in close(arena, below):
-            starts |= thread_starts(follower)
+            starts |= head_starts(follower)
         below.openers = _openers(starts)
     return below.openers

@@ -7,7 +7,7 @@ from handrail.masks.openers cimport ANY_START, NO_OPENERS, START, kinds_of, stat
 from handrail.masks.scans cimport Difference, Scan, has, meet
 from handrail.masks.slices cimport ANY_LENGTH, Slice, other_kinds, risky_kinds, slice_of, tokens_outside
 from handrail.native.tokensets cimport Ints, TokenSet, compact_set, dense_set, listed_set
-from handrail.vocabulary.trie cimport HAS_CHILDREN, SEVERAL_TOKENS, Kinds, Node, Trie
+from handrail.vocabulary.trie cimport HAS_CHILDREN, SEVERAL_TOKENS, Kinds, TrieNode, Trie
 
 cdef int ROOT, NOWHERE
 

@@ -30,7 +30,7 @@ if not cython.compiled:
     from handrail.vocabulary.trie import HAS_CHILDREN, SEVERAL_TOKENS, Trie
 
     Kinds = Any
-    Node = Any
+    TrieNode = Any
 
 ROOT, NOWHERE = 0, -1
 
@@ -155,7 +155,7 @@ class Quotients:
         """At least the bytes that come next."""
         if frontier >= self.trie.size:
             return cython.cast(Frontier, self.frontiers[frontier - self.trie.size]).starts
-        node: cython.pointer[Node] = self.trie.nodes + frontier
+        node: cython.pointer[TrieNode] = self.trie.nodes + frontier
         if frontier == ROOT or node.child_end - node.first_child > 24:
             return ANY_START
         starts: cython.ulonglong = 0
@@ -167,7 +167,7 @@ class Quotients:
     def descend(self, frontier: cython.int, byte: cython.int, tokens: Ints) -> cython.int:
         """Add the tokens that end with this byte, and return the frontier after it."""
         trie: Trie = self.trie
-        node: cython.pointer[Node]
+        node: cython.pointer[TrieNode]
         child: cython.int
         if frontier < trie.size:
             child = trie.child(frontier, byte)
@@ -260,7 +260,7 @@ class Quotients:
         nodes: Ints = Ints.__new__(Ints)
         self.entries(frontier, nodes)
         starts: cython.ulonglong = state_starts(state)
-        node: cython.pointer[Node]
+        node: cython.pointer[TrieNode]
         tokens: cython.int = 0
         i: cython.int
         count: cython.int = 0
@@ -366,7 +366,7 @@ class Quotients:
             tokens = dense_set(trie.width)
             words: cython.p_uint = tokens.words
             ids: cython.p_int = trie.ids
-            node: cython.pointer[Node]
+            node: cython.pointer[TrieNode]
             i: cython.int
             j: cython.int
             for i in range(nodes.size):

@@ -3,8 +3,7 @@ from handrail.grammar.regular.lexemes cimport DEAD, State, step
 from handrail.grammar.meter cimport spend
 from handrail.masks.openers cimport START, state_starts
 from handrail.native.tokensets cimport Ints, TokenSet, dense_set
-from handrail.parsing.stepping cimport is_barred
-from handrail.vocabulary.trie cimport Kinds, Node, Trie
+from handrail.vocabulary.trie cimport Kinds, TrieNode, Trie
 
 cdef bint meet(Kinds a, Kinds b) noexcept
 cdef bint has(Kinds kinds, int byte) noexcept

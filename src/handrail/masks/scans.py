@@ -14,7 +14,7 @@ if not cython.compiled:
     from handrail.vocabulary.trie import Trie
 
     Kinds = Any
-    Node = Any
+    TrieNode = Any
 
 MOST_VISITS = cython.declare(cython.int, 1500)  # for a difference; past these, a scan is quicker
 MOST_CUTS = cython.declare(cython.int, 32)
@@ -57,9 +57,9 @@ class Scan:
 
         `pure`: the text so far is of the slice's kinds. `ends`: the lexeme may be left before them.
         """
-        nodes: cython.pointer[Node] = self.trie.nodes
+        nodes: cython.pointer[TrieNode] = self.trie.nodes
         labels: cython.p_uchar = self.trie.labels
-        node: cython.pointer[Node]
+        node: cython.pointer[TrieNode]
         known: cython.p_void
         target: State
         starts: cython.ulonglong = state.starts or state_starts(state)
@@ -139,7 +139,7 @@ class Difference:
         self, parent: cython.int, state: State, wider: State, safe: cython.bint
     ) -> cython.bint:
         """False if they differ in many places, or in any other way. `safe`: no risky kind yet."""
-        node: cython.pointer[Node] = self.trie.nodes + parent
+        node: cython.pointer[TrieNode] = self.trie.nodes + parent
         self.room -= node.child_end - node.first_child
         ends: cython.bint = parent != 0 and self.wants_leftover
         if self.room < 0 or (ends and state.accepting != wider.accepting):
@@ -174,7 +174,7 @@ class Difference:
         i: cython.int
         j: cython.int
         for i in range(self.cuts.size):
-            node: cython.pointer[Node] = self.trie.nodes + self.cuts.items[i]
+            node: cython.pointer[TrieNode] = self.trie.nodes + self.cuts.items[i]
             for j in range(node.first_token, node.token_end):
                 tokens.words[ids[j] >> 5] &= ~(one << (ids[j] & 31))
         return tokens
@@ -187,7 +187,7 @@ class Difference:
         for i in range(nodes.size):
             first: cython.int = self.trie.nodes[nodes.items[i]].first_token
             for j in range(self.cuts.size):
-                cut: cython.pointer[Node] = self.trie.nodes + self.cuts.items[j]
+                cut: cython.pointer[TrieNode] = self.trie.nodes + self.cuts.items[j]
                 if (
                     nodes.items[i] >= self.cuts.items[j]
                     and cut.first_token <= first < cut.token_end

@@ -4,13 +4,13 @@ from handrail.grammar.regular.expressions cimport bounded
 from handrail.grammar.meter cimport spend
 from handrail.native.table cimport Table, untrack
 from handrail.grammar.terms cimport Distinct, Lexeme, Term, Tokens, Words, first_with, has_fresh_word
-from handrail.masks.openers cimport ALL_OPENERS, ANY_START, openers_after, thread_starts
+from handrail.masks.openers cimport ALL_OPENERS, ANY_START, openers_after, head_starts
 from handrail.masks.quotients cimport NOWHERE, ROOT, Quotient, Quotients
 from handrail.parsing.closure cimport close, resolved
 from handrail.parsing.stacks cimport Arena, Stack
 from handrail.parsing.stepping cimport after_token, is_taken
 from handrail.native.tokensets cimport Ints, TokenSet, compact_set, dense_set, listed_set
-from handrail.vocabulary.trie cimport SHORT_TOKEN, Node, Trie
+from handrail.vocabulary.trie cimport SHORT_TOKEN, TrieNode, Trie
 
 @cython.final
 cdef class Tokenization:
@@ -41,11 +41,11 @@ cdef class Walk:
     cdef int run(self, int frontier, Stack stack) except -1
     cdef int go_on(self, int frontier, Stack stack, bint guessing) except -1
     cdef int take(self, TokenSet tokens) except -1
-    cdef int take_lexeme(self, int frontier, State state, Stack thread, Quotient quotient) except -1
-    cdef int take_words(self, int first, Stack thread, int low, int high, int depth) except -1
-    cdef int take_tokens(self, Stack thread) except -1
-    cdef int walk_words(self, int frontier, Stack thread) except -1
-    cdef int walk_distinct(self, int frontier, Stack thread) except -1
+    cdef int take_lexeme(self, int frontier, State state, Stack head, Quotient quotient) except -1
+    cdef int take_words(self, int first, Stack head, int low, int high, int depth) except -1
+    cdef int take_tokens(self, Stack head) except -1
+    cdef int walk_words(self, int frontier, Stack head) except -1
+    cdef int walk_distinct(self, int frontier, Stack head) except -1
     cdef int doubt_taken(self, int frontier, Distinct term, State state, int low, int high, int depth) except -1
     cdef int doubt_all(self, int frontier, State unless) except -1
     cdef set doubted(self)

@@ -1,7 +1,7 @@
 # cython: language_level=3, boundscheck=False, wraparound=False
 """Works out the tokens that a stack allows.
 
-    mask(frontier, thread) = inside(frontier, top) | mask(leftover(frontier, top), what is below)
+    mask(frontier, head) = inside(frontier, top) | mask(leftover(frontier, top), what is below)
 
 Where that depends on the very text of a token (a key that must be new, a recorded value), the
 few tokens concerned are set aside as doubtful and then tried one by one.
@@ -20,7 +20,7 @@ if not cython.compiled:
     from handrail.grammar.regular.expressions import bounded
     from handrail.grammar.regular.lexemes import BOUNDARY, DEAD, JSON_STRING, State, state_of, step
     from handrail.grammar.terms import Distinct, Term, Tokens, Words, first_with, has_fresh_word
-    from handrail.masks.openers import ALL_OPENERS, ANY_START, openers_after, thread_starts
+    from handrail.masks.openers import ALL_OPENERS, ANY_START, head_starts, openers_after
     from handrail.masks.quotients import NOWHERE, ROOT, Quotient, Quotients
     from handrail.native.table import Table, untrack
     from handrail.native.tokensets import Ints, TokenSet, compact_set, dense_set, listed_set
@@ -29,7 +29,7 @@ if not cython.compiled:
     from handrail.parsing.stepping import after_token, is_taken
     from handrail.vocabulary.trie import SHORT_TOKEN, Trie
 
-    Node = Any
+    TrieNode = Any
 
 STEPS_BEFORE_MEMORY = cython.declare(cython.int, 24)  # a short walk cannot repeat itself much
 
@@ -123,29 +123,29 @@ class Walk:
     def run(self, frontier: cython.int, stack: Stack) -> cython.int:
         self.go_on(frontier, resolved(self.arena, stack), False)
         quotient: Quotient
-        thread: Stack
+        head: Stack
         i: cython.int = 0
         while i < self.places.size:
             stack = self.arena.stacks[self.places.items[i]]
             frontier, self.guessing = self.places.items[i + 1] >> 1, self.places.items[i + 1] & 1
-            threads: tuple[Stack, ...] = close(self.arena, stack)
-            spend(1 + len(threads))
+            heads: tuple[Stack, ...] = close(self.arena, stack)
+            spend(1 + len(heads))
             starts: cython.ulonglong = self.quotients.starts(frontier)
-            for thread in threads:
-                if starts != ANY_START and not starts & thread_starts(thread):
+            for head in heads:
+                if starts != ANY_START and not starts & head_starts(head):
                     continue
-                if thread.state is not None:
-                    openers: cython.int = openers_after(self.arena, thread)
-                    quotient = self.quotients.divide(frontier, thread.state, openers)
-                    self.take_lexeme(frontier, thread.state, thread, quotient)
-                    self.go_on(quotient.leftover, thread.below, self.guessing)
-                elif isinstance(thread.term, Words):
-                    self.walk_words(frontier, thread)
-                elif isinstance(thread.term, Tokens):
+                if head.state is not None:
+                    openers: cython.int = openers_after(self.arena, head)
+                    quotient = self.quotients.divide(frontier, head.state, openers)
+                    self.take_lexeme(frontier, head.state, head, quotient)
+                    self.go_on(quotient.leftover, head.below, self.guessing)
+                elif isinstance(head.term, Words):
+                    self.walk_words(frontier, head)
+                elif isinstance(head.term, Tokens):
                     if frontier == ROOT:
-                        self.take_tokens(thread)
-                elif isinstance(thread.term, Distinct) and not self.guessing:
-                    self.walk_distinct(frontier, thread)
+                        self.take_tokens(head)
+                elif isinstance(head.term, Distinct) and not self.guessing:
+                    self.walk_distinct(frontier, head)
                 else:
                     self.doubt_all(frontier, None)
             i += 2
@@ -156,18 +156,18 @@ class Walk:
         return 0
 
     def take_lexeme(
-        self, frontier: cython.int, state: State, thread: Stack, quotient: Quotient
+        self, frontier: cython.int, state: State, head: Stack, quotient: Quotient
     ) -> cython.int:
         return self.take(quotient.inside)
 
     def take_words(
-        self, first: cython.int, thread: Stack, low: cython.int, high: cython.int, depth: cython.int
+        self, first: cython.int, head: Stack, low: cython.int, high: cython.int, depth: cython.int
     ) -> cython.int:
-        """The tokens `ids[first:]` lead to this place in the thread's words."""
+        """The tokens `ids[first:]` lead to this place in the head's words."""
         return 0
 
-    def take_tokens(self, thread: Stack) -> cython.int:
-        term: Tokens = cython.cast(Tokens, thread.term)
+    def take_tokens(self, head: Stack) -> cython.int:
+        term: Tokens = cython.cast(Tokens, head.term)
         size = len(self.tokenization.texts)
         named = [token for token in term.ids if 0 <= token < size]
         spend(len(named))
@@ -191,17 +191,17 @@ class Walk:
             self.quotients.size += tokens.size + 60 * len(term.ids)
         return self.take(tokens)
 
-    def walk_words(self, frontier: cython.int, thread: Stack) -> cython.int:
+    def walk_words(self, frontier: cython.int, head: Stack) -> cython.int:
         """Breadth first, so that the cache misses of different words overlap."""
-        term: Words = cython.cast(Words, thread.term)
+        term: Words = cython.cast(Words, head.term)
         words: list[bytes] = term.words
         quotients: Quotients = self.quotients
         queue: Ints = self.queue
         queue.size = 0
-        head: cython.int = 0
-        low: cython.int = thread.low + is_taken(words, thread.low, thread.high, thread.depth)
-        high: cython.int = thread.high
-        depth: cython.int = thread.depth
+        front: cython.int = 0
+        low: cython.int = head.low + is_taken(words, head.low, head.high, head.depth)
+        high: cython.int = head.high
+        depth: cython.int = head.depth
         steps: cython.int = 0
         while True:
             while low < high:
@@ -212,28 +212,28 @@ class Walk:
                     end = first_with(words, low + 1, high - 1, depth, byte + 1)
                 first: cython.int = self.ids.size
                 following: cython.int = quotients.descend(frontier, byte, self.ids)
-                self.take_words(first, thread, low, end, depth + 1)
+                self.take_words(first, head, low, end, depth + 1)
                 if following != NOWHERE:
                     if PyBytes_GET_SIZE(words[low]) == depth + 1:
                         after: Term = self.arena.after_word(term, low)
-                        self.go_on(following, self.arena.push(after, thread.below), self.guessing)
+                        self.go_on(following, self.arena.push(after, head.below), self.guessing)
                         low += 1
-                    if head == queue.size:
-                        head = queue.size = 0
+                    if front == queue.size:
+                        front = queue.size = 0
                     if queue.size + 4 > queue.capacity:
                         queue.reserve(4)
                     item: cython.p_int = queue.items + queue.size
                     item[0], item[1], item[2], item[3] = following, low, end, depth + 1
                     queue.size += 4
                 low = end
-            if head == queue.size:
+            if front == queue.size:
                 return spend(steps >> 2)
-            item = queue.items + head
+            item = queue.items + front
             frontier, low, high, depth = item[0], item[1], item[2], item[3]
-            head += 4
+            front += 4
 
-    def walk_distinct(self, frontier: cython.int, thread: Stack) -> cython.int:
-        term: Distinct = cython.cast(Distinct, thread.term)
+    def walk_distinct(self, frontier: cython.int, head: Stack) -> cython.int:
+        term: Distinct = cython.cast(Distinct, head.term)
         state: State = term.state
         low: cython.int = term.low
         if state.encoding >= JSON_STRING and state.phase == BOUNDARY and state.regex.nullable:
@@ -242,9 +242,9 @@ class Walk:
             if low < term.high and _byte(term.taken, low, len(term.text)) == 0x22:
                 state = state_of(bounded(state.regex, 1, -1), state.encoding)
         quotient: Quotient = self.quotients.divide(frontier, state, ALL_OPENERS)
-        self.take_lexeme(frontier, state, thread, quotient)
+        self.take_lexeme(frontier, state, head, quotient)
         if quotient.leftover != NOWHERE:
-            after: Stack = self.arena.push(self.arena.after_distinct(term, None), thread.below)
+            after: Stack = self.arena.push(self.arena.after_distinct(term, None), head.below)
             self.go_on(quotient.leftover, after, True)
         return self.doubt_taken(frontier, term, state, term.low, term.high, len(term.text))
 
@@ -290,7 +290,7 @@ class Walk:
             self.doubtful = Ints.__new__(Ints)
         nodes: Ints = Ints.__new__(Ints)
         self.quotients.entries(frontier, nodes)
-        node: cython.pointer[Node]
+        node: cython.pointer[TrieNode]
         i: cython.int
         for i in range(nodes.size):
             if unless is None or step(unless, trie.labels[nodes.items[i]]) is DEAD:

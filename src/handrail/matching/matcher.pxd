@@ -1,5 +1,5 @@
 from handrail.grammar.regular.lexemes cimport trim
-from handrail.masks.budget cimport Plan, completions_of, first_plan
+from handrail.masks.budget cimport Budget, completions_of, first_budget
 from handrail.parsing.forcing cimport first_bytes, forced_ids, forced_text
 from handrail.masks.walk cimport Tokenization, mask_of
 from handrail.native.buffers cimport Matrix, bitmask_to_fill

@@ -13,7 +13,7 @@ from handrail.parsing.captures import find_captures
 
 if not cython.compiled:
     from handrail.grammar.regular.lexemes import trim
-    from handrail.masks.budget import Plan, completions_of, first_plan
+    from handrail.masks.budget import Budget, completions_of, first_budget
     from handrail.masks.walk import Tokenization, mask_of
     from handrail.native.buffers import Matrix, bitmask_to_fill
     from handrail.native.callstack import has_small_stack
@@ -47,10 +47,10 @@ class Matcher:
     is_terminated = cython.declare(cython.bint, visibility="readonly")
 
     stack: Stack
-    plan: Plan | None
+    budget: Budget | None
     inputs: list[int | bytes]
     earlier: list[Stack]  # before each input
-    earlier_plans: list[Plan | None]
+    earlier_budgets: list[Budget | None]
 
     def __init__(self) -> None:
         raise TypeError("get a matcher from Grammar.matcher()")
@@ -74,7 +74,7 @@ class Matcher:
 
     @cython.cfunc
     def mask(self) -> TokenSet:
-        mask: TokenSet | None = self.stack.mask if self.plan is None else self.plan.mask
+        mask: TokenSet | None = self.stack.mask if self.budget is None else self.budget.mask
         if mask is not None:
             return mask
         if has_small_stack():
@@ -82,8 +82,8 @@ class Matcher:
         self.enter()
         try:
             mask = mask_of(self.tokenization, self.arena, self.stack)
-            if self.plan is not None:
-                mask = self.plan.allowed(self.tokenization, self.arena, self.stack)
+            if self.budget is not None:
+                mask = self.budget.allowed(self.tokenization, self.arena, self.stack)
         except _FAILURES as error:
             raise _failure(error) from error
         finally:
@@ -152,47 +152,47 @@ class Matcher:
         if self.is_terminated:
             return is_stop
         target: Stack = self.stack
-        plan: Plan | None = self.plan
+        budget: Budget | None = self.budget
         ends: cython.bint = is_stop and target.accepting
         if not ends:
             target = self.successor(token)
             if target is self.arena.dead or (is_stop and not self.stop_is_needed(token)):
                 return False
             ends = is_stop and target.accepting and not self.tokenization.texts[token]
-        if plan is not None:
+        if budget is not None:
             mask: TokenSet = self.mask()
             if target is self.stack and ends:
-                plan = plan.stopped()
+                budget = budget.stopped()
             elif mask.contains(token):
-                plan = self.planned(plan, token, target)
+                budget = self.budget_after(budget, token, target)
             else:
                 return False
-        self.record(token_id, target, plan)
+        self.record(token_id, target, budget)
         self.is_terminated = ends
         return True
 
     @cython.cfunc
-    def planned(self, plan: Plan, token: cython.int, target: Stack) -> Plan:
+    def budget_after(self, budget: Budget, token: cython.int, target: Stack) -> Budget:
         return self.guarded(
-            lambda: plan.after(self.tokenization, self.arena, self.stack, token, target)
+            lambda: budget.after(self.tokenization, self.arena, self.stack, token, target)
         )
 
     @cython.cfunc
-    def record(self, item: Any, target: Stack, plan: Plan | None) -> cython.int:
+    def record(self, item: Any, target: Stack, budget: Budget | None) -> cython.int:
         self.inputs.append(item)
         self.earlier.append(self.stack)
-        if plan is not None:
-            self.earlier_plans.append(self.plan)
-        self.stack, self.plan = target, plan
+        if budget is not None:
+            self.earlier_budgets.append(self.budget)
+        self.stack, self.budget = target, budget
         return 0
 
     @cython.cfunc
     def truncate(self, count: cython.Py_ssize_t) -> cython.int:
         if count < len(self.inputs):
             self.stack, self.is_terminated = self.earlier[count], False
-            if self.plan is not None:
-                self.plan = self.earlier_plans[count]
-            del self.inputs[count:], self.earlier[count:], self.earlier_plans[count:]
+            if self.budget is not None:
+                self.budget = self.earlier_budgets[count]
+            del self.inputs[count:], self.earlier[count:], self.earlier_budgets[count:]
         return 0
 
     @property
@@ -203,7 +203,7 @@ class Matcher:
     @property
     def was_steered(self) -> bool:
         """Whether the token budget has narrowed the mask of a token taken so far."""
-        return self.plan is not None and self.plan.steered
+        return self.budget is not None and self.budget.steered
 
     @property
     def token_count(self) -> int:
@@ -249,7 +249,7 @@ class Matcher:
         )
         if self.is_terminated:
             return not data
-        if self.plan is not None:
+        if self.budget is not None:
             raise MatcherError("a matcher with a token budget takes tokens, not text")
         arena: Arena = self.arena
         target: Stack = self.stack
@@ -270,9 +270,9 @@ class Matcher:
     def reset(self) -> None:
         self.truncate(0)
         if self.arena.size > self.state_bytes:  # or one that is reused would grow without end
-            budget = None if self.plan is None else self.plan.left
-            fresh: Matcher = self.grammar.matcher(self.stop_token_ids, budget)
-            self.stack, self.plan, self.arena = fresh.stack, fresh.plan, fresh.arena
+            tokens = None if self.budget is None else self.budget.left
+            fresh: Matcher = self.grammar.matcher(self.stop_token_ids, tokens)
+            self.stack, self.budget, self.arena = fresh.stack, fresh.budget, fresh.arena
 
     def fork(self) -> "Matcher":
         """An independent copy, with the same history."""
@@ -281,9 +281,9 @@ class Matcher:
         twin.mask_work, twin.term_bytes = self.mask_work, self.term_bytes
         twin.state_bytes = self.state_bytes
         twin.stop_token_ids, twin.is_terminated = self.stop_token_ids, self.is_terminated
-        twin.stack, twin.plan = self.stack, self.plan
+        twin.stack, twin.budget = self.stack, self.budget
         twin.inputs, twin.earlier = self.inputs[:], self.earlier[:]
-        twin.earlier_plans = self.earlier_plans[:]
+        twin.earlier_budgets = self.earlier_budgets[:]
         return twin
 
     def __copy__(self) -> "Matcher":
@@ -318,7 +318,7 @@ class Matcher:
             )
             self.arena.known.put(FORCED, self.stack.id, previous + 1, forced)
             self.arena.charge(150 + 40 * len(forced))
-        count = len(forced) if self.plan is None else self.validate_tokens(forced)
+        count = len(forced) if self.budget is None else self.validate_tokens(forced)
         stops = [i for i in range(count) if forced[i] in self.stop_token_ids]
         return forced[: stops[0] if stops else count]
 
@@ -386,16 +386,16 @@ def new_matcher(
     matcher.mask_work, matcher.term_bytes = limits.mask_work, limits.term_cache_bytes
     matcher.state_bytes = limits.state_cache_bytes
     matcher.stop_token_ids = stop_token_ids
-    matcher.inputs, matcher.earlier, matcher.earlier_plans = [], [], []
+    matcher.inputs, matcher.earlier, matcher.earlier_budgets = [], [], []
     matcher.enter()
     try:
         matcher.stack = resolved(arena, arena.push(grammar.term, arena.bottom))
         if grammar.written:
             matcher.stack = resolved(arena, after_text(arena, matcher.stack, grammar.written))
         if token_budget is not None:
-            budget: cython.longlong = max(-(1 << 60), min(token_budget, 1 << 60))
+            tokens: cython.longlong = max(-(1 << 60), min(token_budget, 1 << 60))
             stops = frozenset(stop_token_ids)
-            matcher.plan = first_plan(tokenization, arena, matcher.stack, budget, stops)
+            matcher.budget = first_budget(tokenization, arena, matcher.stack, tokens, stops)
     except WorkLimitError as error:
         raise WorkLimitError(f"{error.reason} (mask_work)", error.where) from None
     finally:
@@ -438,7 +438,7 @@ def fill_draft_bitmasks(
     memory: Matrix = bitmask_to_fill(bitmask)
     matcher.fill(memory, first_row)
     start: cython.Py_ssize_t = len(matcher.inputs)
-    now = (matcher.stack, matcher.plan, matcher.is_terminated)
+    now = (matcher.stack, matcher.budget, matcher.is_terminated)
     places: list[tuple | None] = [now]
     i: cython.Py_ssize_t
     try:
@@ -448,14 +448,14 @@ def fill_draft_bitmasks(
                 raise ValueError(f"parents[{i}] is {parent}; it must be from -1 to {i - 1}")
             place = places[parent + 1]
             if place is not None:
-                matcher.stack, matcher.plan, matcher.is_terminated = place
+                matcher.stack, matcher.budget, matcher.is_terminated = place
             if place is not None and matcher.accept(tokens[i]):
                 matcher.fill(memory, first_row + 1 + i)
-                places.append((matcher.stack, matcher.plan, matcher.is_terminated))
+                places.append((matcher.stack, matcher.budget, matcher.is_terminated))
             else:
                 memory.allow_all(first_row + 1 + i)
                 places.append(None)
     finally:
         matcher.truncate(start)
-        matcher.stack, matcher.plan, matcher.is_terminated = now
+        matcher.stack, matcher.budget, matcher.is_terminated = now
     return [place is not None for place in places[1:]]

@@ -1,5 +1,5 @@
 # cython: language_level=3, boundscheck=False, wraparound=False
-"""Finds a stack's *threads*: the stacks with a terminal on top that it becomes without reading."""
+"""Finds a stack's *heads*: the stacks with a terminal on top that it becomes without reading."""
 
 from heapq import heappop, heappush
 
@@ -60,12 +60,12 @@ def _is_unfinished(stack: Stack) -> cython.bint:
 
 
 def close(arena: Arena, stack: Stack) -> tuple:
-    if stack.threads is not None and arena.captures is None:
-        return stack.threads
+    if stack.heads is not None and arena.captures is None:
+        return stack.heads
     if _is_unfinished(stack):
-        stack.threads = (stack,)
-        untrack(stack.threads)
-        return stack.threads
+        stack.heads = (stack,)
+        untrack(stack.heads)
+        return stack.heads
     arena.stamp += 1
     stack.expired = None
     closure: _Closure = _Closure.__new__(_Closure)
@@ -73,20 +73,20 @@ def close(arena: Arena, stack: Stack) -> tuple:
     closure.found, closure.pending, closure.guarded = [], [], []
     closure.resume(stack)
     closure.drain()
-    threads: list[Stack] = closure.found
+    heads: list[Stack] = closure.found
     if closure.guarded:
         # Bytes reach what follows a greedy lexeme only through it. The end and tokens do not.
         closure.found = []
         while closure.guarded:
             closure.pending.append(closure.guarded.pop())
             closure.drain()
-        threads += [thread for thread in closure.found if isinstance(thread.term, Tokens)]
-    if len(threads) > 1:
-        threads = closure.merge_heads(threads)
-    arena.charge(8 * len(threads))
-    stack.threads = tuple(threads)
-    untrack(stack.threads)
-    return stack.threads
+        heads += [head for head in closure.found if isinstance(head.term, Tokens)]
+    if len(heads) > 1:
+        heads = closure.merge_equal_tops(heads)
+    arena.charge(8 * len(heads))
+    stack.heads = tuple(heads)
+    untrack(stack.heads)
+    return stack.heads
 
 
 @cython.no_gc
@@ -237,23 +237,23 @@ class _Closure:
         return 0
 
     @cython.cfunc
-    def merge_heads(self, threads: list) -> list:
-        """Make one thread of those that differ only below their top."""
+    def merge_equal_tops(self, heads: list) -> list:
+        """Make one head of those that differ only below their top."""
         a: Stack
         b: Stack
         i: cython.int
         j: cython.int
-        repeats: cython.bint = len(threads) > 24
-        for i in range(0 if repeats else len(threads)):
-            a = threads[i]
+        repeats: cython.bint = len(heads) > 24
+        for i in range(0 if repeats else len(heads)):
+            a = heads[i]
             for j in range(i):
-                b = threads[j]
+                b = heads[j]
                 repeats |= a.term is b.term if a.state is None else a.state is b.state
         if not repeats:
-            return threads
-        spend(3 * len(threads))
+            return heads
+        spend(3 * len(heads))
         groups: dict[object, list[Stack]] = {}
-        for a in threads:
+        for a in heads:
             key = (a.term, a.low, a.depth) if a.state is None else a.state
             groups.setdefault(key, []).append(a)
         return [

@@ -20,38 +20,38 @@ HELD_BACK = 4  # at most this many last tokens could merge with what follows
 def first_bytes(arena: Arena, stack: Stack, enough: cython.int) -> set:
     """The bytes that can come next, or at least `enough` of them."""
     found: set[int] = set()
-    thread: Stack
+    head: Stack
     state: State
     byte: cython.int
     low: cython.int
-    for thread in resolved(arena, stack).threads:
-        if isinstance(thread.term, Words):
-            words: list[bytes] = cython.cast(Words, thread.term).words
-            low = thread.low + is_taken(words, thread.low, thread.high, thread.depth)
-            while low < thread.high and len(found) < enough:
-                byte = words[low][thread.depth]
+    for head in resolved(arena, stack).heads:
+        if isinstance(head.term, Words):
+            words: list[bytes] = cython.cast(Words, head.term).words
+            low = head.low + is_taken(words, head.low, head.high, head.depth)
+            while low < head.high and len(found) < enough:
+                byte = words[low][head.depth]
                 found.add(byte)
-                low = first_with(words, low, thread.high, thread.depth, byte + 1)
-        elif not isinstance(thread.term, Tokens):
-            fresh: cython.bint = isinstance(thread.term, Distinct)
-            state = cython.cast(Distinct, thread.term).state if fresh else thread.state
+                low = first_with(words, low, head.high, head.depth, byte + 1)
+        elif not isinstance(head.term, Tokens):
+            fresh: cython.bint = isinstance(head.term, Distinct)
+            state = cython.cast(Distinct, head.term).state if fresh else head.state
             leaves: cython.bint = state.accepting and state.encoding == GREEDY
             spend(5)
             for byte in range(256):
                 if len(found) >= enough:
                     break
                 if step(state, byte) is DEAD:
-                    if not leaves or after_text(arena, thread, bytes((byte,))) is arena.dead:
+                    if not leaves or after_text(arena, head, bytes((byte,))) is arena.dead:
                         continue
-                elif fresh and after_text(arena, thread, bytes((byte,))) is arena.dead:
+                elif fresh and after_text(arena, head, bytes((byte,))) is arena.dead:
                     continue
                 found.add(byte)
     return found
 
 
 @cython.cfunc
-def _token_threads(arena: Arena, stack: Stack) -> list:
-    return [thread for thread in resolved(arena, stack).threads if isinstance(thread.term, Tokens)]
+def _token_heads(arena: Arena, stack: Stack) -> list:
+    return [head for head in resolved(arena, stack).heads if isinstance(head.term, Tokens)]
 
 
 def forced_text(arena: Arena, stack: Stack) -> tuple:
@@ -59,7 +59,7 @@ def forced_text(arena: Arena, stack: Stack) -> tuple:
     text = bytearray()
     while len(text) < MOST_BYTES and not resolved(arena, stack).accepting:
         following = first_bytes(arena, stack, 2)
-        if len(following) != 1 or _token_threads(arena, stack):
+        if len(following) != 1 or _token_heads(arena, stack):
             break
         text.extend(following)
         stack = after_text(arena, stack, bytes(following))
@@ -70,11 +70,11 @@ def forced_text(arena: Arena, stack: Stack) -> tuple:
 def _forced_marker(tokenization: Tokenization, arena: Arena, stack: Stack) -> cython.int:
     """The token that alone can come next, if only its own name spelled out could stand for it."""
     ids: set[int] = set()
-    thread: Stack
-    for thread in _token_threads(arena, stack):
-        if cython.cast(Tokens, thread.term).negate:
+    head: Stack
+    for head in _token_heads(arena, stack):
+        if cython.cast(Tokens, head.term).negate:
             return -1
-        ids |= cython.cast(Tokens, thread.term).ids
+        ids |= cython.cast(Tokens, head.term).ids
     if len(ids) != 1 or resolved(arena, stack).accepting:
         return -1
     token = ids.pop()

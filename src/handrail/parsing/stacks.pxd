@@ -38,7 +38,7 @@ cdef class Stack:
     cdef readonly bint accepting
     cdef bint stalls
     cdef bint resolves
-    cdef tuple threads
+    cdef tuple heads
     cdef list expired
     cdef int openers
     cdef TokenSet mask

@@ -2,7 +2,7 @@
 """Parser states: immutable, hash-consed stacks of what is still to be matched.
 
 A stack is a term on top of another stack, or a union of stacks. Equal stacks are one object, so
-their threads (see `closure`), masks and successors are worked out once.
+their heads (see `closure`), masks and successors are worked out once.
 """
 
 import random
@@ -81,9 +81,9 @@ class Stack:
     called: cython.uint
     merged: cython.uint  # of the merge that last took it
 
-    threads: Any  # a tuple of stacks. These and the next three are set by `closure.close`
+    heads: Any  # a tuple of stacks. These and the next three are set by `closure.close`
     accepting: cython.bint
-    stalls: cython.bint  # a thread has a Recording on top, since its text may not be up to date
+    stalls: cython.bint  # a head has a Recording on top, since its text may not be up to date
     expired: list["Stack"] | None  # the spent Countdowns that it can get past
     resolves: cython.bint  # its Recordings are up to date
 
@@ -155,7 +155,7 @@ class Arena:
         stack: Stack
         for stack in self.stacks or ():
             stack.below = stack.first_target = None
-            stack.members = stack.threads = stack.expired = None
+            stack.members = stack.heads = stack.expired = None
 
     def alone(self, operation: Callable[[], Any]) -> Any:
         """Run something that expands this grammar's terms, under its lock and with no limit."""

@@ -62,15 +62,15 @@ def _byte_at(words: list, index: cython.int, depth: cython.int) -> cython.int:
 @cython.freelist(4)
 @cython.cclass
 class _Reading:
-    """Each thread runs as far as its terminal goes. Those that finish at a place go on as one."""
+    """Each head runs as far as its terminal goes. Those that finish at a place go on as one."""
 
     arena: Arena
     data: cython.p_const_uchar
     size: cython.int
-    end: cython.int  # where the running thread must stop
+    end: cython.int  # where the running head must stop
     result: Stack | None  # the first to arrive at the end
     arrivals: list[list[Stack] | None]  # the others, by place; None until there is one
-    recorded: cython.int  # the byte that the running thread's Recordings lack, or -1
+    recorded: cython.int  # the byte that the running head's Recordings lack, or -1
 
     @cython.cfunc
     def arrive(self, place: cython.int, stack: Stack) -> cython.int:
@@ -90,24 +90,24 @@ class _Reading:
 
     @cython.cfunc
     def run(self, stack: Stack, place: cython.int) -> cython.int:
-        thread: Stack
-        threads: tuple[Stack, ...] = resolved(self.arena, stack).threads
-        spend(1 + len(threads))
-        for thread in threads:
+        head: Stack
+        heads: tuple[Stack, ...] = resolved(self.arena, stack).heads
+        spend(1 + len(heads))
+        for head in heads:
             self.end, self.recorded = self.size, -1
-            if thread.marks & RECORDS:
+            if head.marks & RECORDS:
                 self.end, self.recorded = place + 1, self.data[place]
-            if thread.state is not None:
-                self.run_lexeme(thread, place)
-            elif isinstance(thread.term, Words):
-                self.run_words(thread, place)
-            elif isinstance(thread.term, Distinct):
-                self.run_distinct(thread, place)
+            if head.state is not None:
+                self.run_lexeme(head, place)
+            elif isinstance(head.term, Words):
+                self.run_words(head, place)
+            elif isinstance(head.term, Distinct):
+                self.run_distinct(head, place)
         return 0
 
     @cython.cfunc
-    def run_lexeme(self, thread: Stack, start: cython.int) -> cython.int:
-        state: State = thread.state
+    def run_lexeme(self, head: Stack, start: cython.int) -> cython.int:
+        state: State = head.state
         greedy: cython.bint = state.encoding == GREEDY
         target: State
         place: cython.int
@@ -120,23 +120,23 @@ class _Reading:
             ):
                 if place == start:  # it has read nothing
                     self.recorded = -1
-                self.arrive(place, thread.below)
+                self.arrive(place, head.below)
             if target.final:
-                return 0 if target is DEAD else self.arrive(place + 1, thread.below)
+                return 0 if target is DEAD else self.arrive(place + 1, head.below)
             state = target
-        return self.arrive(self.end, self.arena.in_lexeme(thread.term, state, thread.below))
+        return self.arrive(self.end, self.arena.in_lexeme(head.term, state, head.below))
 
     @cython.cfunc
-    def run_words(self, thread: Stack, start: cython.int) -> cython.int:
-        term: Words = cython.cast(Words, thread.term)
+    def run_words(self, head: Stack, start: cython.int) -> cython.int:
+        term: Words = cython.cast(Words, head.term)
         words: list[bytes] = term.words
-        low: cython.int = thread.low
-        high: cython.int = thread.high
-        depth: cython.int = thread.depth
+        low: cython.int = head.low
+        high: cython.int = head.high
+        depth: cython.int = head.depth
         place: cython.int
         for place in range(start, self.end):
             if place > start and _byte_at(words, low, depth) < 0:
-                self.arrive(place, self.arena.push(self.arena.after_word(term, low), thread.below))
+                self.arrive(place, self.arena.push(self.arena.after_word(term, low), head.below))
             byte: cython.int = self.data[place]
             if _byte_at(words, low, depth) != byte:
                 low = first_with(words, low + 1, high, depth, byte)
@@ -145,11 +145,11 @@ class _Reading:
             if _byte_at(words, high - 1, depth) != byte:
                 high = first_with(words, low + 1, high - 1, depth, byte + 1)
             depth += 1
-        return self.arrive(self.end, self.arena.in_words(term, low, high, depth, thread.below))
+        return self.arrive(self.end, self.arena.in_words(term, low, high, depth, head.below))
 
     @cython.cfunc
-    def run_distinct(self, thread: Stack, start: cython.int) -> cython.int:
-        term: Distinct = cython.cast(Distinct, thread.term)
+    def run_distinct(self, head: Stack, start: cython.int) -> cython.int:
+        term: Distinct = cython.cast(Distinct, head.term)
         state: State = term.state
         low: cython.int = term.low
         high: cython.int = term.high
@@ -169,14 +169,14 @@ class _Reading:
             if not state.accepting or is_taken(term.taken, low, high, depth):
                 return 0
             after: Term = self.arena.after_distinct(term, term.text + self.data[start:place])
-            return self.arrive(place, self.arena.push(after, thread.below))
+            return self.arrive(place, self.arena.push(after, head.below))
         if not has_fresh_word(state, term.taken, low, high, depth):
             return 0
         further: Distinct = Distinct.__new__(Distinct)
         further.state, further.taken, further.then = state, term.taken, term.then
         further.text, further.low, further.high = term.text + self.data[start:place], low, high
         self.arena.charge(100 + depth)
-        return self.arrive(place, self.arena.push(further, thread.below))
+        return self.arrive(place, self.arena.push(further, head.below))
 
 
 @cython.cfunc
@@ -209,12 +209,12 @@ def after_token(
 ) -> Stack:
     """A special token has no text. `any_token`: a negated set of tokens may take it."""
     target: Stack = _after_bytes(arena, stack, text, size) if size else arena.dead
-    thread: Stack
-    for thread in resolved(arena, stack).threads:
-        if isinstance(thread.term, Tokens):
-            term: Tokens = cython.cast(Tokens, thread.term)
+    head: Stack
+    for head in resolved(arena, stack).heads:
+        if isinstance(head.term, Tokens):
+            term: Tokens = cython.cast(Tokens, head.term)
             if (token in term.ids) != term.negate and (any_token or not term.negate):
-                target = arena.merge([target, thread.below])
+                target = arena.merge([target, head.below])
     if target.marks & COUNTS:
         target = _expire(arena, _rewritten(arena, target, TICK, 0))
     return target
@@ -269,7 +269,7 @@ def _expire(arena: Arena, stack: Stack) -> Stack:
     if closed.expired is None:
         return stack
     known: dict[Stack, Stack] = dict.fromkeys(closed.expired, arena.dead)
-    kept = [_without(arena, thread, known, 0) for thread in closed.threads]
+    kept = [_without(arena, head, known, 0) for head in closed.heads]
     kept += [_without(arena, marker.below, known, 0) for marker in closed.expired]
     if closed.accepting:
         kept.append(arena.bottom)

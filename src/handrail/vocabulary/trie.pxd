@@ -1,6 +1,6 @@
 cimport cython
 
-cdef struct Node:
+cdef struct TrieNode:
     int first_child
     int child_end
     int first_token
@@ -23,7 +23,7 @@ cdef struct Spelling:
 @cython.final
 cdef class Trie:
     cdef list storage
-    cdef Node* nodes
+    cdef TrieNode* nodes
     cdef Kinds* kinds
     cdef Step* steps
     cdef Spelling* spellings

@@ -17,7 +17,7 @@ from handrail.native.callstack import on_large_stack
 
 if not cython.compiled:
     Kinds = Any
-    Node = Any
+    TrieNode = Any
     Spelling = Any
     Step = Any
 
@@ -54,7 +54,7 @@ def _ones(bits: cython.uint) -> cython.int:
 @cython.cclass
 class Trie:
     storage: list[Any]
-    nodes: cython.pointer[Node]  # `longest` is in characters of whole tokens
+    nodes: cython.pointer[TrieNode]  # `longest` is in characters of whole tokens
     kinds: cython.pointer[Kinds]  # for each node, those from it down
     steps: cython.pointer[Step]  # for each node, all that following a lower-case word needs
     spellings: cython.pointer[Spelling]  # for each token; one cache miss away, where bytes are two
@@ -152,7 +152,9 @@ class Trie:
                 cython.cast(cython.p_char, word),
                 len(word),
             )
-        self.nodes = cython.cast(cython.pointer[Node], self.reserve(most * cython.sizeof(Node)))
+        self.nodes = cython.cast(
+            cython.pointer[TrieNode], self.reserve(most * cython.sizeof(TrieNode))
+        )
         self.labels = cython.cast(cython.p_uchar, self.reserve(most))
         self.nodes[0].token_end, self.size = count, 1
         builder: _Builder = _Builder()
@@ -174,7 +176,7 @@ class Trie:
         self.kinds = cython.cast(cython.pointer[Kinds], self.reserve(size))
         self.steps = cython.cast(cython.pointer[Step], self.kinds + self.size)
         step: cython.pointer[Step]
-        node: cython.pointer[Node]
+        node: cython.pointer[TrieNode]
         bits: cython.p_ulonglong
         i: cython.int
         j: cython.int
@@ -321,9 +323,9 @@ class _Builder:
     @cython.exceptval(check=False)
     def branch(self, index: cython.int, depth: cython.int) -> cython.void:
         """Give a node its children and, below the first two levels, all that is under them."""
-        nodes: cython.pointer[Node] = self.trie.nodes
+        nodes: cython.pointer[TrieNode] = self.trie.nodes
         ids: cython.p_int = self.trie.ids
-        node: cython.pointer[Node] = nodes + index
+        node: cython.pointer[TrieNode] = nodes + index
         self.sort(ids + node.first_token, node.token_end - node.first_token, depth)
         size: cython.int = self.trie.size
         node.own_end, node.first_child = node.first_token, size
