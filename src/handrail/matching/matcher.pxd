@@ -1,6 +1,7 @@
 from handrail.grammar.regular.lexemes cimport trim
 from handrail.masks.budget cimport Budget, completions_of, first_budget
-from handrail.parsing.forcing cimport first_bytes, forced_ids, forced_text
+from handrail.parsing.forcing cimport first_bytes, forced_text
+from handrail.masks.forced_tokens cimport forced_ids
 from handrail.masks.walk cimport Tokenization, mask_of
 from handrail.native.buffers cimport Matrix, bitmask_to_fill
 from handrail.native.callstack cimport has_small_stack

@@ -14,12 +14,13 @@ from handrail.parsing.captures import find_captures
 if not cython.compiled:
     from handrail.grammar.regular.lexemes import trim
     from handrail.masks.budget import Budget, completions_of, first_budget
+    from handrail.masks.forced_tokens import forced_ids
     from handrail.masks.walk import Tokenization, mask_of
     from handrail.native.buffers import Matrix, bitmask_to_fill
     from handrail.native.callstack import has_small_stack
     from handrail.native.tokensets import TokenSet, dense_set
     from handrail.parsing.closure import resolved
-    from handrail.parsing.forcing import first_bytes, forced_ids, forced_text
+    from handrail.parsing.forcing import first_bytes, forced_text
     from handrail.parsing.stacks import Arena, Stack
     from handrail.parsing.stepping import after_text
 
@@ -342,9 +343,10 @@ class Matcher:
         inputs = [self.grammar.written, *self.inputs]
         if self.is_terminated and self.earlier[-1] is self.stack:
             inputs = inputs[:-1]
+        vocabulary = self.tokenization.vocabulary
         self.arena.lock.acquire(self.mask_work + 2000 * len(inputs))
         try:
-            return find_captures(self.tokenization, self.grammar.term, inputs)
+            return find_captures(vocabulary, self.tokenization.after, self.grammar.term, inputs)
         except _FAILURES as error:
             raise _failure(error) from error
         finally:

@@ -1,44 +1,55 @@
 """Finds the text of each capture by reading the output again. Masks pay nothing for captures."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from handrail.grammar.meter import spend
 from handrail.grammar.terms import Term
-from handrail.masks.walk import Tokenization
 from handrail.parsing.closure import resolved
 from handrail.parsing.stacks import Arena, Stack
 from handrail.parsing.stepping import after_text
+from handrail.vocabulary import Vocabulary
+
+AfterToken = Callable[[Arena, Stack, int], Stack]
 
 
-def find_captures(
-    tokenization: Tokenization, term: Term, inputs: Sequence[int | bytes]
-) -> list[tuple[str, bytes]]:
-    """Each capture that is part of some reading of the whole output, in the order of their ends.
-
-    Of those with one name and one start, only the longest counts.
-    """
-    pieces: list[int | bytes] = []  # single bytes, and tokens that the grammar takes whole
+def _pieces(
+    vocabulary: Vocabulary, after_token: AfterToken, term: Term, inputs: Sequence[int | bytes]
+) -> list[int | bytes]:
+    """The inputs as single bytes, and as the tokens that the grammar takes whole."""
+    pieces: list[int | bytes] = []
     arena = Arena()
     stack = arena.push(term, arena.bottom)
     for item in inputs:
         if item == b"":
             continue
-        text = item if isinstance(item, bytes) else tokenization.texts[item]
+        text = item if isinstance(item, bytes) else vocabulary.tokens[item]
         target = after_text(arena, stack, text) if text else arena.dead
         if target is arena.dead:
             assert isinstance(item, int)
             pieces.append(item)
-            target = tokenization.after(arena, stack, item)
+            target = after_token(arena, stack, item)
         else:
             pieces += [bytes((byte,)) for byte in text]
         stack = target
+    return pieces
+
+
+def find_captures(
+    vocabulary: Vocabulary, after_token: AfterToken, term: Term, inputs: Sequence[int | bytes]
+) -> list[tuple[str, bytes]]:
+    """Each capture that is part of some reading of the whole output, in the order of their ends.
+
+    One pass notes every place where a capture could end. A note counts if the rest of the output
+    can be read from there. Of captures with one name and one start, only the longest counts.
+    """
+    pieces = _pieces(vocabulary, after_token, term, inputs)
 
     def advance(stack: Stack, position: int) -> Stack:
         spend(10)
         piece = pieces[position]
         if isinstance(piece, bytes):
             return after_text(arena, stack, piece)
-        return tokenization.after(arena, stack, piece)
+        return after_token(arena, stack, piece)
 
     arena = Arena()
     stack = arena.push(term, arena.bottom)
@@ -69,6 +80,5 @@ def find_captures(
                 ends.pop((marker.source.name, marker.start), None)
                 ends[marker.source.name, marker.start] = position
 
-    decode = tokenization.vocabulary.decode
-    texts = [p if isinstance(p, bytes) else decode([p], specials=True) for p in pieces]
+    texts = [p if isinstance(p, bytes) else vocabulary.decode([p], specials=True) for p in pieces]
     return [(name, b"".join(texts[start:end])) for (name, start), end in ends.items()]
