@@ -9,6 +9,7 @@ import re
 from typing import Any
 
 import cython
+from cython.cimports.handrail.native.keys import BY_ENDING
 
 from handrail.errors import BudgetError
 from handrail.parsing.completion import Completions, finish_lexeme, symbols
@@ -27,7 +28,6 @@ if not cython.compiled:
 
     TrieNode = Any
 
-BY_ENDING = cython.declare(cython.int, 5)  # the first word of a key in `Quotients.known`
 SLACK = 12  # bytes, for a completion that depends on a word not yet known
 _RUNS = re.compile("[\x00-\xff]+|.", re.DOTALL)
 

@@ -10,6 +10,17 @@ from typing import Any
 
 import cython
 from cython.cimports.cpython.bytes import PyBytes_FromStringAndSize
+from cython.cimports.handrail.native.keys import (
+    BY_BYTE,
+    BY_LEXEME,
+    LATER_OUTSIDE_KINDS,
+    MERGED_TOKENS,
+    OUTSIDE_KINDS,
+    SECOND_TOKENS,
+    SLICE,
+    SLICE_TOKENS,
+    tagged,
+)
 
 if not cython.compiled:
     from handrail.grammar.meter import spend
@@ -34,13 +45,6 @@ if not cython.compiled:
 
 ROOT, NOWHERE = 0, -1
 
-# The first word of a key in `Quotients.known`. A slice's key is its kinds, with the top bit set.
-BY_LEXEME = cython.declare(cython.int, 64)  # plus the openers
-BY_BYTE = cython.declare(cython.int, 3)
-MERGED = cython.declare(cython.int, 4)
-SLICE = cython.declare(cython.int, 2)
-SECOND = cython.declare(cython.int, 6)
-SLICED = cython.declare(cython.ulonglong, 1 << 40)  # plus the frontier
 ENTRY_BYTES = cython.declare(cython.int, 100)
 RARE_LETTER = cython.declare(cython.int, ord("z"))
 ONE = cython.declare(cython.ulonglong, 1)
@@ -213,7 +217,7 @@ class Quotients:
         """The leftover may omit tokens that are inside anyway, or that leave on no opener."""
         if state.regex.largest_count > self.trie.longest:
             state = blurred(state, self.trie.longest)
-        key: cython.int = BY_LEXEME + openers
+        key: cython.ulonglong = tagged(BY_LEXEME, openers)
         quotient: Quotient | None = self.known.get(key, frontier, state.id)
         if quotient is None:
             if frontier == ROOT and state.encoding == RAW:
@@ -334,12 +338,17 @@ class Quotients:
     def slice_tokens(self, found: Slice, frontier: cython.int) -> TokenSet:
         """At the root, all tokens of the slice. Elsewhere, those of `second_tokens`."""
         bits: cython.p_ulonglong = found.kinds.bits
-        key: cython.ulonglong = bits[2] | ONE << 63 | (0 if frontier == ROOT else ONE << 62)
+        tag: cython.int = OUTSIDE_KINDS if frontier == ROOT else LATER_OUTSIDE_KINDS
+        key: cython.ulonglong = tagged(
+            tag, bits[2]
+        )  # no character begins above 0xF4, which is bit 52
         others: TokenSet | None = self.known.get(key, bits[0], bits[1])
         if others is None:
             others = tokens_outside(found.kinds, self.trie, frontier != ROOT)
             self.keep(key, bits[0], bits[1], others, others.size)
-        tokens: TokenSet | None = self.known.get(SLICED + frontier, others.id, found.length)
+        tokens: TokenSet | None = self.known.get(
+            tagged(SLICE_TOKENS, frontier), others.id, found.length
+        )
         if tokens is None:
             width: cython.int = self.trie.width
             pool: TokenSet = self.text_tokens if frontier == ROOT else self.second_tokens(frontier)
@@ -353,12 +362,12 @@ class Quotients:
             i: cython.int
             for i in range(width):
                 words[i] = wanted[i] & short[i] & ~unwanted[i]
-            self.keep(SLICED + frontier, others.id, found.length, tokens, tokens.size)
+            self.keep(tagged(SLICE_TOKENS, frontier), others.id, found.length, tokens, tokens.size)
         return tokens
 
     def second_tokens(self, frontier: cython.int) -> TokenSet:
         """The frontier's tokens of which just one ASCII character has been read."""
-        tokens: TokenSet | None = self.known.get(SECOND, frontier, 0)
+        tokens: TokenSet | None = self.known.get(SECOND_TOKENS, frontier, 0)
         if tokens is None:
             trie: Trie = self.trie
             nodes: Ints = Ints.__new__(Ints)
@@ -374,7 +383,7 @@ class Quotients:
                     node = trie.nodes + nodes.items[i]
                     for j in range(node.first_token, node.token_end):
                         words[ids[j] >> 5] |= ONE << (ids[j] & 31)
-            self.keep(SECOND, frontier, 0, tokens, tokens.size)
+            self.keep(SECOND_TOKENS, frontier, 0, tokens, tokens.size)
             spend(trie.width >> 3)
         return tokens
 
@@ -390,11 +399,11 @@ class Quotients:
         """The union of two bitmasks."""
         if a is b:
             return a
-        merged: TokenSet | None = self.known.get(MERGED, min(a.id, b.id), max(a.id, b.id))
+        merged: TokenSet | None = self.known.get(MERGED_TOKENS, min(a.id, b.id), max(a.id, b.id))
         if merged is None:
             merged = dense_set(self.trie.width)
             a.write(merged.words, self.trie.width)
             b.add_to(merged.words, self.trie.width)
-            self.keep(MERGED, min(a.id, b.id), max(a.id, b.id), merged, merged.size)
+            self.keep(MERGED_TOKENS, min(a.id, b.id), max(a.id, b.id), merged, merged.size)
             spend(20)
         return merged

@@ -8,6 +8,7 @@ that length, stays inside the lexeme. Any such slice is right; a larger one leav
 from typing import Any
 
 import cython
+from cython.cimports.handrail.native.keys import NEEDED_KINDS
 
 if not cython.compiled:
     from handrail.grammar.meter import spend
@@ -36,7 +37,6 @@ ANY_LENGTH = 1 << 30
 MOST_STATES = cython.declare(cython.int, 800)
 MOST_PARTS = cython.declare(cython.int, 200)
 WIDE = cython.declare(cython.int, 20)  # letters or non-ASCII kinds that make a slice worth having
-NEEDED = cython.declare(cython.int, 7)  # the first word of a key in `Quotients.known`
 UTF8_LEADS = cython.declare(cython.ulonglong, 0x001FFFFFFFFFFFFC)  # the kinds C2 to F4
 ONE = cython.declare(cython.ulonglong, 1)
 ALL = cython.declare(cython.ulonglong, 0xFFFFFFFFFFFFFFFF)
@@ -175,12 +175,12 @@ def _needed(regex: Regex, known: Table) -> Kinds:
         return _needed(last.first, known)
     if last.kind == CHARS:
         return _kinds_in(derive(last))
-    found: Slice | None = known.get(NEEDED, last.id, 0)
+    found: Slice | None = known.get(NEEDED_KINDS, last.id, 0)
     if found is None:
         found = Slice.__new__(Slice)
         for item in last.items:
             found.kinds = _either(found.kinds, _needed(item, known))
-        known.put(NEEDED, last.id, 0, found)
+        known.put(NEEDED_KINDS, last.id, 0, found)
     return found.kinds
 
 

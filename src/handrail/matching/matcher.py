@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import cython
+from cython.cimports.handrail.native.keys import FORCED_TOKENS, SUCCESSOR
 
 from handrail.errors import GrammarError, MatcherError, WorkLimitError
 from handrail.native.callstack import on_large_stack
@@ -24,9 +25,6 @@ if not cython.compiled:
     from handrail.parsing.stacks import Arena, Stack
     from handrail.parsing.stepping import after_text
 
-# The first word of a key in `Arena.known`.
-SUCCESSOR = cython.declare(cython.int, 2)
-FORCED = cython.declare(cython.int, 3)
 ONE = cython.declare(cython.uint, 1)
 NO_TOKENS = cython.declare(TokenSet, TokenSet())
 TEXT_CHUNK = 4096  # bytes that `accept_text` reads on one work budget
@@ -312,12 +310,12 @@ class Matcher:
             return []
         last = self.inputs[-1] if self.inputs else -1
         previous: cython.int = last if type(last) is int else -1
-        forced = self.arena.known.get(FORCED, self.stack.id, previous + 1)
+        forced = self.arena.known.get(FORCED_TOKENS, self.stack.id, previous + 1)
         if forced is None:
             forced = self.guarded(
                 lambda: forced_ids(self.tokenization, self.arena, self.stack, previous)
             )
-            self.arena.known.put(FORCED, self.stack.id, previous + 1, forced)
+            self.arena.known.put(FORCED_TOKENS, self.stack.id, previous + 1, forced)
             self.arena.charge(150 + 40 * len(forced))
         count = len(forced) if self.budget is None else self.validate_tokens(forced)
         stops = [i for i in range(count) if forced[i] in self.stop_token_ids]

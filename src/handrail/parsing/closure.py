@@ -5,6 +5,7 @@ from heapq import heappop, heappush
 
 import cython
 from cython.cimports.cpython.bytes import PyBytes_GET_SIZE
+from cython.cimports.handrail.native.keys import RESOLVED
 
 if not cython.compiled:
     from handrail.grammar.meter import spend
@@ -36,12 +37,12 @@ def resolved(arena: Arena, stack: Stack) -> Stack:
     close(arena, stack)
     if not stack.stalls:
         return stack
-    twin: Stack | None = arena.known.get(0, stack.id, 0)
+    twin: Stack | None = arena.known.get(RESOLVED, stack.id, 0)
     if twin is None:
         twin = arena.add(None, None)
         twin.members = (stack,) if stack.members is None else stack.members
         twin.marks, twin.resolves = stack.marks, True
-        arena.known.put(0, stack.id, 0, twin)
+        arena.known.put(RESOLVED, stack.id, 0, twin)
     close(arena, twin)
     return twin
 

@@ -11,6 +11,14 @@ from typing import Any
 
 import cython
 from cython.cimports.cpython.bytes import PyBytes_GET_SIZE
+from cython.cimports.handrail.native.keys import (
+    COUNTDOWN,
+    EXPANSION,
+    MERGED_STACKS,
+    PUSHED,
+    tagged,
+    tagged_object,
+)
 
 from handrail.native.callstack import on_large_stack
 
@@ -36,10 +44,6 @@ if not cython.compiled:
 
 RECORDS, COUNTS = 1, 2  # marks: the stack holds a Recording, or a Countdown
 
-# In `Arena.known`, the middle word of a key is the id of the stack below, or one of these.
-FOLLOWS = cython.declare(cython.ulonglong, 1 << 40)
-COUNTDOWNS = cython.declare(cython.ulonglong, 2 << 40)
-UNIONS = cython.declare(cython.ulonglong, 3 << 40)
 SALT = cython.declare(cython.ulonglong, random.SystemRandom().getrandbits(64))
 SPREAD = cython.declare(cython.ulonglong, 0xD6E8FEB86659FD93)
 STACK_BYTES = cython.declare(cython.int, 330)
@@ -103,13 +107,6 @@ class Ledger:
     """The bytes that several arenas take."""
 
     size: cython.longlong
-
-
-@cython.cfunc
-@cython.inline
-@cython.exceptval(check=False)
-def _address(value: object) -> cython.size_t:
-    return cython.cast(cython.size_t, cython.cast(cython.p_void, value))
 
 
 @cython.cfunc
@@ -201,10 +198,10 @@ class Arena:
             return below
         if isinstance(term, Lexeme):
             return self.in_lexeme(term, cython.cast(Lexeme, term).state, below)
-        stack: Stack | None = self.known.get(_address(term), below.id, 0)
+        stack: Stack | None = self.known.get(tagged_object(PUSHED, term), below.id, 0)
         if stack is None:
             stack = self.add(term, below)
-            self.known.put(_address(term), below.id, 0, stack)
+            self.known.put(tagged_object(PUSHED, term), below.id, 0, stack)
             if isinstance(term, Words):
                 stack.high = len(cython.cast(Words, term).words)
             elif isinstance(term, Countdown):
@@ -214,11 +211,11 @@ class Arena:
         return stack
 
     def in_lexeme(self, term: Term, state: State, below: Stack) -> Stack:
-        stack: Stack | None = self.known.get(_address(state), below.id, 0)
+        stack: Stack | None = self.known.get(tagged_object(PUSHED, state), below.id, 0)
         if stack is None:
             stack = self.add(term, below)
             stack.state = state
-            self.known.put(_address(state), below.id, 0, stack)
+            self.known.put(tagged_object(PUSHED, state), below.id, 0, stack)
         return stack
 
     def in_words(
@@ -227,11 +224,11 @@ class Arena:
         if high - low == 1 and PyBytes_GET_SIZE(term.words[low]) == depth:
             return self.push(self.after_word(term, low), below)
         place: cython.ulonglong = cython.cast(cython.ulonglong, low) << 32 | depth
-        stack: Stack | None = self.known.get(_address(term), below.id, place)
+        stack: Stack | None = self.known.get(tagged_object(PUSHED, term), below.id, place)
         if stack is None:
             stack = self.add(term, below)
             stack.low, stack.high, stack.depth = low, high, depth
-            self.known.put(_address(term), below.id, place, stack)
+            self.known.put(tagged_object(PUSHED, term), below.id, place, stack)
         return stack
 
     def moved(self, stack: Stack, below: Stack) -> Stack:
@@ -269,12 +266,12 @@ class Arena:
                 marks |= stack.marks
         if len(members) < 2:
             return members[0] if members else self.dead
-        merged: Stack | None = self.known.get(first, UNIONS | len(members), second)
+        merged: Stack | None = self.known.get(tagged(MERGED_STACKS, len(members)), first, second)
         if merged is None:
             merged = self.add(None, None)
             merged.members, merged.marks = tuple(members), marks
             untrack(merged.members)
-            self.known.put(first, UNIONS | len(members), second, merged)
+            self.known.put(tagged(MERGED_STACKS, len(members)), first, second, merged)
             self.charge(60 + 8 * len(members))
         return merged
 
@@ -282,14 +279,14 @@ class Arena:
         """The first result given for this term and index."""
         assert result is not NEVER, "a grammar offered a way that leads nowhere"
         self.kept.append(term)
-        self.known.put(_address(term), FOLLOWS, index, result)
+        self.known.put(tagged_object(EXPANSION, term), index, 0, result)
         self.charge(EXPANSION_BYTES)
-        return self.known.get(_address(term), FOLLOWS, index)
+        return self.known.get(tagged_object(EXPANSION, term), index, 0)
 
     def after_word(self, term: Words, index: cython.int) -> Term:
         if term.then is None:
             return EMPTY
-        known: Term | None = self.known.get(_address(term), FOLLOWS, index)
+        known: Term | None = self.known.get(tagged_object(EXPANSION, term), index, 0)
         return self.remember(term, index, term.then(term.words[index])) if known is None else known
 
     def after_distinct(self, term: Distinct, word: bytes | None) -> Term:
@@ -297,24 +294,24 @@ class Arena:
             self.charge(EXPANSION_BYTES + len(word) + 8 * len(term.taken))
             return term.then(word)
         # Copies that have read part of a word share this entry.
-        known: Term | None = self.known.get(_address(term.then), FOLLOWS, 1)
+        known: Term | None = self.known.get(tagged_object(EXPANSION, term.then), 1, 0)
         if known is None:
             known = term.then(None)
             self.kept.append(term)
-            self.known.put(_address(term.then), FOLLOWS, 1, known)
+            self.known.put(tagged_object(EXPANSION, term.then), 1, 0, known)
             self.charge(EXPANSION_BYTES)
         return known
 
     def after_read_word(self, term: Distinct) -> Term:
         """What follows if the word that `term` has read ends here."""
-        known: Term | None = self.known.get(_address(term), FOLLOWS, 0)
+        known: Term | None = self.known.get(tagged_object(EXPANSION, term), 0, 0)
         return (
             self.remember(term, 0, self.after_distinct(term, term.text)) if known is None else known
         )
 
     def expansion(self, term: Term) -> Term:
         """What a Lazy stands for, what follows a Recording, or a Repeat after one round."""
-        known: Term | None = self.known.get(_address(term), FOLLOWS, 0)
+        known: Term | None = self.known.get(tagged_object(EXPANSION, term), 0, 0)
         if known is not None:
             return known
         spend(5)
@@ -329,9 +326,9 @@ class Arena:
         return self.remember(term, 0, known)
 
     def countdown(self, left: cython.longlong) -> Term:
-        marker: Countdown | None = self.known.get(0, COUNTDOWNS, left)
+        marker: Countdown | None = self.known.get(COUNTDOWN, left, 0)
         if marker is None:
             marker = Countdown.__new__(Countdown)
             marker.left = left
-            self.known.put(0, COUNTDOWNS, left, marker)
+            self.known.put(COUNTDOWN, left, 0, marker)
         return marker

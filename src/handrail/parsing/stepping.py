@@ -3,6 +3,7 @@
 
 import cython
 from cython.cimports.cpython.bytes import PyBytes_AS_STRING, PyBytes_GET_SIZE
+from cython.cimports.handrail.native.keys import REWRITTEN
 
 from handrail.errors import WorkLimitError
 
@@ -16,7 +17,6 @@ if not cython.compiled:
     from handrail.parsing.stacks import COUNTS, RECORDS, Arena, Countdown, Recording, Stack
 
 TICK = cython.declare(cython.int, 256)  # a rewrite for a token's end; smaller ones are for bytes
-REWRITTEN = cython.declare(cython.ulonglong, 1)  # the first word of a key in `Arena.known`
 MOST_DEPTH = cython.declare(cython.int, 5000)
 
 

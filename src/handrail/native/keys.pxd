@@ -1,0 +1,37 @@
+# The tags of all keys in the engine's shared `Table`s, which hold values of many types.
+#
+# A key is three words. The first is a tag, or `tagged(tag, number)`, so keys with different tags
+# never collide, and a tag fixes the type of its value. Each line gives a key's numbers and value.
+
+cdef enum:
+    # In `Arena.known`, for one grammar.
+    PUSHED = 1        # address of a term or a State, id of the stack below, place in Words: Stack
+    MERGED_STACKS     # number of members, two hashes of their ids: Stack
+    RESOLVED          # stack id: Stack
+    REWRITTEN         # stack id, byte or token's end: Stack
+    SUCCESSOR         # stack id, token: Stack
+    EXPANSION         # address of a term, index: Term
+    COUNTDOWN         # tokens left: Countdown
+    FORCED_TOKENS     # stack id, previous token plus one: list of tokens
+
+    # In `Quotients.known`, for all grammars on one vocabulary.
+    BY_LEXEME         # openers, frontier, state id: Quotient
+    BY_BYTE           # frontier, byte: Quotient
+    BY_ENDING         # frontier, state id: list of (TokenSet, the text that then ends the lexeme)
+    MERGED_TOKENS     # ids of two bitmasks: TokenSet
+    SLICE             # state id: Slice
+    SLICE_TOKENS      # frontier, id of the tokens outside the slice, length: TokenSet
+    OUTSIDE_KINDS     # three words of kinds: TokenSet
+    LATER_OUTSIDE_KINDS  # the same, for the characters after a token's first: TokenSet
+    SECOND_TOKENS     # frontier: TokenSet
+    NEEDED_KINDS      # regex id: Slice
+
+
+cdef inline unsigned long long tagged(int tag, unsigned long long number) noexcept:
+    """`number` has at most 56 bits."""
+    return number << 8 | tag
+
+
+cdef inline unsigned long long tagged_object(int tag, object value) noexcept:
+    """By its address, so the table's owner must keep `value` alive."""
+    return tagged(tag, <size_t><void*>value)
