@@ -1,4 +1,4 @@
-# cython: language_level=3, boundscheck=False, wraparound=False
+# cython: language_level=3, wraparound=False
 """The term language that every front end lowers to.
 
 Every term but `NEVER` matches something, and the constructors keep it so. That is why a matcher
@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
 import cython
-from cython.cimports.cpython.bytes import PyBytes_AS_STRING, PyBytes_GET_SIZE
+from cython.cimports.handrail.native.words import byte_at
 
 from handrail.errors import GrammarError
 
@@ -210,7 +210,7 @@ def literal(text: Text) -> Term:
 def words(sorted_words: list, then: MaybeThen = None) -> Term:
     if not sorted_words:
         return NEVER
-    for word in sorted_words:  # the matcher reads these unchecked
+    for word in sorted_words:
         assert type(word) is bytes and word
     term: Words = Words.__new__(Words)
     term.words, term.then = sorted_words, then
@@ -335,11 +335,7 @@ def first_with(
     middle: cython.int
     while low < high:
         middle = (low + high) >> 1
-        word = sorted_words[middle]
-        if (
-            PyBytes_GET_SIZE(word) <= depth
-            or cython.cast(cython.uchar, PyBytes_AS_STRING(word)[depth]) < byte
-        ):
+        if byte_at(sorted_words, middle, depth) < byte:
             low = middle + 1
         else:
             high = middle

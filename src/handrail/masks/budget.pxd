@@ -1,14 +1,14 @@
 cimport cython
-from handrail.grammar.regular.lexemes cimport DEAD, State, blurred, step
+from handrail.grammar.regular.lexemes cimport State, blurred
 from handrail.grammar.meter cimport spend
 from handrail.grammar.regular.expressions cimport BOUNDED, Regex
-from handrail.native.table cimport Table
 from handrail.grammar.terms cimport Distinct, Lexeme
 from handrail.masks.walk cimport Tokenization, Walk, mask_of
-from handrail.masks.quotients cimport ROOT, Quotient
+from handrail.masks.quotients cimport ROOT, Quotient, Quotients
+from handrail.masks.scans cimport Grouping
 from handrail.parsing.stacks cimport Arena, Stack
 from handrail.native.tokensets cimport Ints, TokenSet, compact_set, dense_set, listed_set
-from handrail.vocabulary.trie cimport TrieNode, Trie
+from handrail.vocabulary.trie cimport Trie
 
 @cython.final
 cdef class Budget:

@@ -1,4 +1,4 @@
-# cython: language_level=3, boundscheck=False
+# cython: language_level=3
 """Narrows masks so that the output is complete within a number of tokens.
 
 A matcher with a budget always holds a completion that fits. A token is allowed if a completion
@@ -17,16 +17,20 @@ from handrail.parsing.completion import Completions, finish_lexeme, symbols
 if not cython.compiled:
     from handrail.grammar.meter import spend
     from handrail.grammar.regular.expressions import BOUNDED, Regex
-    from handrail.grammar.regular.lexemes import DEAD, State, blurred, step
+    from handrail.grammar.regular.lexemes import State, blurred
     from handrail.grammar.terms import Distinct, Lexeme
-    from handrail.masks.quotients import ROOT, Quotient
+    from handrail.masks.quotients import ROOT, Quotient, Quotients
+    from handrail.masks.scans import Grouping
     from handrail.masks.walk import Tokenization, Walk, mask_of
-    from handrail.native.table import Table
-    from handrail.native.tokensets import Ints, TokenSet, compact_set, dense_set, listed_set
+    from handrail.native.tokensets import (
+        Ints,
+        TokenSet,
+        compact_set,
+        dense_set,
+        listed_set,
+    )
     from handrail.parsing.stacks import Arena, Stack
     from handrail.vocabulary.trie import Trie
-
-    TrieNode = Any
 
 SLACK = 12  # bytes, for a completion that depends on a word not yet known
 _RUNS = re.compile("[\x00-\xff]+|.", re.DOTALL)
@@ -76,33 +80,22 @@ def completions_of(tokenization: Tokenization, arena: Arena) -> Any:
     return arena.completions
 
 
-@cython.final
-@cython.cclass
-class _Endings:
-    """Groups the tokens that stay inside a lexeme by the text that then finishes it."""
-
-    trie: Trie
-    by_state: Table
-    by_text: dict[str, Ints]
-    visited: cython.longlong
-
-    @cython.cfunc
-    def visit(self, index: cython.int, state: State) -> cython.int:
-        self.visited += 1
-        target: State = step(state, self.trie.labels[index])
-        if target is DEAD:
-            return 0
-        node: cython.pointer[TrieNode] = self.trie.nodes + index
-        if node.own_end > node.first_token:
-            ids: Ints | None = self.by_state.get(target.id, 0, 0)
-            if ids is None:
-                ids = self.by_text.setdefault(symbols(finish_lexeme(target)), Ints())
-                self.by_state.put(target.id, 0, 0, ids)
-            ids.extend(self.trie.ids + node.first_token, node.own_end - node.first_token)
-        child: cython.int
-        for child in range(node.first_child, node.child_end):
-            self.visit(child, target)
-        return 0
+@cython.cfunc
+def _by_ending(quotients: Quotients, frontier: cython.int, state: State) -> list:
+    """The tokens that stay inside a lexeme, in groups, each with the text that then finishes it."""
+    groups = quotients.known.get(BY_ENDING, frontier, state.id)
+    if groups is None:
+        nodes: Ints = Ints()
+        quotients.entries(frontier, nodes)
+        by_text: dict[str, Ints] = {}
+        grouping: Grouping = Grouping(quotients.trie, nodes, state)
+        for target, ids in grouping.groups:
+            cython.cast(Ints, by_text.setdefault(symbols(finish_lexeme(target)), Ints())).join(ids)
+        groups = [(compact_set(None, ids, quotients.trie.width), t) for t, ids in by_text.items()]
+        tokens: TokenSet
+        size = sum([tokens.size + len(text) for tokens, text in groups])
+        quotients.keep(BY_ENDING, frontier, state.id, groups, size)
+    return groups
 
 
 @cython.final
@@ -136,25 +129,12 @@ class _OptionWalk(Walk):
         unbounded: Regex = state.regex.first if state.regex.kind == BOUNDED else state.regex
         if 0 <= unbounded.reach <= trie.longest:  # so no way to finish was cut short by blurring
             state = near
-        groups = self.quotients.known.get(BY_ENDING, frontier, state.id)
-        tokens: TokenSet
-        if groups is None:
-            endings: _Endings = _Endings()
-            endings.trie, endings.by_state, endings.by_text = trie, Table(), {}
-            nodes: Ints = Ints()
-            self.quotients.entries(frontier, nodes)
-            for i in range(nodes.size):
-                endings.visit(nodes.items[i], state)
-            groups = [(compact_set(None, ids, trie.width), t) for t, ids in endings.by_text.items()]
-            size = sum([tokens.size + len(text) for tokens, text in groups])
-            self.quotients.keep(BY_ENDING, frontier, state.id, groups, size)
-            spend(endings.visited >> 3)
         if isinstance(head.term, Distinct):
             after = self.arena.after_distinct(cython.cast(Distinct, head.term), None)
             tail = self.completions.of_term(self.arena, after)
         else:
             tail = symbols(cython.cast(Lexeme, head.term).separator)
-        for tokens, text in groups:
+        for tokens, text in _by_ending(self.quotients, frontier, state):
             self.offer_in(tokens, text + tail, head)
         return 0
 
@@ -243,22 +223,13 @@ class Budget:
             return whole
         mask: TokenSet = dense_set(trie.width)
         for option in fitting:
-            option.tokens.add_to(mask.words, trie.width)
+            mask.unite(option.tokens)
         ids = self.cheapest(tokenization)
         if ids and ids[0] >= 0 and (self.left > 1 or not stack.accepting):
             self.next_token = ids[0]
-            mask.words[self.next_token >> 5] |= cython.cast(cython.uint, 1) << (
-                self.next_token & 31
-            )
-        full: TokenSet = dense_set(trie.width)
-        whole.write(full.words, trie.width)
-        anything: cython.uint = 0
-        i: cython.int
-        for i in range(trie.width):
-            mask.words[i] &= full.words[i]
-            anything |= mask.words[i]
-            self.narrowed |= mask.words[i] != full.words[i]
-        self.mask = mask if self.narrowed and (anything or stack.accepting) else whole
+            mask.put(self.next_token, True)
+        self.narrowed = mask.keep_only(whole)
+        self.mask = mask if self.narrowed and (stack.accepting or not mask.is_empty()) else whole
         return self.mask
 
     def after(

@@ -1,4 +1,4 @@
-# cython: language_level=3, boundscheck=False, wraparound=False
+# cython: language_level=3, wraparound=False
 """Tells how a head can begin, so that a mask's walk skips the tokens that it would refuse.
 
 *Starts* are a set of bytes in one word: a bit for each lower-case letter and punctuation mark, and
@@ -11,7 +11,8 @@ from string import ascii_lowercase, ascii_uppercase, digits, punctuation
 from typing import Any
 
 import cython
-from cython.cimports.cpython.bytes import PyBytes_AS_STRING
+from cython.cimports.handrail.grammar.regular.edges import edge_start
+from cython.cimports.handrail.native.words import byte_at
 
 if not cython.compiled:
     from handrail.grammar.regular.derivatives import derive
@@ -76,7 +77,7 @@ def _regex_starts(edges: Edges) -> cython.ulonglong:
     byte: cython.int
     for i in range(edges.size):
         if edges.targets[i] is not NOTHING:
-            for byte in range(min(edges.starts[i], 0x80), min(edges.starts[i + 1], 0x81)):
+            for byte in range(min(edge_start(edges, i), 0x80), min(edge_start(edges, i + 1), 0x81)):
                 starts |= START[byte]
     return starts
 
@@ -89,7 +90,7 @@ def head_starts(head: Stack) -> cython.ulonglong:
     term: Words = cython.cast(Words, head.term)
     low: cython.int = len(term.words) if term.starts else 0
     while low < len(term.words):
-        byte: cython.uchar = PyBytes_AS_STRING(term.words[low])[0]
+        byte: cython.uchar = byte_at(term.words, low, 0)
         term.starts |= START[byte]
         low = first_with(term.words, low + 1, len(term.words), 0, byte + 1)
     return term.starts

@@ -1,12 +1,12 @@
 cimport cython
 from handrail.grammar.regular cimport lexemes
-from handrail.grammar.regular.lexemes cimport GREEDY, JSON_STRING, RAW, State, blurred, step
+from handrail.grammar.regular.lexemes cimport DEAD, GREEDY, JSON_STRING, RAW, State, blurred, step
 from handrail.grammar.meter cimport spend
 from handrail.native.table cimport Table
 from handrail.masks.openers cimport ANY_START, NO_OPENERS, START, kinds_of, state_starts
-from handrail.masks.scans cimport Difference, Scan, has, meet
-from handrail.masks.slices cimport ANY_LENGTH, Slice, other_kinds, risky_kinds, slice_of, tokens_outside
-from handrail.native.tokensets cimport Ints, TokenSet, compact_set, dense_set, listed_set
+from handrail.masks.scans cimport Difference, Scan, has, meet, tokens_outside
+from handrail.masks.slices cimport ANY_LENGTH, Slice, other_kinds, risky_kinds, slice_of
+from handrail.native.tokensets cimport Ints, TokenSet, compact_set, dense_copy, dense_set, listed_set
 from handrail.vocabulary.trie cimport HAS_CHILDREN, SEVERAL_TOKENS, Kinds, TrieNode, Trie
 
 cdef int ROOT, NOWHERE
@@ -38,6 +38,7 @@ cdef class Quotients:
     cdef void drop_repeats(self, Ints nodes) noexcept
     cdef int number_of(self, Ints nodes) except -2
     cdef int entries(self, int frontier, Ints nodes) except -1
+    cdef int add_tokens(self, int frontier, State unless, Ints ids) except -1
     cdef unsigned long long starts(self, int frontier) noexcept
     cdef int descend(self, int frontier, int byte, Ints tokens) except -2
     cdef Quotient divide(self, int frontier, State state, int openers)

@@ -9,7 +9,6 @@ other sets. A quotient's key names no grammar, so all grammars on a vocabulary s
 from typing import Any
 
 import cython
-from cython.cimports.cpython.bytes import PyBytes_FromStringAndSize
 from cython.cimports.handrail.native.keys import (
     BY_BYTE,
     BY_LEXEME,
@@ -25,19 +24,33 @@ from cython.cimports.handrail.native.keys import (
 if not cython.compiled:
     from handrail.grammar.meter import spend
     from handrail.grammar.regular import lexemes
-    from handrail.grammar.regular.lexemes import GREEDY, JSON_STRING, RAW, State, blurred, step
+    from handrail.grammar.regular.lexemes import (
+        DEAD,
+        GREEDY,
+        JSON_STRING,
+        RAW,
+        State,
+        blurred,
+        step,
+    )
     from handrail.masks.openers import ANY_START, NO_OPENERS, START, kinds_of, state_starts
-    from handrail.masks.scans import Difference, Scan, has, meet
+    from handrail.masks.scans import Difference, Scan, has, meet, tokens_outside
     from handrail.masks.slices import (
         ANY_LENGTH,
         Slice,
         other_kinds,
         risky_kinds,
         slice_of,
-        tokens_outside,
     )
     from handrail.native.table import Table
-    from handrail.native.tokensets import Ints, TokenSet, compact_set, dense_set, listed_set
+    from handrail.native.tokensets import (
+        Ints,
+        TokenSet,
+        compact_set,
+        dense_copy,
+        dense_set,
+        listed_set,
+    )
     from handrail.vocabulary.trie import HAS_CHILDREN, SEVERAL_TOKENS, Trie
 
     Kinds = Any
@@ -89,8 +102,7 @@ class Quotients:
         self.named, self.marks = {}, bytearray(trie.size // 8 + 1)
         ids: Ints = Ints()
         ids.extend(trie.ids, trie.nodes[0].token_end)
-        self.text_tokens = dense_set(trie.width)
-        listed_set(None, ids).patch(self.text_tokens.words)
+        self.text_tokens = dense_copy(listed_set(None, ids), trie.width)
 
     def keep(
         self,
@@ -109,9 +121,7 @@ class Quotients:
         if nodes.size == 0:
             return NOWHERE
         self.drop_repeats(nodes)
-        storage: bytes = PyBytes_FromStringAndSize(
-            cython.cast(cython.p_char, nodes.items), 4 * nodes.size
-        )
+        storage: bytes = nodes.to_bytes()
         frontier: Frontier | None = self.numbers.get(storage)
         if frontier is None:
             frontier = Frontier.__new__(Frontier)
@@ -119,7 +129,7 @@ class Quotients:
             frontier.nodes = cython.cast(cython.p_const_int, cython.cast(cython.p_char, storage))
             i: cython.int
             for i in range(nodes.size):
-                frontier.starts |= START[self.trie.labels[nodes.items[i]]]
+                frontier.starts |= START[self.trie.labels[nodes.data[i]]]
             frontier.number = self.trie.size + len(self.frontiers)
             self.frontiers.append(frontier)
             self.numbers[storage] = frontier
@@ -132,13 +142,13 @@ class Quotients:
         count: cython.int = 0
         i: cython.int
         for i in range(nodes.size):
-            node: cython.int = nodes.items[i]
-            nodes.items[count] = node
+            node: cython.int = nodes.data[i]
+            nodes.data[count] = node
             count += not marks[node >> 3] >> (node & 7) & 1
             marks[node >> 3] |= 1 << (node & 7)
         nodes.size = count
         for i in range(count):
-            marks[nodes.items[i] >> 3] = 0
+            marks[nodes.data[i] >> 3] = 0
 
     def entries(self, frontier: cython.int, nodes: Ints) -> cython.int:
         """Add the frontier's trie nodes to `nodes`."""
@@ -148,12 +158,24 @@ class Quotients:
         first: cython.int = self.trie.nodes[frontier].first_child
         count: cython.int = self.trie.nodes[frontier].child_end - first
         nodes.reserve(count)
-        items: cython.p_int = nodes.items + nodes.size
+        items: cython.p_int = nodes.data + nodes.size
         i: cython.int
         for i in range(count):
             items[i] = first + i
         nodes.size += count
         return 0
+
+    def add_tokens(self, frontier: cython.int, unless: State | None, ids: Ints) -> cython.int:
+        """Add the frontier's tokens to `ids`, but for those whose next byte continues `unless`."""
+        trie: Trie = self.trie
+        nodes: Ints = Ints.__new__(Ints)
+        self.entries(frontier, nodes)
+        i: cython.int
+        for i in range(nodes.size):
+            if unless is None or step(unless, trie.labels[nodes.data[i]]) is DEAD:
+                node: cython.pointer[TrieNode] = trie.nodes + nodes.data[i]
+                ids.extend(trie.ids + node.first_token, node.token_end - node.first_token)
+        return spend(1 + (nodes.size >> 3))
 
     def starts(self, frontier: cython.int) -> cython.ulonglong:
         """At least the bytes that come next."""
@@ -184,7 +206,7 @@ class Quotients:
             else:
                 if tokens.size == tokens.capacity:
                     tokens.reserve(1)
-                tokens.items[tokens.size] = token
+                tokens.data[tokens.size] = token
                 tokens.size += token >= 0
             return child if trie.steps[child].letters & HAS_CHILDREN else NOWHERE
         merged: Frontier = self.frontiers[frontier - trie.size]
@@ -269,10 +291,10 @@ class Quotients:
         i: cython.int
         count: cython.int = 0
         for i in range(nodes.size):
-            nodes.items[count] = nodes.items[i]
-            count += START[trie.labels[nodes.items[i]]] & starts != 0
+            nodes.data[count] = nodes.data[i]
+            count += START[trie.labels[nodes.data[i]]] & starts != 0
         for i in range(count):
-            node = trie.nodes + nodes.items[i]
+            node = trie.nodes + nodes.data[i]
             tokens += node.token_end - node.first_token
         found: Slice | None = self.slice_of(state) if tokens > trie.width >> 3 else None
         base: TokenSet | None = None
@@ -283,7 +305,7 @@ class Quotients:
                 scan.outside.bits[i] = ~found.kinds.bits[i]
         if found is not None and tokens > trie.width:
             base = self.slice_tokens(found, frontier)
-            scan.given = base.words
+            scan.given = base.bitmap
             # A token outside the slice matters if it may stay inside, or may leave on an opener.
             notable = other_kinds(state, found)
             leaving: Kinds = kinds_of(NO_OPENERS if state.encoding >= JSON_STRING else openers)
@@ -297,7 +319,7 @@ class Quotients:
         lexemes.borrowers += 1
         try:
             for i in range(count):
-                index = nodes.items[i]
+                index = nodes.data[i]
                 node = trie.nodes + index
                 if frontier == ROOT and node.token_end - node.first_token > trie.width >> 3:
                     # Tokens that begin with a space or a mark may have a slice of their own.
@@ -352,13 +374,13 @@ class Quotients:
         if tokens is None:
             width: cython.int = self.trie.width
             pool: TokenSet = self.text_tokens if frontier == ROOT else self.second_tokens(frontier)
-            short: cython.p_uint = pool.words
+            short: cython.p_uint = pool.bitmap
             if found.length != ANY_LENGTH:
                 short = self.trie.up_to_length + (found.length + (frontier != ROOT)) * width
             tokens = dense_set(width)
-            words: cython.p_uint = tokens.words
-            wanted: cython.p_uint = pool.words
-            unwanted: cython.p_uint = others.words
+            words: cython.p_uint = tokens.bitmap
+            wanted: cython.p_uint = pool.bitmap
+            unwanted: cython.p_uint = others.bitmap
             i: cython.int
             for i in range(width):
                 words[i] = wanted[i] & short[i] & ~unwanted[i]
@@ -373,14 +395,14 @@ class Quotients:
             nodes: Ints = Ints.__new__(Ints)
             self.entries(frontier, nodes)
             tokens = dense_set(trie.width)
-            words: cython.p_uint = tokens.words
+            words: cython.p_uint = tokens.bitmap
             ids: cython.p_int = trie.ids
             node: cython.pointer[TrieNode]
             i: cython.int
             j: cython.int
             for i in range(nodes.size):
-                if trie.second_start <= nodes.items[i] < trie.second_end:
-                    node = trie.nodes + nodes.items[i]
+                if trie.second_start <= nodes.data[i] < trie.second_end:
+                    node = trie.nodes + nodes.data[i]
                     for j in range(node.first_token, node.token_end):
                         words[ids[j] >> 5] |= ONE << (ids[j] & 31)
             self.keep(SECOND_TOKENS, frontier, 0, tokens, tokens.size)
@@ -390,7 +412,7 @@ class Quotients:
     def absorb(self, base: TokenSet | None, tokens: TokenSet, ids: Ints) -> TokenSet | None:
         """Add `tokens` to a set that is held as `base` and `ids`, and return its new base."""
         ids.extend(tokens.ids, tokens.count)
-        dense: TokenSet | None = tokens if tokens.words != cython.NULL else tokens.base
+        dense: TokenSet | None = tokens if tokens.bitmap != cython.NULL else tokens.base
         if base is None or dense is None:
             return dense if base is None else base
         return self.merge(base, dense)
@@ -401,9 +423,8 @@ class Quotients:
             return a
         merged: TokenSet | None = self.known.get(MERGED_TOKENS, min(a.id, b.id), max(a.id, b.id))
         if merged is None:
-            merged = dense_set(self.trie.width)
-            a.write(merged.words, self.trie.width)
-            b.add_to(merged.words, self.trie.width)
+            merged = dense_copy(a, self.trie.width)
+            merged.unite(b)
             self.keep(MERGED_TOKENS, min(a.id, b.id), max(a.id, b.id), merged, merged.size)
             spend(20)
         return merged

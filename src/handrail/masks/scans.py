@@ -9,9 +9,9 @@ if not cython.compiled:
     from handrail.grammar.meter import spend
     from handrail.grammar.regular.lexemes import DEAD, State, step
     from handrail.masks.openers import START, state_starts
-    from handrail.native.tokensets import Ints, TokenSet, dense_set
-    from handrail.parsing.stepping import is_barred
-    from handrail.vocabulary.trie import Trie
+    from handrail.native.table import Table
+    from handrail.native.tokensets import Ints, TokenSet, dense_copy, dense_set
+    from handrail.vocabulary.trie import Trie, group_of
 
     Kinds = Any
     TrieNode = Any
@@ -112,7 +112,7 @@ class Scan:
         i: cython.int
         token: cython.int
         for i in range(first, end):
-            token = inside.items[inside.size] = self.trie.ids[i]
+            token = inside.data[inside.size] = self.trie.ids[i]
             inside.size += (
                 self.given == cython.NULL or not self.given[token >> 5] >> (token & 31) & 1
             )
@@ -167,16 +167,15 @@ class Difference:
     def narrowed(self, inside: TokenSet) -> TokenSet:
         if self.cuts.size == 0:
             return inside
-        tokens: TokenSet = dense_set(self.trie.width)
-        inside.write(tokens.words, self.trie.width)
+        tokens: TokenSet = dense_copy(inside, self.trie.width)
         ids: cython.p_int = self.trie.ids
         one: cython.uint = 1
         i: cython.int
         j: cython.int
         for i in range(self.cuts.size):
-            node: cython.pointer[TrieNode] = self.trie.nodes + self.cuts.items[i]
+            node: cython.pointer[TrieNode] = self.trie.nodes + self.cuts.data[i]
             for j in range(node.first_token, node.token_end):
-                tokens.words[ids[j] >> 5] &= ~(one << (ids[j] & 31))
+                tokens.bitmap[ids[j] >> 5] &= ~(one << (ids[j] & 31))
         return tokens
 
     def keep_leaving(self, nodes: Ints) -> cython.int:
@@ -185,14 +184,75 @@ class Difference:
         i: cython.int
         j: cython.int
         for i in range(nodes.size):
-            first: cython.int = self.trie.nodes[nodes.items[i]].first_token
+            first: cython.int = self.trie.nodes[nodes.data[i]].first_token
             for j in range(self.cuts.size):
-                cut: cython.pointer[TrieNode] = self.trie.nodes + self.cuts.items[j]
-                if (
-                    nodes.items[i] >= self.cuts.items[j]
-                    and cut.first_token <= first < cut.token_end
-                ):
+                cut: cython.pointer[TrieNode] = self.trie.nodes + self.cuts.data[j]
+                if nodes.data[i] >= self.cuts.data[j] and cut.first_token <= first < cut.token_end:
                     break
             else:
-                self.leaving.add(nodes.items[i])
+                self.leaving.add(nodes.data[i])
         return 0
+
+
+@cython.final
+@cython.cclass
+class Grouping:
+    """Groups the tokens that stay inside a lexeme by the state that they lead to."""
+
+    trie: Trie
+    by_state: Table
+    groups: list[tuple[State, Ints]]
+    visited: cython.longlong
+
+    def __init__(self, trie: Trie, nodes: Ints, state: State) -> None:
+        self.trie, self.by_state, self.groups = trie, Table(), []
+        i: cython.int
+        for i in range(nodes.size):
+            self.visit(nodes.data[i], state)
+        spend(self.visited >> 3)
+
+    def visit(self, index: cython.int, state: State) -> cython.int:
+        self.visited += 1
+        target: State = step(state, self.trie.labels[index])
+        if target is DEAD:
+            return 0
+        node: cython.pointer[TrieNode] = self.trie.nodes + index
+        if node.own_end > node.first_token:
+            ids: Ints | None = self.by_state.get(target.id, 0, 0)
+            if ids is None:
+                ids = Ints.__new__(Ints)
+                self.by_state.put(target.id, 0, 0, ids)
+                self.groups.append((target, ids))
+            ids.extend(self.trie.ids + node.first_token, node.own_end - node.first_token)
+        child: cython.int
+        for child in range(node.first_child, node.child_end):
+            self.visit(child, target)
+        return 0
+
+
+def tokens_outside(kinds: Kinds, trie: Trie, later: cython.bint) -> TokenSet:
+    """The tokens that hold some other kind; if `later`, after their first character."""
+    tree: cython.p_uint = trie.with_later_kind if later else trie.with_kind
+    tokens: TokenSet = dense_set(trie.width)
+    words: cython.p_uint = tokens.bitmap
+    width: cython.int = trie.width
+    others: cython.p_uint
+    start: cython.int = 0
+    end: cython.int
+    size: cython.int
+    i: cython.int
+    while start < 192:
+        end = start
+        while end < 192 and not (kinds.bits[end >> 6] >> (end & 63) & 1 and trie.weights[end]):
+            end += 1
+        while start < end:
+            size = 64
+            while start & (size - 1) or start + size > end:
+                size >>= 2
+            others = tree + group_of(start, size) * width
+            for i in range(width):
+                words[i] |= others[i]
+            start += size
+        start += 1
+    spend(width >> 6)
+    return tokens

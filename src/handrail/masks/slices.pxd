@@ -4,8 +4,7 @@ from handrail.grammar.regular.lexemes cimport BOUNDARY, JSON_STRING, State
 from handrail.grammar.meter cimport spend
 from handrail.grammar.regular.expressions cimport *
 from handrail.native.table cimport Table
-from handrail.native.tokensets cimport TokenSet, dense_set
-from handrail.vocabulary.trie cimport LENGTHS, Kinds, Trie, group_of
+from handrail.vocabulary.trie cimport LENGTHS, Kinds, Trie
 
 @cython.final
 cdef class Slice:
@@ -17,4 +16,3 @@ cdef int ANY_LENGTH
 cdef Kinds risky_kinds(State state, Table known)
 cdef Slice slice_of(State state, Trie trie, Table known)
 cdef Kinds other_kinds(State state, Slice found)
-cdef TokenSet tokens_outside(Kinds kinds, Trie trie, bint later)

@@ -1,4 +1,4 @@
-# cython: language_level=3, boundscheck=False, wraparound=False
+# cython: language_level=3, wraparound=False
 """Finds a large slice of the vocabulary that a lexeme admits, without trying its tokens.
 
 A slice is a set of character kinds (see the trie) and a length: every text of those kinds, up to
@@ -8,6 +8,7 @@ that length, stays inside the lexeme. Any such slice is right; a larger one leav
 from typing import Any
 
 import cython
+from cython.cimports.handrail.grammar.regular.edges import edge_start
 from cython.cimports.handrail.native.keys import NEEDED_KINDS
 
 if not cython.compiled:
@@ -28,8 +29,7 @@ if not cython.compiled:
     )
     from handrail.grammar.regular.lexemes import BOUNDARY, JSON_STRING, State
     from handrail.native.table import Table
-    from handrail.native.tokensets import TokenSet, dense_set
-    from handrail.vocabulary.trie import LENGTHS, Trie, group_of
+    from handrail.vocabulary.trie import LENGTHS, Trie
 
     Kinds = Any
 
@@ -64,8 +64,8 @@ def _kind(point: cython.int) -> cython.int:
 @cython.exceptval(check=False)
 def _touched(edges: Edges, i: cython.int) -> Kinds:
     """The kinds that have a character on this edge."""
-    low: cython.int = edges.starts[i]
-    high: cython.int = edges.starts[i + 1] - 1
+    low: cython.int = edge_start(edges, i)
+    high: cython.int = edge_start(edges, i + 1) - 1
     if 0xD800 <= low <= 0xDFFF:
         low = 0xE000
     kinds = cython.declare(Kinds)
@@ -310,31 +310,3 @@ def other_kinds(state: State, found: Slice) -> Kinds:
             if regex.rest is not None:
                 pending.append(regex.rest)
     return _less(kinds, found.kinds)
-
-
-def tokens_outside(kinds: Kinds, trie: Trie, later: cython.bint) -> TokenSet:
-    """The tokens that hold some other kind; if `later`, after their first character."""
-    tree: cython.p_uint = trie.with_later_kind if later else trie.with_kind
-    tokens: TokenSet = dense_set(trie.width)
-    words: cython.p_uint = tokens.words
-    width: cython.int = trie.width
-    others: cython.p_uint
-    start: cython.int = 0
-    end: cython.int
-    size: cython.int
-    i: cython.int
-    while start < 192:
-        end = start
-        while end < 192 and not (kinds.bits[end >> 6] >> (end & 63) & 1 and trie.weights[end]):
-            end += 1
-        while start < end:
-            size = 64
-            while start & (size - 1) or start + size > end:
-                size >>= 2
-            others = tree + group_of(start, size) * width
-            for i in range(width):
-                words[i] |= others[i]
-            start += size
-        start += 1
-    spend(width >> 6)
-    return tokens

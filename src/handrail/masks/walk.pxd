@@ -9,8 +9,8 @@ from handrail.masks.quotients cimport NOWHERE, ROOT, Quotient, Quotients
 from handrail.parsing.closure cimport close, resolved
 from handrail.parsing.stacks cimport Arena, Stack
 from handrail.parsing.stepping cimport after_token, is_taken
-from handrail.native.tokensets cimport Ints, TokenSet, compact_set, dense_set, listed_set
-from handrail.vocabulary.trie cimport SHORT_TOKEN, TrieNode, Trie
+from handrail.native.tokensets cimport Ints, TokenSet, compact_set, dense_copy, listed_set
+from handrail.vocabulary.trie cimport Trie
 
 @cython.final
 cdef class Tokenization:

@@ -1,4 +1,4 @@
-# cython: language_level=3, boundscheck=False, wraparound=False
+# cython: language_level=3, wraparound=False
 """Works out the tokens that a stack allows.
 
     mask(frontier, head) = inside(frontier, top) | mask(leftover(frontier, top), what is below)
@@ -10,7 +10,8 @@ few tokens concerned are set aside as doubtful and then tried one by one.
 from typing import Any
 
 import cython
-from cython.cimports.cpython.bytes import PyBytes_AS_STRING, PyBytes_GET_SIZE
+from cython.cimports.handrail.native.tokensets import append, int_at
+from cython.cimports.handrail.native.words import byte_at, length_at
 
 from handrail.errors import GrammarError
 from handrail.vocabulary import Vocabulary
@@ -23,13 +24,17 @@ if not cython.compiled:
     from handrail.masks.openers import ALL_OPENERS, ANY_START, head_starts, openers_after
     from handrail.masks.quotients import NOWHERE, ROOT, Quotient, Quotients
     from handrail.native.table import Table, untrack
-    from handrail.native.tokensets import Ints, TokenSet, compact_set, dense_set, listed_set
+    from handrail.native.tokensets import (
+        Ints,
+        TokenSet,
+        compact_set,
+        dense_copy,
+        listed_set,
+    )
     from handrail.parsing.closure import close, resolved
     from handrail.parsing.stacks import Arena, Stack
     from handrail.parsing.stepping import after_token, is_taken
-    from handrail.vocabulary.trie import SHORT_TOKEN, Trie
-
-    TrieNode = Any
+    from handrail.vocabulary.trie import Trie
 
 STEPS_BEFORE_MEMORY = cython.declare(cython.int, 24)  # a short walk cannot repeat itself much
 
@@ -63,20 +68,10 @@ class Tokenization:
         return self.quotients
 
     def after(self, arena: Arena, stack: Stack, token: cython.int) -> Stack:
-        assert 0 <= token < len(self.texts)
-        text: cython.p_const_uchar = self.trie.spellings[token].text
-        size: cython.int = self.trie.spellings[token].size
-        if size > SHORT_TOKEN:
-            whole: bytes = self.texts[token]
-            text, size = whole, len(whole)
-        return after_token(arena, stack, token, text, size, size > 0 or token in self.wildcards)
-
-
-@cython.cfunc
-@cython.inline
-@cython.exceptval(check=False)
-def _byte(words: list, index: cython.int, depth: cython.int) -> cython.int:
-    return cython.cast(cython.uchar, PyBytes_AS_STRING(words[index])[depth])
+        text: bytes | None = self.trie.short_text(token)
+        if text is None:
+            text = self.texts[token]
+        return after_token(arena, stack, token, text, len(text) > 0 or token in self.wildcards)
 
 
 @cython.no_gc
@@ -117,8 +112,8 @@ class Walk:
             if self.seen.get(frontier, stack.id, guessing) is not None:
                 return 0
             self.seen.put(frontier, stack.id, guessing, stack)
-        self.places.add(stack.id)
-        return self.places.add(2 * frontier + guessing)
+        append(self.places, stack.id)
+        return append(self.places, 2 * frontier + guessing)
 
     def run(self, frontier: cython.int, stack: Stack) -> cython.int:
         self.go_on(frontier, resolved(self.arena, stack), False)
@@ -126,8 +121,11 @@ class Walk:
         head: Stack
         i: cython.int = 0
         while i < self.places.size:
-            stack = self.arena.stacks[self.places.items[i]]
-            frontier, self.guessing = self.places.items[i + 1] >> 1, self.places.items[i + 1] & 1
+            stack = self.arena.stacks[int_at(self.places, i)]
+            frontier, self.guessing = (
+                int_at(self.places, i + 1) >> 1,
+                int_at(self.places, i + 1) & 1,
+            )
             heads: tuple[Stack, ...] = close(self.arena, stack)
             spend(1 + len(heads))
             starts: cython.ulonglong = self.quotients.starts(frontier)
@@ -178,15 +176,11 @@ class Walk:
             return 0
         tokens: TokenSet | None = self.quotients.named.get(term.ids)
         if tokens is None:
-            changes: Ints = Ints()
+            tokens = dense_copy(self.quotients.text_tokens, self.quotients.trie.width)
             for token in self.tokenization.wildcards:
-                changes.add(token)
+                tokens.put(token, True)
             for token in named:
-                changes.add(~token)
-            tokens = dense_set(self.quotients.trie.width)
-            listed_set(self.quotients.text_tokens, changes).write(
-                tokens.words, self.quotients.trie.width
-            )
+                tokens.put(token, False)
             self.quotients.named[term.ids] = tokens
             self.quotients.size += tokens.size + 60 * len(term.ids)
         return self.take(tokens)
@@ -206,30 +200,29 @@ class Walk:
         while True:
             while low < high:
                 steps += 1
-                byte: cython.int = _byte(words, low, depth)
+                byte: cython.int = byte_at(words, low, depth)
                 end: cython.int = high
-                if _byte(words, high - 1, depth) != byte:
+                if byte_at(words, high - 1, depth) != byte:
                     end = first_with(words, low + 1, high - 1, depth, byte + 1)
                 first: cython.int = self.ids.size
                 following: cython.int = quotients.descend(frontier, byte, self.ids)
                 self.take_words(first, head, low, end, depth + 1)
                 if following != NOWHERE:
-                    if PyBytes_GET_SIZE(words[low]) == depth + 1:
+                    if length_at(words, low) == depth + 1:
                         after: Term = self.arena.after_word(term, low)
                         self.go_on(following, self.arena.push(after, head.below), self.guessing)
                         low += 1
                     if front == queue.size:
                         front = queue.size = 0
-                    if queue.size + 4 > queue.capacity:
-                        queue.reserve(4)
-                    item: cython.p_int = queue.items + queue.size
-                    item[0], item[1], item[2], item[3] = following, low, end, depth + 1
-                    queue.size += 4
+                    append(queue, following)
+                    append(queue, low)
+                    append(queue, end)
+                    append(queue, depth + 1)
                 low = end
             if front == queue.size:
                 return spend(steps >> 2)
-            item = queue.items + front
-            frontier, low, high, depth = item[0], item[1], item[2], item[3]
+            frontier, low = int_at(queue, front), int_at(queue, front + 1)
+            high, depth = int_at(queue, front + 2), int_at(queue, front + 3)
             front += 4
 
     def walk_distinct(self, frontier: cython.int, head: Stack) -> cython.int:
@@ -239,7 +232,7 @@ class Walk:
         if state.encoding >= JSON_STRING and state.phase == BOUNDARY and state.regex.nullable:
             # The text so far is often a whole taken word. Then the lexeme just may not end here.
             low = first_with(term.taken, low, term.high, len(term.text), 0x22)
-            if low < term.high and _byte(term.taken, low, len(term.text)) == 0x22:
+            if low < term.high and byte_at(term.taken, low, len(term.text)) == 0x22:
                 state = state_of(bounded(state.regex, 1, -1), state.encoding)
         quotient: Quotient = self.quotients.divide(frontier, state, ALL_OPENERS)
         self.take_lexeme(frontier, state, head, quotient)
@@ -264,7 +257,7 @@ class Walk:
         target: State
         low += is_taken(term.taken, low, high, depth)
         while low < high:
-            byte = _byte(term.taken, low, depth)
+            byte = byte_at(term.taken, low, depth)
             end = first_with(term.taken, low + 1, high, depth, byte + 1)
             target = step(state, byte)
             if target is not DEAD:
@@ -285,22 +278,13 @@ class Walk:
 
     def doubt_all(self, frontier: cython.int, unless: State | None) -> cython.int:
         """Doubt the frontier's tokens, but for those whose next byte continues `unless`."""
-        trie: Trie = self.quotients.trie
         if self.doubtful is None:
             self.doubtful = Ints.__new__(Ints)
-        nodes: Ints = Ints.__new__(Ints)
-        self.quotients.entries(frontier, nodes)
-        node: cython.pointer[TrieNode]
-        i: cython.int
-        for i in range(nodes.size):
-            if unless is None or step(unless, trie.labels[nodes.items[i]]) is DEAD:
-                node = trie.nodes + nodes.items[i]
-                self.doubtful.extend(trie.ids + node.first_token, node.token_end - node.first_token)
-        return spend(1 + (nodes.size >> 3))
+        return self.quotients.add_tokens(frontier, unless, self.doubtful)
 
     def doubted(self) -> set:
         doubtful: Ints | None = self.doubtful
-        return set() if doubtful is None else {doubtful.items[i] for i in range(doubtful.size)}
+        return set() if doubtful is None else {int_at(doubtful, i) for i in range(doubtful.size)}
 
     def result(self, stack: Stack) -> TokenSet:
         if self.doubtful is not None and self.doubtful.size:
@@ -327,7 +311,7 @@ def mask_of(tokenization: Tokenization, arena: Arena, stack: Stack) -> TokenSet:
         walk.start(tokenization, arena)
         walk.run(ROOT, stack)
         mask: TokenSet = walk.result(stack)
-        if mask.words == cython.NULL and mask.base is None and not (mask.count or stack.accepting):
+        if mask.base is None and not (mask.width or mask.count or stack.accepting):
             raise GrammarError("it needs a byte that no token of this vocabulary supplies")
         arena.charge(0 if mask is walk.base else mask.size)
         stack.mask = mask

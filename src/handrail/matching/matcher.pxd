@@ -8,4 +8,4 @@ from handrail.native.callstack cimport has_small_stack
 from handrail.parsing.closure cimport resolved
 from handrail.parsing.stacks cimport Arena, Stack
 from handrail.parsing.stepping cimport after_text
-from handrail.native.tokensets cimport TokenSet, dense_set
+from handrail.native.tokensets cimport TokenSet, dense_copy

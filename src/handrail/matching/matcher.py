@@ -19,13 +19,12 @@ if not cython.compiled:
     from handrail.masks.walk import Tokenization, mask_of
     from handrail.native.buffers import Matrix, bitmask_to_fill
     from handrail.native.callstack import has_small_stack
-    from handrail.native.tokensets import TokenSet, dense_set
+    from handrail.native.tokensets import TokenSet, dense_copy
     from handrail.parsing.closure import resolved
     from handrail.parsing.forcing import first_bytes, forced_text
     from handrail.parsing.stacks import Arena, Stack
     from handrail.parsing.stepping import after_text
 
-ONE = cython.declare(cython.uint, 1)
 NO_TOKENS = cython.declare(TokenSet, TokenSet())
 TEXT_CHUNK = 4096  # bytes that `accept_text` reads on one work budget
 _FAILURES = (GrammarError, RecursionError)  # of a rule that is written out when first reached
@@ -117,13 +116,10 @@ class Matcher:
         """Whether to allow, before the text is complete, a stop token that the grammar takes."""
         if not self.tokenization.texts[token] and self.successor(token).accepting:
             return True
-        width: cython.int = self.tokenization.trie.width
-        others: TokenSet = dense_set(width)
-        self.mask().write(others.words, width)
-        stop: cython.int
+        others: TokenSet = dense_copy(self.mask(), self.tokenization.trie.width)
         for stop in self.stop_token_ids:
-            others.words[stop >> 5] &= ~(ONE << (stop & 31))
-        return not any(others.words[i] for i in range(width))
+            others.put(stop, False)
+        return others.is_empty()
 
     @cython.cfunc
     def fill(self, bitmask: Matrix, row: cython.Py_ssize_t) -> cython.int:

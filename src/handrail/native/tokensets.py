@@ -21,49 +21,57 @@ def _checked(memory: cython.p_void) -> cython.p_void:
 class Ints:
     """A growing array."""
 
-    items: cython.p_int
+    data: cython.p_int
     size: cython.int
     capacity: cython.int
     few: cython.int[24]  # the items, while they fit
 
     def __cinit__(self) -> None:
-        self.items, self.capacity = self.few, 24
+        self.data, self.capacity = self.few, 24
 
     def __dealloc__(self) -> None:
         if self.capacity > 24:
-            PyMem_Free(self.items)
+            PyMem_Free(self.data)
 
     def reserve(self, more: cython.int) -> cython.int:
         if self.size + more > self.capacity:
             capacity: cython.int = max(2 * (self.size + more), 120)
-            old: cython.p_int = self.items if self.capacity > 24 else cython.NULL
+            old: cython.p_int = self.data if self.capacity > 24 else cython.NULL
             memory: cython.p_void = _checked(
                 PyMem_Realloc(old, 4 * cython.cast(cython.size_t, capacity))
             )
             if old == cython.NULL:
                 memcpy(memory, self.few, 4 * self.size)
-            self.items, self.capacity = cython.cast(cython.p_int, memory), capacity
+            self.data, self.capacity = cython.cast(cython.p_int, memory), capacity
         return 0
 
     def add(self, item: cython.int) -> cython.int:
         self.reserve(1)
-        self.items[self.size] = item
+        self.data[self.size] = item
         self.size += 1
         return 0
 
     def extend(self, items: cython.p_const_int, count: cython.int) -> cython.int:
         if count:
             self.reserve(count)
-            memcpy(self.items + self.size, items, 4 * count)
+            memcpy(self.data + self.size, items, 4 * count)
             self.size += count
         return 0
+
+    def join(self, other: "Ints") -> cython.int:
+        self.reserve(other.size)  # first, in case `other` is this array
+        return self.extend(other.data, other.size)
+
+    def to_bytes(self) -> bytes:
+        return cython.cast(cython.p_char, self.data)[: 4 * self.size]
 
 
 @cython.no_gc
 @cython.final
 @cython.cclass
 class TokenSet:
-    words: cython.p_uint  # or NULL. A set with words has no base and no ids
+    bitmap: cython.p_uint  # or NULL. A set with words has no base and no ids
+    width: cython.int  # words in the bitmap, or 0
     base: "TokenSet | None"  # has words
     ids: cython.p_int  # in order: each adds that token, or, if negative, takes `~id` away
     count: cython.int
@@ -72,22 +80,22 @@ class TokenSet:
     few: cython.int[6]  # the ids, if they fit
 
     def __dealloc__(self) -> None:
-        PyMem_Free(self.words)
+        PyMem_Free(self.bitmap)
         if self.count > 6:
             PyMem_Free(self.ids)
 
     def write(self, row: cython.p_uint, width: cython.int) -> cython.void:
-        if self.words != cython.NULL:
-            memcpy(row, self.words, 4 * width)
+        if self.bitmap != cython.NULL:
+            memcpy(row, self.bitmap, 4 * width)
         elif self.base is not None:
-            memcpy(row, self.base.words, 4 * width)
+            memcpy(row, self.base.bitmap, 4 * width)
         else:
             memset(row, 0, 4 * width)
         self.patch(row)
 
     def add_to(self, row: cython.p_uint, width: cython.int) -> cython.void:
         """Only for a set that takes nothing away."""
-        words: cython.p_uint = self.words if self.base is None else self.base.words
+        words: cython.p_uint = self.bitmap if self.base is None else self.base.bitmap
         i: cython.int
         if words != cython.NULL:
             for i in range(width):
@@ -111,18 +119,53 @@ class TokenSet:
         for i in range(self.count - 1, -1, -1):
             if self.ids[i] == token or self.ids[i] == ~token:
                 return self.ids[i] >= 0
-        words: cython.p_uint = self.words if self.base is None else self.base.words
+        words: cython.p_uint = self.bitmap if self.base is None else self.base.bitmap
         return words != cython.NULL and words[token >> 5] >> (token & 31) & 1
+
+    # The rest are for a dense set that is not shared yet.
+
+    def put(self, token: cython.int, present: cython.bint) -> cython.int:
+        if 0 <= token >> 5 < self.width and self.contains(token) != present:
+            self.bitmap[token >> 5] ^= cython.cast(cython.uint, 1) << (token & 31)
+        return 0
+
+    def unite(self, other: "TokenSet") -> cython.int:
+        """Add a set that takes nothing away."""
+        other.add_to(self.bitmap, self.width)
+        return 0
+
+    def keep_only(self, other: "TokenSet") -> cython.bint:
+        """Intersect with `other`, and tell whether the result is smaller than `other`."""
+        whole: TokenSet = dense_copy(other, self.width)
+        lacking: cython.uint = 0
+        i: cython.int
+        for i in range(self.width):
+            lacking |= whole.bitmap[i] & ~self.bitmap[i]
+            self.bitmap[i] &= whole.bitmap[i]
+        return lacking != 0
+
+    def is_empty(self) -> cython.bint:
+        found: cython.uint = 0
+        i: cython.int
+        for i in range(self.width):
+            found |= self.bitmap[i]
+        return found == 0
 
 
 def dense_set(width: cython.int) -> TokenSet:
     """An empty bitmask, to be filled before it is shared."""
     global _next_id
     tokens: TokenSet = TokenSet.__new__(TokenSet)
-    tokens.words = cython.cast(cython.p_uint, _checked(PyMem_Calloc(width + 1, 4)))
+    tokens.bitmap = cython.cast(cython.p_uint, _checked(PyMem_Calloc(width + 1, 4)))
     _next_id += 1
-    tokens.id, tokens.size = _next_id, 80 + 4 * width
+    tokens.id, tokens.width, tokens.size = _next_id, width, 80 + 4 * width
     return tokens
+
+
+def dense_copy(tokens: TokenSet, width: cython.int) -> TokenSet:
+    copy: TokenSet = dense_set(width)
+    tokens.write(copy.bitmap, width)
+    return copy
 
 
 def listed_set(base: TokenSet | None, ids: Ints) -> TokenSet:
@@ -133,7 +176,7 @@ def listed_set(base: TokenSet | None, ids: Ints) -> TokenSet:
     tokens.ids = tokens.few
     if ids.size > 6:
         tokens.ids = cython.cast(cython.p_int, _checked(PyMem_Malloc(4 * ids.size)))
-    memcpy(tokens.ids, ids.items, 4 * ids.size)
+    memcpy(tokens.ids, ids.data, 4 * ids.size)
     tokens.count = ids.size
     return tokens
 
@@ -141,8 +184,4 @@ def listed_set(base: TokenSet | None, ids: Ints) -> TokenSet:
 def compact_set(base: TokenSet | None, ids: Ints, width: cython.int) -> TokenSet:
     """The form that is quicker to write."""
     listed: TokenSet = listed_set(base, ids)
-    if ids.size <= 16 + (width >> 4):
-        return listed
-    tokens: TokenSet = dense_set(width)
-    listed.write(tokens.words, width)
-    return tokens
+    return listed if ids.size <= 16 + (width >> 4) else dense_copy(listed, width)

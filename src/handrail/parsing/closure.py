@@ -1,11 +1,11 @@
-# cython: language_level=3, boundscheck=False, wraparound=False
+# cython: language_level=3, wraparound=False
 """Finds a stack's *heads*: the stacks with a terminal on top that it becomes without reading."""
 
 from heapq import heappop, heappush
 
 import cython
-from cython.cimports.cpython.bytes import PyBytes_GET_SIZE
 from cython.cimports.handrail.native.keys import RESOLVED
+from cython.cimports.handrail.native.words import length_at
 
 if not cython.compiled:
     from handrail.grammar.meter import spend
@@ -56,7 +56,7 @@ def _is_unfinished(stack: Stack) -> cython.bint:
         return not stack.state.accepting
     return (
         isinstance(stack.term, Words)
-        and PyBytes_GET_SIZE(cython.cast(Words, stack.term).words[stack.low]) > stack.depth
+        and length_at(cython.cast(Words, stack.term).words, stack.low) > stack.depth
     )
 
 

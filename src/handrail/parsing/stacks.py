@@ -1,4 +1,4 @@
-# cython: language_level=3, boundscheck=False, wraparound=False
+# cython: language_level=3, wraparound=False
 """Parser states: immutable, hash-consed stacks of what is still to be matched.
 
 A stack is a term on top of another stack, or a union of stacks. Equal stacks are one object, so
@@ -10,7 +10,6 @@ from collections.abc import Callable
 from typing import Any
 
 import cython
-from cython.cimports.cpython.bytes import PyBytes_GET_SIZE
 from cython.cimports.handrail.native.keys import (
     COUNTDOWN,
     EXPANSION,
@@ -19,6 +18,7 @@ from cython.cimports.handrail.native.keys import (
     tagged,
     tagged_object,
 )
+from cython.cimports.handrail.native.words import length_at
 
 from handrail.native.callstack import on_large_stack
 
@@ -221,7 +221,7 @@ class Arena:
     def in_words(
         self, term: Words, low: cython.int, high: cython.int, depth: cython.int, below: Stack
     ) -> Stack:
-        if high - low == 1 and PyBytes_GET_SIZE(term.words[low]) == depth:
+        if high - low == 1 and length_at(term.words, low) == depth:
             return self.push(self.after_word(term, low), below)
         place: cython.ulonglong = cython.cast(cython.ulonglong, low) << 32 | depth
         stack: Stack | None = self.known.get(tagged_object(PUSHED, term), below.id, place)

@@ -1,9 +1,9 @@
-# cython: language_level=3, boundscheck=False, wraparound=False
+# cython: language_level=3, wraparound=False
 """Moves a stack over bytes and tokens. The result is `arena.dead` if they are not allowed."""
 
 import cython
-from cython.cimports.cpython.bytes import PyBytes_AS_STRING, PyBytes_GET_SIZE
 from cython.cimports.handrail.native.keys import REWRITTEN
+from cython.cimports.handrail.native.words import byte_at, length_at
 
 from handrail.errors import WorkLimitError
 
@@ -22,39 +22,7 @@ MOST_DEPTH = cython.declare(cython.int, 5000)
 
 def is_taken(taken: list, low: cython.int, high: cython.int, depth: cython.int) -> cython.bint:
     """Whether the `depth` bytes that `taken[low:high]` share are one of them."""
-    return low < high and PyBytes_GET_SIZE(taken[low]) == depth
-
-
-def is_barred(state: State, byte: cython.int) -> cython.bint:
-    """Whether a greedy lexeme that may end here, and cannot take `byte`, forbids it to come next.
-
-    The first byte of a longer character is barred if any character that it begins is.
-    """
-    if state.regex.plain:
-        return False
-    low: cython.int = byte
-    high: cython.int = byte
-    if byte >= 0x80:
-        shift: cython.int = 6 if byte < 0xE0 else (12 if byte < 0xF0 else 18)
-        low = (byte & (0x3F >> (shift // 6))) << shift
-        low, high = max(low, 0x80), low + (1 << shift) - 1
-    edges: Edges = derive(state.regex)
-    i: cython.int = edges.index(low)
-    while i < edges.size and edges.starts[i] <= high:
-        if edges.targets[i] is not NOTHING:
-            return True
-        i += 1
-    return False
-
-
-@cython.cfunc
-@cython.inline
-@cython.exceptval(check=False)
-def _byte_at(words: list, index: cython.int, depth: cython.int) -> cython.int:
-    """-1 past the word's end."""
-    if PyBytes_GET_SIZE(words[index]) <= depth:
-        return -1
-    return cython.cast(cython.uchar, PyBytes_AS_STRING(words[index])[depth])
+    return low < high and length_at(taken, low) == depth
 
 
 @cython.no_gc
@@ -65,7 +33,7 @@ class _Reading:
     """Each head runs as far as its terminal goes. Those that finish at a place go on as one."""
 
     arena: Arena
-    data: cython.p_const_uchar
+    text: bytes
     size: cython.int
     end: cython.int  # where the running head must stop
     result: Stack | None  # the first to arrive at the end
@@ -96,7 +64,7 @@ class _Reading:
         for head in heads:
             self.end, self.recorded = self.size, -1
             if head.marks & RECORDS:
-                self.end, self.recorded = place + 1, self.data[place]
+                self.end, self.recorded = place + 1, self.text[place]
             if head.state is not None:
                 self.run_lexeme(head, place)
             elif isinstance(head.term, Words):
@@ -112,12 +80,8 @@ class _Reading:
         target: State
         place: cython.int
         for place in range(start, self.end):
-            target = step(state, self.data[place])
-            if state.accepting and (
-                target is DEAD and not is_barred(state, self.data[place])
-                if greedy
-                else place > start
-            ):
+            target = step(state, self.text[place])
+            if state.accepting and (target is DEAD if greedy else place > start):
                 if place == start:  # it has read nothing
                     self.recorded = -1
                 self.arrive(place, head.below)
@@ -135,14 +99,14 @@ class _Reading:
         depth: cython.int = head.depth
         place: cython.int
         for place in range(start, self.end):
-            if place > start and _byte_at(words, low, depth) < 0:
+            if place > start and byte_at(words, low, depth) < 0:
                 self.arrive(place, self.arena.push(self.arena.after_word(term, low), head.below))
-            byte: cython.int = self.data[place]
-            if _byte_at(words, low, depth) != byte:
+            byte: cython.int = self.text[place]
+            if byte_at(words, low, depth) != byte:
                 low = first_with(words, low + 1, high, depth, byte)
-                if low == high or _byte_at(words, low, depth) != byte:
+                if low == high or byte_at(words, low, depth) != byte:
                     return 0
-            if _byte_at(words, high - 1, depth) != byte:
+            if byte_at(words, high - 1, depth) != byte:
                 high = first_with(words, low + 1, high - 1, depth, byte + 1)
             depth += 1
         return self.arrive(self.end, self.arena.in_words(term, low, high, depth, head.below))
@@ -157,32 +121,34 @@ class _Reading:
         target: State
         place: cython.int = start
         while place < self.end and not state.final:
-            target = step(state, self.data[place])
+            target = step(state, self.text[place])
             if target is DEAD:
                 break
-            low = first_with(term.taken, low, high, depth, self.data[place])
-            high = first_with(term.taken, low, high, depth, self.data[place] + 1)
+            low = first_with(term.taken, low, high, depth, self.text[place])
+            high = first_with(term.taken, low, high, depth, self.text[place] + 1)
             state, depth, place = target, depth + 1, place + 1
         if place == start:
             return 0
         if place < self.end or state.final:
             if not state.accepting or is_taken(term.taken, low, high, depth):
                 return 0
-            after: Term = self.arena.after_distinct(term, term.text + self.data[start:place])
+            after: Term = self.arena.after_distinct(term, term.text + self.text[start:place])
             return self.arrive(place, self.arena.push(after, head.below))
         if not has_fresh_word(state, term.taken, low, high, depth):
             return 0
         further: Distinct = Distinct.__new__(Distinct)
         further.state, further.taken, further.then = state, term.taken, term.then
-        further.text, further.low, further.high = term.text + self.data[start:place], low, high
+        further.text, further.low, further.high = term.text + self.text[start:place], low, high
         self.arena.charge(100 + depth)
         return self.arrive(place, self.arena.push(further, head.below))
 
 
-@cython.cfunc
-def _after_bytes(arena: Arena, stack: Stack, data: cython.p_const_uchar, size: cython.int) -> Stack:
+def after_text(arena: Arena, stack: Stack, text: bytes) -> Stack:
+    size: cython.int = len(text)
+    if size == 0:
+        return stack
     reading: _Reading = _Reading.__new__(_Reading)
-    reading.arena, reading.data, reading.size = arena, data, size
+    reading.arena, reading.text, reading.size = arena, text, size
     reading.run(stack, 0)
     place: cython.int
     for place in range(0 if reading.arrivals is None else size):
@@ -195,20 +161,11 @@ def _after_bytes(arena: Arena, stack: Stack, data: cython.p_const_uchar, size: c
     return arena.merge([reading.result, *reading.arrivals[size]])
 
 
-def after_text(arena: Arena, stack: Stack, text: bytes) -> Stack:
-    return _after_bytes(arena, stack, text, len(text)) if text else stack
-
-
 def after_token(
-    arena: Arena,
-    stack: Stack,
-    token: cython.int,
-    text: cython.p_const_uchar,
-    size: cython.int,
-    any_token: cython.bint,
+    arena: Arena, stack: Stack, token: cython.int, text: bytes, any_token: cython.bint
 ) -> Stack:
     """A special token has no text. `any_token`: a negated set of tokens may take it."""
-    target: Stack = _after_bytes(arena, stack, text, size) if size else arena.dead
+    target: Stack = after_text(arena, stack, text) if text else arena.dead
     head: Stack
     for head in resolved(arena, stack).heads:
         if isinstance(head.term, Tokens):

@@ -9,7 +9,7 @@ from handrail.errors import HandrailError, RequestError
 from handrail.sampling import SamplingParams
 
 if TYPE_CHECKING:
-    from handrail import Constraint
+    from handrail.matching.constraint import Constraint
 
 FinishReason = Literal["stop", "length", "error"]
 

@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator
 from functools import partial
 from typing import NamedTuple
 
-from handrail import Vocabulary
 from handrail.errors import RequestError
 from handrail.pipeline.admission import Plan
 from handrail.pipeline.reply import Completion, Reader, Update
@@ -15,6 +14,7 @@ from handrail.server.lanes import Lane
 from handrail.server.logs import as_request_error
 from handrail.server.metrics import Metrics
 from handrail.server.process.supervisor import Order, Supervisor
+from handrail.vocabulary import Vocabulary
 
 
 class Usage(NamedTuple):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from handrail import JsonOptions
+from handrail.grammar.frontends.schema.options import JsonOptions
 from handrail.limits import Limits
 from handrail.runtime.config import EngineConfig
 

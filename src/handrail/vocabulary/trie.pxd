@@ -36,6 +36,7 @@ cdef class Trie:
     cdef unsigned int* up_to_length
     cdef int weights[192]
     cdef readonly int size
+    cdef int token_count
     cdef readonly int width
     cdef readonly int longest
     cdef object __weakref__
@@ -44,6 +45,7 @@ cdef class Trie:
     cdef int describe(self, bytes word, int token) except -1
     cdef int summarise(self, int* lengths) except -1
     cdef int join_masks(self) except -1
+    cdef bytes short_text(self, int token)
     cdef int child(self, int node, int byte) noexcept
 
 cdef int LENGTHS, SHORT_TOKEN, HAS_CHILDREN, NO_TOKEN, SEVERAL_TOKENS

@@ -65,6 +65,7 @@ class Trie:
     up_to_length: cython.p_uint  # a mask for each n: the tokens of 1 to n characters
     weights: cython.int[192]  # how often each kind occurs
     size: cython.int  # nodes
+    token_count: cython.int
     second_start: cython.int  # the nodes that come after one ASCII character
     second_end: cython.int
     width: cython.int  # words in a mask
@@ -72,7 +73,7 @@ class Trie:
 
     def __init__(self, tokens: list) -> None:
         assert len(tokens) <= 1 << ID_BITS
-        self.storage = []
+        self.storage, self.token_count = [], len(tokens)
         self.width = (len(tokens) + 31) // 32
         masks: cython.Py_ssize_t = (2 * GROUPS + LENGTHS) * self.width
         self.with_kind = cython.cast(cython.p_uint, self.reserve(4 * (masks + len(tokens))))
@@ -218,6 +219,12 @@ class Trie:
         for i in range(width, LENGTHS * width):
             self.up_to_length[i] |= self.up_to_length[i - width]
         return 0
+
+    def short_text(self, token: cython.int) -> bytes | None:
+        """A token's bytes, or None if they are too many to be kept here."""
+        if not 0 <= token < self.token_count or self.spellings[token].size > SHORT_TOKEN:
+            return None
+        return cython.cast(cython.p_char, self.spellings[token].text)[: self.spellings[token].size]
 
     def child(self, node: cython.int, byte: cython.int) -> cython.int:
         """-1 if there is none."""

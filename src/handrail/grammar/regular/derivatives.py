@@ -1,10 +1,11 @@
-# cython: language_level=3, boundscheck=False, wraparound=False
+# cython: language_level=3, wraparound=False
 """Derivatives of regular expressions, which are the states of a lazily built automaton."""
 
 from heapq import heappop, heappush
 
 import cython
-from cython.cimports.cpython.bytes import PyBytes_FromStringAndSize
+from cython.cimports.handrail.grammar.regular.edges import edge_start
+from cython.cimports.handrail.native.tokensets import Ints, append
 
 if not cython.compiled:
     from handrail.grammar.meter import spend
@@ -111,8 +112,7 @@ def _append(edges: Edges, rest: Regex) -> Edges:
 def _merge(left: Edges, right: Edges, both: cython.bint) -> Edges:
     """The union of two partitions' targets, or their intersection."""
     spend(2 + ((left.size + right.size) >> 1))
-    storage: bytes = PyBytes_FromStringAndSize(cython.NULL, 4 * (left.size + right.size + 1))
-    starts: cython.p_int = cython.cast(cython.p_int, cython.cast(cython.p_char, storage))
+    starts: Ints = Ints.__new__(Ints)
     targets: list[Regex] = []
     previous: Regex | None = None
     last_a: Regex = NOTHING
@@ -134,14 +134,14 @@ def _merge(left: Edges, right: Edges, both: cython.bint) -> Edges:
                 last = intersection((a, b)) if both else union((a, b))
             target = last
         if target is not previous:
-            starts[len(targets)] = point
+            append(starts, point)
             targets.append(target)
             previous = target
-        point = min(left.starts[i + 1], right.starts[j + 1])
-        i += left.starts[i + 1] == point
-        j += right.starts[j + 1] == point
-    starts[len(targets)] = point
-    return new_edges(storage, targets)
+        point = min(edge_start(left, i + 1), edge_start(right, j + 1))
+        i += edge_start(left, i + 1) == point
+        j += edge_start(right, j + 1) == point
+    append(starts, point)
+    return new_edges(starts.to_bytes(), targets)
 
 
 @cython.cfunc

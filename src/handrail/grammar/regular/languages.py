@@ -4,6 +4,7 @@
 from heapq import heappop, heappush
 
 import cython
+from cython.cimports.handrail.grammar.regular.edges import edge_start
 
 from handrail.grammar.regular.expressions import ranges_of
 from handrail.grammar.regular.notation import pattern_of
@@ -54,7 +55,7 @@ def edges(regex: Regex) -> list[tuple[int, int, Regex]]:
     partition: Edges = derive(regex)
     spend(1 + partition.size)
     return [
-        (partition.starts[i], partition.starts[i + 1] - 1, partition.targets[i])
+        (edge_start(partition, i), edge_start(partition, i + 1) - 1, partition.targets[i])
         for i in range(partition.size)
         if is_alive(partition.targets[i])
     ]
