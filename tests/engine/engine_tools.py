@@ -53,7 +53,7 @@ def _tokenization(vocabulary):
 def term_matcher(term, vocabulary, token_budget=None):
     stops = vocabulary.stop_token_ids
     limits = handrail.Limits()
-    grammar = SimpleNamespace(term=term)
+    grammar = SimpleNamespace(term=term, written=b"")
     return new_matcher(grammar, _tokenization(vocabulary), Arena(), limits, stops, token_budget)
 
 

@@ -124,7 +124,7 @@ def test_a_spent_limit_leaves_another_reading_complete():
 
 
 def test_a_greedy_lexeme_is_not_left_while_it_can_go_on():
-    word = terms.seq(terms.greedy(letters(), b" "), terms.choice(["", " "]))
+    word = terms.seq(terms.greedy(letters(), b" ", letters()), terms.choice(["", " "]))
     matcher = matcher_for(terms.seq(word, terms.choice(["bc", "12"])), VOCABULARY)
     assert [matches(matcher, text) for text in ("a bc", "a12", "abc")] == [True, True, False]
     assert matches(matcher, matcher.completion())

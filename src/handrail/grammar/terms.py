@@ -37,6 +37,8 @@ MaybeThen: TypeAlias = Callable[..., "Term"] | None
 
 @cython.cclass
 class Term:
+    """A node of a grammar. `EMPTY` matches the empty text, and `NEVER` matches none."""
+
     pass
 
 
@@ -48,13 +50,15 @@ class Words(Term):
 
     words: list[bytes]
     then: MaybeThen
-    starts: cython.ulonglong  # kept by `matching.openers`; 0 until then
+    starts: cython.ulonglong  # kept by `masks/openers`; 0 until then
 
 
 @cython.no_gc
 @cython.final
 @cython.cclass
 class Lexeme(Term):
+    """A regular language, read by its own automaton in one of the encodings of `lexemes`."""
+
     regex: Regex
     encoding: cython.int
     separator: bytes

@@ -1,1 +1,1 @@
-"""Works out which tokens a parser state allows."""
+"""Works out which tokens a parser state allows. See `docs/engine.md`."""

@@ -1,8 +1,9 @@
 # cython: language_level=3
 """Narrows masks so that the output is complete within a number of tokens.
 
-A matcher with a budget always holds a completion that fits. A token is allowed if a completion
-after it fits too, and the first token of the one in hand always does.
+A *way* is a text that completes the output, in the symbols of `parsing/completion`. A matcher with
+a budget always holds a way that fits. A token is allowed if some way after it fits too, and the
+first token of the way in hand always is.
 """
 
 import re
@@ -43,7 +44,7 @@ class _Option:
 
     tokens: TokenSet
     way: str
-    certain: cython.bint
+    certain: cython.bint  # else `way` is an estimate, since it depends on a token's own text
     cost: cython.longlong  # the tokens that `way` takes, or -1 if not known yet
 
     @cython.cfunc
@@ -63,6 +64,7 @@ class _Option:
 
 @cython.cfunc
 def _tokens(way: str, trie: Trie, banned: frozenset) -> list:
+    """The fewest tokens that spell a way, with -1 for each byte that none supplies."""
     spend(3 * len(way))
     ids: list[int] = []
     for run in _RUNS.findall(way):
@@ -92,8 +94,7 @@ def _by_ending(quotients: Quotients, frontier: cython.int, state: State) -> list
         for target, ids in grouping.groups:
             cython.cast(Ints, by_text.setdefault(symbols(finish_lexeme(target)), Ints())).join(ids)
         groups = [(compact_set(None, ids, quotients.trie.width), t) for t, ids in by_text.items()]
-        tokens: TokenSet
-        size = sum([tokens.size + len(text) for tokens, text in groups])
+        size = sum([cython.cast(TokenSet, tokens).size + len(text) for tokens, text in groups])
         quotients.keep(BY_ENDING, frontier, state.id, groups, size)
     return groups
 
@@ -101,6 +102,8 @@ def _by_ending(quotients: Quotients, frontier: cython.int, state: State) -> list
 @cython.final
 @cython.cclass
 class _OptionWalk(Walk):
+    """A mask's walk that keeps the tokens in groups, each with a way to finish after it."""
+
     completions: Any
     options: list[_Option]
 
@@ -114,7 +117,7 @@ class _OptionWalk(Walk):
 
     @cython.cfunc
     def offer_in(self, tokens: TokenSet, text: str, head: Stack) -> cython.int:
-        """`text` finishes the top of `head`."""
+        """Add an option whose tokens end inside the top of `head`, which `text` then finishes."""
         certain = not (self.guessing or head.is_recording or isinstance(head.term, Distinct))
         way = text + self.completions.estimate(self.arena, head.below)
         return self.offer(tokens, way, certain)
@@ -160,6 +163,7 @@ class _OptionWalk(Walk):
 
 @cython.cfunc
 def _options(tokenization: Tokenization, arena: Arena, stack: Stack) -> list:
+    """The tokens that `stack` allows, in groups that share a way to finish."""
     completions = completions_of(tokenization, arena)
     if stack not in completions.options:
         walk: _OptionWalk = _OptionWalk()
@@ -179,7 +183,7 @@ def _options(tokenization: Tokenization, arena: Arena, stack: Stack) -> list:
 @cython.final
 @cython.cclass
 class Budget:
-    """The budget at one place in the output."""
+    """The tokens that are left at one place in the output, and ways to finish within them."""
 
     left: cython.longlong  # tokens, the stop token among them
     steered: cython.bint  # an earlier mask was narrowed
@@ -199,6 +203,7 @@ class Budget:
         return budget
 
     def cheapest(self, tokenization: Tokenization) -> list:
+        """The tokens of the way that takes fewest. Sets `rest` to what follows the first."""
         best: list[int] | None = None
         for way in dict.fromkeys(self.ways):
             ids = _tokens(way, tokenization.trie, self.banned)
@@ -210,6 +215,7 @@ class Budget:
         return best
 
     def allowed(self, tokenization: Tokenization, arena: Arena, stack: Stack) -> TokenSet:
+        """The stack's mask, less the tokens after which no known way fits."""
         if self.mask is not None:
             return self.mask
         whole: TokenSet = mask_of(tokenization, arena, stack)
@@ -240,7 +246,7 @@ class Budget:
         token: cython.int,
         target: Stack,
     ) -> "Budget":
-        """For a token that `allowed` holds."""
+        """The budget after a token that `allowed` holds, which leads from `stack` to `target`."""
         budget: Budget = self.stopped()
         if not target.accepting:
             budget.ways = [arena.completions.of_stack(arena, target)]
@@ -261,6 +267,7 @@ def first_budget(
     tokens: cython.longlong,
     stops: frozenset,
 ) -> Budget:
+    """The budget at the start of the output. Raises `BudgetError` if no known way fits."""
     budget: Budget = Budget.__new__(Budget)
     budget.left = tokens
     beyond = range(tokenization.vocabulary.model_size, len(tokenization.texts))

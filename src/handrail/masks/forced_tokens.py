@@ -17,7 +17,7 @@ HELD_BACK = 4  # at most this many last tokens could merge with what follows
 
 @cython.cfunc
 def _forced_marker(tokenization: Tokenization, arena: Arena, stack: Stack) -> cython.int:
-    """The token that alone can come next, if only its own name spelled out could stand for it."""
+    """The whole token that must come next, or -1. Its name as text may be the other choice."""
     ids: set[int] = set()
     head: Stack
     for head in token_heads(arena, stack):
@@ -55,7 +55,11 @@ def _split(tokenization: Tokenization, text: bytes, before: bytes) -> list:
 def forced_ids(
     tokenization: Tokenization, arena: Arena, stack: Stack, previous: cython.int
 ) -> list:
-    """`previous` is the last token taken, or -1."""
+    """The tokens that must come next, after the token `previous` (or -1).
+
+    The last few are held back if a longer token could begin with them and go on into what follows:
+    forcing them would make the model continue from a split that it never saw in training.
+    """
     forced: list[int] = []
     end: Stack
     while len(forced) < MOST_TOKENS:

@@ -1,10 +1,13 @@
 # cython: language_level=3, wraparound=False
 """Tells how a head can begin, so that a mask's walk skips the tokens that it would refuse.
 
-*Starts* are a set of bytes in one word: a bit for each lower-case letter and punctuation mark, and
-one for each of a few other groups. *Openers* are five classes of those, coarse enough that grammars
-share the scans that are keyed by them. Most tokens that leave a name do so on a capital or a letter
-of another script, which few grammars allow there.
+*Starts* are a set of bytes, approximated in one machine word: a bit for each lower-case letter and
+punctuation mark, and one for each of a few other groups.
+
+*Openers* say which bytes can follow a lexeme, in five classes: lower case, upper case, non-ASCII,
+digits and `_`, and all others. They are part of a quotient's key, and coarse so that grammars share
+keys. Most tokens that leave a name do so on a capital or a letter of another script, which few
+grammars allow there.
 """
 
 from string import ascii_lowercase, ascii_uppercase, digits, punctuation
@@ -57,7 +60,7 @@ def kinds_of(openers: cython.int) -> Kinds:
 
 
 def state_starts(state: State) -> cython.ulonglong:
-    """At least the bytes that go on. A greedy lexeme that may end passes any other byte on."""
+    """A superset of the bytes that `state` takes, or may pass on if it is greedy and can end."""
     if state.starts:
         return state.starts
     if state.final:
@@ -83,6 +86,7 @@ def _regex_starts(edges: Edges) -> cython.ulonglong:
 
 
 def head_starts(head: Stack) -> cython.ulonglong:
+    """A superset of the bytes that a head can read first."""
     if head.state is not None:
         return state_starts(head.state)
     if head.depth or not isinstance(head.term, Words):
@@ -107,7 +111,7 @@ def _openers(starts: cython.ulonglong) -> cython.int:
 
 
 def openers_after(arena: Arena, head: Stack) -> cython.int:
-    """For a head in a lexeme. They are worked out only where that can shorten its scan."""
+    """What can follow a head's lexeme. It is `ALL_OPENERS` where knowing would shorten no scan."""
     state: State = head.state
     below: Stack = head.below
     if state.encoding >= JSON_STRING:

@@ -1,11 +1,11 @@
 cimport cython
 from handrail.grammar.regular cimport lexemes
-from handrail.grammar.regular.lexemes cimport DEAD, GREEDY, JSON_STRING, RAW, State, blurred, step
+from handrail.grammar.regular.lexemes cimport DEAD, RAW, State, blurred, step
 from handrail.grammar.meter cimport spend
 from handrail.native.table cimport Table
-from handrail.masks.openers cimport ANY_START, NO_OPENERS, START, kinds_of, state_starts
-from handrail.masks.scans cimport Difference, Scan, has, meet, tokens_outside
-from handrail.masks.slices cimport ANY_LENGTH, Slice, other_kinds, risky_kinds, slice_of
+from handrail.masks.openers cimport ANY_START, NO_OPENERS, START, state_starts
+from handrail.masks.scans cimport Difference, Scan, new_scan, tokens_outside
+from handrail.masks.slices cimport ANY_LENGTH, Slice, risky_kinds, slice_of
 from handrail.native.tokensets cimport Ints, TokenSet, compact_set, dense_copy, dense_set, listed_set
 from handrail.vocabulary.trie cimport HAS_CHILDREN, SEVERAL_TOKENS, Kinds, TrieNode, Trie
 
@@ -44,6 +44,7 @@ cdef class Quotients:
     cdef Quotient divide(self, int frontier, State state, int openers)
     cdef Quotient amend(self, State state, int openers)
     cdef Quotient scan(self, int frontier, State state, int openers)
+    cdef int viable_entries(self, int frontier, State state, Ints nodes) except -1
     cdef Slice slice_of(self, State state)
     cdef TokenSet slice_tokens(self, Slice found, int frontier)
     cdef TokenSet second_tokens(self, int frontier)

@@ -4,6 +4,13 @@
 A *frontier* stands for the unread ends of some tokens. It is a set of trie nodes whose bytes come
 next, known by a number: a trie node's own number stands for its children, and larger numbers for
 other sets. A quotient's key names no grammar, so all grammars on a vocabulary share it.
+
+Invariants, since nothing here is bounds-checked:
+
+- A frontier number is `NOWHERE`, a node of `trie`, or one that `number_of` of the same `Quotients`
+  gave. No method takes `NOWHERE`.
+- Every `Ints` of nodes holds nodes of `trie`, and every `TokenSet` is over its tokens.
+- `lexemes.borrowers` is raised during a scan, so that no automaton state is freed under it.
 """
 
 from typing import Any
@@ -26,19 +33,16 @@ if not cython.compiled:
     from handrail.grammar.regular import lexemes
     from handrail.grammar.regular.lexemes import (
         DEAD,
-        GREEDY,
-        JSON_STRING,
         RAW,
         State,
         blurred,
         step,
     )
-    from handrail.masks.openers import ANY_START, NO_OPENERS, START, kinds_of, state_starts
-    from handrail.masks.scans import Difference, Scan, has, meet, tokens_outside
+    from handrail.masks.openers import ANY_START, NO_OPENERS, START, state_starts
+    from handrail.masks.scans import Difference, Scan, new_scan, tokens_outside
     from handrail.masks.slices import (
         ANY_LENGTH,
         Slice,
-        other_kinds,
         risky_kinds,
         slice_of,
     )
@@ -59,7 +63,7 @@ if not cython.compiled:
 ROOT, NOWHERE = 0, -1
 
 ENTRY_BYTES = cython.declare(cython.int, 100)
-RARE_LETTER = cython.declare(cython.int, ord("z"))
+RARE_LETTER = cython.declare(cython.int, ord("z"))  # unlikely to continue a trigger or keyword
 ONE = cython.declare(cython.ulonglong, 1)
 
 
@@ -67,14 +71,18 @@ ONE = cython.declare(cython.ulonglong, 1)
 @cython.final
 @cython.cclass
 class Quotient:
-    inside: TokenSet
-    leftover: cython.int  # a frontier
+    """What a lexeme's state does to the tokens of one frontier."""
+
+    inside: TokenSet  # the tokens that end while the lexeme is still being read, or just as it ends
+    leftover: cython.int  # the frontier of the tokens that go on past its end
 
 
 @cython.no_gc
 @cython.final
 @cython.cclass
 class Frontier:
+    """A set of trie nodes that are not simply the children of one node."""
+
     storage: bytes
     nodes: cython.p_const_int
     size: cython.int
@@ -85,13 +93,16 @@ class Frontier:
 @cython.final
 @cython.cclass
 class Quotients:
-    """Only grows. Its owner evicts by starting a new one, so frontier numbers never dangle."""
+    """The cache of quotients for one vocabulary.
+
+    It only grows. Its owner evicts by starting a new one, so frontier numbers never dangle.
+    """
 
     trie: Trie
     known: Table
     frontiers: list[Frontier]
     numbers: dict[bytes, Frontier]
-    named: dict[frozenset[int], TokenSet]  # all tokens but these
+    named: dict[frozenset[int], TokenSet]  # for each negated `Tokens` term, what it allows
     size: cython.longlong  # bytes
     counted: cython.size_t  # entries of `known` that are in `size`; `slices` adds some too
     text_tokens: TokenSet
@@ -112,12 +123,14 @@ class Quotients:
         value: object,
         size: cython.longlong,
     ) -> cython.int:
+        """Cache a value of `size` bytes, under a key whose tag is in `native/keys.pxd`."""
         self.known.put(a, b, c, value)
         self.size += size + ENTRY_BYTES * (self.known.count - self.counted)
         self.counted = self.known.count
         return 0
 
     def number_of(self, nodes: Ints) -> cython.int:
+        """The frontier that has these nodes."""
         if nodes.size == 0:
             return NOWHERE
         self.drop_repeats(nodes)
@@ -178,7 +191,7 @@ class Quotients:
         return spend(1 + (nodes.size >> 3))
 
     def starts(self, frontier: cython.int) -> cython.ulonglong:
-        """At least the bytes that come next."""
+        """A superset of the bytes that come next, as *starts* (see `openers`)."""
         if frontier >= self.trie.size:
             return cython.cast(Frontier, self.frontiers[frontier - self.trie.size]).starts
         node: cython.pointer[TrieNode] = self.trie.nodes + frontier
@@ -191,7 +204,10 @@ class Quotients:
         return starts
 
     def descend(self, frontier: cython.int, byte: cython.int, tokens: Ints) -> cython.int:
-        """Add the tokens that end with this byte, and return the frontier after it."""
+        """Add the tokens that end with this byte, and return the frontier after it.
+
+        From a single node this is one step down the trie. From a set of nodes, it is cached.
+        """
         trie: Trie = self.trie
         node: cython.pointer[TrieNode]
         child: cython.int
@@ -236,7 +252,10 @@ class Quotients:
         return quotient.leftover
 
     def divide(self, frontier: cython.int, state: State, openers: cython.int) -> Quotient:
-        """The leftover may omit tokens that are inside anyway, or that leave on no opener."""
+        """The quotient of a frontier by a state, where one of `openers` comes after the lexeme.
+
+        Its leftover may omit tokens that are inside anyway, and those that leave on no opener.
+        """
         if state.regex.largest_count > self.trie.longest:
             state = blurred(state, self.trie.longest)
         key: cython.ulonglong = tagged(BY_LEXEME, openers)
@@ -250,9 +269,10 @@ class Quotients:
         return quotient
 
     def amend(self, state: State, openers: cython.int) -> Quotient | None:
-        """From the quotient of the loop that `state` falls into, if that allows only a little more.
+        """Derive a quotient from that of the loop which `state` soon falls into, if it can be done.
 
-        So it is with free text that has begun a trigger, and with the first letter of a name.
+        Free text that has begun a trigger is such a state, and so is the first letter of a name. It
+        allows a little less than its loop, so only the differences need a walk.
         """
         loop: State = step(state, RARE_LETTER)
         if loop is state or loop.final or step(loop, RARE_LETTER) is not loop:
@@ -277,70 +297,38 @@ class Quotients:
         return quotient
 
     def scan(self, frontier: cython.int, state: State, openers: cython.int) -> Quotient:
+        """Work a quotient out by walking the trie below the frontier.
+
+        If many tokens lie there, the state's slice supplies most of them at once, and the walk
+        visits only the subtrees that hold others.
+        """
         trie: Trie = self.trie
-        last: cython.bint = openers == NO_OPENERS
-        scan: Scan = Scan.__new__(Scan)
-        scan.trie, scan.inside, scan.leaving = trie, Ints.__new__(Ints), Ints.__new__(Ints)
-        scan.wants_leftover, scan.greedy = not last, state.encoding == GREEDY
-        scan.following = kinds_of(openers)
+        scan: Scan = new_scan(trie, state, openers)
         nodes: Ints = Ints.__new__(Ints)
-        self.entries(frontier, nodes)
-        starts: cython.ulonglong = state_starts(state)
-        node: cython.pointer[TrieNode]
-        tokens: cython.int = 0
-        i: cython.int
-        count: cython.int = 0
-        for i in range(nodes.size):
-            nodes.data[count] = nodes.data[i]
-            count += START[trie.labels[nodes.data[i]]] & starts != 0
-        for i in range(count):
-            node = trie.nodes + nodes.data[i]
-            tokens += node.token_end - node.first_token
+        tokens: cython.int = self.viable_entries(frontier, state, nodes)
         found: Slice | None = self.slice_of(state) if tokens > trie.width >> 3 else None
         base: TokenSet | None = None
-        notable = cython.declare(Kinds)
-        closed: cython.bint = False
         if found is not None:
-            for i in range(3):
-                scan.outside.bits[i] = ~found.kinds.bits[i]
-        if found is not None and tokens > trie.width:
-            base = self.slice_tokens(found, frontier)
-            scan.given = base.bitmap
-            # A token outside the slice matters if it may stay inside, or may leave on an opener.
-            notable = other_kinds(state, found)
-            leaving: Kinds = kinds_of(NO_OPENERS if state.encoding >= JSON_STRING else openers)
-            closed = found.closed and not meet(leaving, found.kinds)
-            for i in range(3):
-                notable.bits[i] |= leaving.bits[i] & ~(found.kinds.bits[i] if scan.greedy else 0)
-        # Whoever enters any other lexeme sees to it that it may match nothing more.
-        ends: cython.bint = scan.greedy and state.accepting and not last
+            base = self.slice_tokens(found, frontier) if tokens > trie.width else None
+            scan.use_slice(found, state, base)
+        # A lexeme that may end before its first byte is skipped by the closure, so that case is
+        # no leftover. A greedy one is not skipped: whether it ends depends on the byte.
+        may_end: cython.bint = scan.greedy and state.accepting and scan.wants_leftover
         quotient: Quotient
-        index: cython.int
+        i: cython.int
         lexemes.borrowers += 1
         try:
-            for i in range(count):
-                index = nodes.data[i]
-                node = trie.nodes + index
-                if frontier == ROOT and node.token_end - node.first_token > trie.width >> 3:
-                    # Tokens that begin with a space or a mark may have a slice of their own.
-                    target: State = step(state, trie.labels[index])
-                    sliced: cython.bint = found is not None and not has(
-                        scan.outside, trie.labels[index]
-                    )
-                    if not (sliced or target.final or (target.accepting and not last)):
-                        quotient = self.divide(index, target, openers)
-                        base = self.absorb(base, quotient.inside, scan.inside)
-                        scan.take(node.first_token, node.own_end)
-                        if quotient.leftover != NOWHERE:
-                            self.entries(quotient.leftover, scan.leaving)
-                        continue
-                second: cython.bint = trie.second_start <= index < trie.second_end
-                scan.covered = scan.given != cython.NULL and (frontier == ROOT or second)
-                if found is not None:
-                    scan.length = found.length + second
-                    scan.skips_longer = closed and scan.covered
-                    scan.notable = notable if scan.covered else scan.outside
-                scan.visit(index, index + 1, state, found is not None, ends)
+            for i in range(nodes.size):
+                index: cython.int = nodes.data[i]
+                target: State | None = scan.handed_on(index, state) if frontier == ROOT else None
+                if target is None:
+                    scan.enter(index, state, frontier == ROOT, may_end)
+                    continue
+                quotient = self.divide(index, target, openers)
+                base = self.absorb(base, quotient.inside, scan.inside)
+                scan.take(trie.nodes[index].first_token, trie.nodes[index].own_end)
+                if quotient.leftover != NOWHERE:
+                    self.entries(quotient.leftover, scan.leaving)
         finally:
             lexemes.borrowers -= 1
         quotient = Quotient.__new__(Quotient)
@@ -348,6 +336,22 @@ class Quotients:
         quotient.leftover = self.number_of(scan.leaving)
         spend(10 + (scan.visited >> 4))
         return quotient
+
+    def viable_entries(self, frontier: cython.int, state: State, nodes: Ints) -> cython.int:
+        """List the frontier's nodes whose byte `state` may take, and count the tokens below."""
+        trie: Trie = self.trie
+        self.entries(frontier, nodes)
+        starts: cython.ulonglong = state_starts(state)
+        count: cython.int = 0
+        tokens: cython.int = 0
+        i: cython.int
+        for i in range(nodes.size):
+            nodes.data[count] = nodes.data[i]
+            count += START[trie.labels[nodes.data[i]]] & starts != 0
+        nodes.size = count
+        for i in range(count):
+            tokens += trie.nodes[nodes.data[i]].token_end - trie.nodes[nodes.data[i]].first_token
+        return tokens
 
     def slice_of(self, state: State) -> Slice | None:
         found: Slice | None = self.known.get(SLICE, state.id, 0)
@@ -358,7 +362,7 @@ class Quotients:
         return found
 
     def slice_tokens(self, found: Slice, frontier: cython.int) -> TokenSet:
-        """At the root, all tokens of the slice. Elsewhere, those of `second_tokens`."""
+        """The slice as a bitmask: all its tokens at the root, else those among `second_tokens`."""
         bits: cython.p_ulonglong = found.kinds.bits
         tag: cython.int = OUTSIDE_KINDS if frontier == ROOT else LATER_OUTSIDE_KINDS
         key: cython.ulonglong = tagged(

@@ -1,23 +1,26 @@
 cimport cython
-from handrail.grammar.regular.lexemes cimport DEAD, State, step
+from handrail.grammar.regular.lexemes cimport DEAD, GREEDY, JSON_STRING, State, step
 from handrail.grammar.meter cimport spend
-from handrail.masks.openers cimport START, state_starts
+from handrail.masks.openers cimport NO_OPENERS, START, kinds_of, state_starts
+from handrail.masks.slices cimport Slice, other_kinds
 from handrail.native.table cimport Table
 from handrail.native.tokensets cimport Ints, TokenSet, dense_copy, dense_set
+from handrail.parsing.stepping cimport is_barred
 from handrail.vocabulary.trie cimport Kinds, Trie, TrieNode, group_of
-
-cdef bint meet(Kinds a, Kinds b) noexcept
-cdef bint has(Kinds kinds, int byte) noexcept
 
 @cython.final
 cdef class Scan:
     cdef Trie trie
     cdef Ints inside, leaving
-    cdef bint wants_leftover, greedy, covered, skips_longer
-    cdef Kinds following, outside, notable
+    cdef bint wants_leftover, greedy, closed, covered
+    cdef Kinds following, outside, relevant
+    cdef Slice slice
+    cdef TokenSet given
     cdef int length
-    cdef unsigned int* given
     cdef long long visited
+    cdef int use_slice(self, Slice found, State state, TokenSet given) except -1
+    cdef State handed_on(self, int index, State state)
+    cdef bint enter(self, int index, State state, bint at_root, bint ends) except -1
     cdef bint visit(self, int first, int end, State state, bint pure, bint ends) except -1
     cdef int take(self, int first, int end) except -1
 
@@ -40,4 +43,5 @@ cdef class Grouping:
     cdef long long visited
     cdef int visit(self, int index, State state) except -1
 
+cdef Scan new_scan(Trie trie, State state, int openers)
 cdef TokenSet tokens_outside(Kinds kinds, Trie trie, bint later)

@@ -1,5 +1,12 @@
 # cython: language_level=3, boundscheck=False, wraparound=False
-"""Walks the token trie beside a lexeme's automaton."""
+"""Walks the token trie beside a lexeme's automaton.
+
+Invariants, since nothing here is bounds-checked:
+
+- Every node number comes from `trie` itself, and every `TokenSet` is over its tokens.
+- `Scan.visit` borrows states from transition tables, so `lexemes.borrowers` must be raised.
+- Recursion is at most as deep as the longest token.
+"""
 
 from typing import Any
 
@@ -7,10 +14,12 @@ import cython
 
 if not cython.compiled:
     from handrail.grammar.meter import spend
-    from handrail.grammar.regular.lexemes import DEAD, State, step
-    from handrail.masks.openers import START, state_starts
+    from handrail.grammar.regular.lexemes import DEAD, GREEDY, JSON_STRING, State, step
+    from handrail.masks.openers import NO_OPENERS, START, kinds_of, state_starts
+    from handrail.masks.slices import Slice, other_kinds
     from handrail.native.table import Table
     from handrail.native.tokensets import Ints, TokenSet, dense_copy, dense_set
+    from handrail.parsing.stepping import is_barred
     from handrail.vocabulary.trie import Trie, group_of
 
     Kinds = Any
@@ -20,10 +29,17 @@ MOST_VISITS = cython.declare(cython.int, 1500)  # for a difference; past these, 
 MOST_CUTS = cython.declare(cython.int, 32)
 
 
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
 def meet(a: Kinds, b: Kinds) -> cython.bint:
+    """Whether two sets share a kind."""
     return a.bits[0] & b.bits[0] | a.bits[1] & b.bits[1] | a.bits[2] & b.bits[2] != 0
 
 
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
 def has(kinds: Kinds, byte: cython.int) -> cython.bint:
     """Whether a byte begins a character of these kinds."""
     if byte < 0x80:
@@ -31,6 +47,15 @@ def has(kinds: Kinds, byte: cython.int) -> cython.bint:
     return byte >= 0xC0 and kinds.bits[2] >> (byte & 63) & 1
 
 
+def new_scan(trie: Trie, state: State, openers: cython.int) -> "Scan":
+    scan: Scan = Scan.__new__(Scan)
+    scan.trie, scan.inside, scan.leaving = trie, Ints.__new__(Ints), Ints.__new__(Ints)
+    scan.wants_leftover, scan.greedy = openers != NO_OPENERS, state.encoding == GREEDY
+    scan.following = kinds_of(openers)
+    return scan
+
+
+@cython.no_gc
 @cython.final
 @cython.cclass
 class Scan:
@@ -41,21 +66,68 @@ class Scan:
     leaving: Ints
     wants_leftover: cython.bint
     greedy: cython.bint
-    following: Kinds  # that can begin what comes after the lexeme
-    outside: Kinds  # that the slice lacks
-    notable: Kinds  # a token that is not the slice's matters only if it has one of these
-    length: cython.int  # of the slice, in characters of whole tokens
-    given: cython.p_uint  # tokens that need not be listed, or NULL
-    covered: cython.bint  # those include all of the slice's tokens under the nodes at hand
-    skips_longer: cython.bint  # longer tokens of the slice's kinds are of no interest
+    following: Kinds  # the kinds that can begin what comes after the lexeme
     visited: cython.longlong
+
+    slice: Slice | None
+    outside: Kinds  # the kinds that the slice lacks
+    given: TokenSet | None  # the slice's tokens, which therefore need not be listed
+    relevant: Kinds  # a token with none of these can neither stay inside nor leave, unless given
+    closed: cython.bint  # nor can one of the slice's kinds that is too long for it
+
+    # For the subtree being walked:
+    length: cython.int  # of the slice, in characters from a token's start
+    covered: cython.bint  # `given` has all the slice's tokens in it
+
+    def use_slice(self, found: Slice, state: State, given: TokenSet | None) -> cython.int:
+        self.slice, self.given = found, given
+        k: cython.int
+        for k in range(3):
+            self.outside.bits[k] = ~found.kinds.bits[k]
+        if given is not None:
+            # A JSON string is left only after its quote, which is among `other_kinds`.
+            leaving: Kinds = self.following
+            if state.encoding >= JSON_STRING:
+                leaving = kinds_of(NO_OPENERS)
+            self.closed = found.closed and not meet(leaving, found.kinds)
+            self.relevant = other_kinds(state, found)
+            for k in range(3):
+                continuing: cython.ulonglong = found.kinds.bits[k] if self.greedy else 0
+                self.relevant.bits[k] |= leaving.bits[k] & ~continuing
+        return 0
+
+    def handed_on(self, index: cython.int, state: State) -> State | None:
+        """The state after a child of the root, if its subtree is worth a quotient of its own.
+
+        Half of all tokens begin with a space, and the state after it may have a better slice.
+        """
+        node: cython.pointer[TrieNode] = self.trie.nodes + index
+        if node.token_end - node.first_token <= self.trie.width >> 3:
+            return None
+        if self.slice is not None and not has(self.outside, self.trie.labels[index]):
+            return None
+        target: State = step(state, self.trie.labels[index])
+        return None if target.final or (target.accepting and self.wants_leftover) else target
+
+    def enter(
+        self, index: cython.int, state: State, at_root: cython.bint, ends: cython.bint
+    ) -> cython.bint:
+        """Walk the subtree of one of the frontier's nodes."""
+        second: cython.bint = self.trie.second_start <= index < self.trie.second_end
+        self.covered = self.given is not None and (at_root or second)
+        if self.slice is not None:
+            self.length = self.slice.length + second
+        return self.visit(index, index + 1, state, self.slice is not None, ends)
 
     def visit(
         self, first: cython.int, end: cython.int, state: State, pure: cython.bint, ends: cython.bint
     ) -> cython.bint:
-        """Walk some sibling nodes, and tell whether all their tokens stay inside.
+        """Walk the sibling nodes `first` to `end`, and tell whether all their tokens stay inside.
 
-        `pure`: the text so far is of the slice's kinds. `ends`: the lexeme may be left before them.
+        `state` is the state before their byte. `pure` says that the text so far is of the slice's
+        kinds, so that a subtree with no other kind needs no walk. `ends` says that the lexeme may
+        end before their byte: a node with a token that does not stay inside then joins the
+        leftover.
         """
         nodes: cython.pointer[TrieNode] = self.trie.nodes
         labels: cython.p_uchar = self.trie.labels
@@ -70,14 +142,14 @@ class Scan:
             node = nodes + i
             known = state.table[labels[i]]
             if START[labels[i]] & starts and known != cython.cast(cython.p_void, DEAD):
-                if pure and (node.longest <= self.length or self.skips_longer):
+                if pure and (node.longest <= self.length or (self.closed and self.covered)):
                     if not meet(self.trie.kinds[i], self.outside):
                         if node.longest > self.length:
                             all_inside = False
                         elif not self.covered:
                             self.take(node.first_token, node.token_end)
                         continue
-                    if not meet(self.trie.kinds[i], self.notable):
+                    if self.covered and not meet(self.trie.kinds[i], self.relevant):
                         all_inside = False
                         continue
                 target = cython.cast(State, known) if known else step(state, labels[i])
@@ -106,16 +178,16 @@ class Scan:
         return all_inside
 
     def take(self, first: cython.int, end: cython.int) -> cython.int:
+        """Add the tokens `trie.ids[first:end]` to those inside, unless they are given."""
         inside: Ints = self.inside
+        given: cython.p_uint = cython.NULL if self.given is None else self.given.bitmap
         if inside.size + end - first > inside.capacity:
             inside.reserve(end - first)
         i: cython.int
         token: cython.int
         for i in range(first, end):
             token = inside.data[inside.size] = self.trie.ids[i]
-            inside.size += (
-                self.given == cython.NULL or not self.given[token >> 5] >> (token & 31) & 1
-            )
+            inside.size += given == cython.NULL or not given[token >> 5] >> (token & 31) & 1
         return 0
 
 
@@ -138,7 +210,11 @@ class Difference:
     def visit(
         self, parent: cython.int, state: State, wider: State, safe: cython.bint
     ) -> cython.bint:
-        """False if they differ in many places, or in any other way. `safe`: no risky kind yet."""
+        """Walk both states below `parent`, and note each place where only the wider one goes on.
+
+        False if they differ in many places, or in any other way. `safe` says that the text so far
+        has no risky kind.
+        """
         node: cython.pointer[TrieNode] = self.trie.nodes + parent
         self.room -= node.child_end - node.first_child
         ends: cython.bint = parent != 0 and self.wants_leftover
@@ -165,6 +241,7 @@ class Difference:
         return self.room >= 0 and self.cuts.size <= MOST_CUTS
 
     def narrowed(self, inside: TokenSet) -> TokenSet:
+        """The wider state's tokens, less those under a cut."""
         if self.cuts.size == 0:
             return inside
         tokens: TokenSet = dense_copy(inside, self.trie.width)

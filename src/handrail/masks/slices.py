@@ -1,8 +1,9 @@
 # cython: language_level=3, wraparound=False
 """Finds a large slice of the vocabulary that a lexeme admits, without trying its tokens.
 
-A slice is a set of character kinds (see the trie) and a length: every text of those kinds, up to
-that length, stays inside the lexeme. Any such slice is right; a larger one leaves less to scan.
+A slice is a set of character kinds (see `vocabulary/trie`) and a length: every text of those kinds,
+up to that length, stays inside the lexeme. Any such slice is right; a larger one leaves less to
+scan. `Kinds` is a set of 192 bits in three words.
 """
 
 from typing import Any
@@ -53,6 +54,7 @@ class Slice:
 @cython.cfunc
 @cython.exceptval(check=False)
 def _kind(point: cython.int) -> cython.int:
+    """The kind of a code point, which follows from the first byte of its UTF-8 form."""
     if point < 0x80:
         return point
     if point < 0x800:
@@ -148,6 +150,7 @@ def _looping(regex: Regex, kinds: Kinds) -> Kinds:
 @cython.cfunc
 @cython.exceptval(check=False)
 def _is_wide(kinds: Kinds) -> cython.bint:
+    """Whether a slice of these kinds would hold enough tokens to be worth having."""
     letters: cython.ulonglong = kinds.bits[1] & 0x07FFFFFE07FFFFFE
     others: cython.ulonglong = kinds.bits[2]
     count: cython.int = 0
@@ -159,7 +162,7 @@ def _is_wide(kinds: Kinds) -> cython.bint:
 
 @cython.cfunc
 def _needed(regex: Regex, known: Table) -> Kinds:
-    """Kinds of which each member of `regex` holds one: those of its last part that is not empty."""
+    """Kinds of which every member of `regex` holds at least one, judging by its last part."""
     last: Regex = regex
     steps: cython.int = 8
     while regex.kind == CONCAT:
@@ -186,6 +189,7 @@ def _needed(regex: Regex, known: Table) -> Kinds:
 
 @cython.cfunc
 def _kinds_in(edges: Edges) -> Kinds:
+    """The kinds of the characters that lead anywhere."""
     kinds = cython.declare(Kinds)
     kinds.bits[0], kinds.bits[1], kinds.bits[2] = 0, 0, 0
     i: cython.int
@@ -196,7 +200,7 @@ def _kinds_in(edges: Edges) -> Kinds:
 
 
 def risky_kinds(state: State, known: Table) -> Kinds:
-    """Kinds without which no text leaves the language. They are few if it only avoids markers."""
+    """A text with none of these kinds stays inside. They are few if it only avoids markers."""
     avoids: cython.bint = state.phase == BOUNDARY and state.regex.kind == NOT
     kinds: Kinds = _needed(state.regex.first if avoids else EPSILON, known)
     kinds.bits[2] |= ~UTF8_LEADS
@@ -204,6 +208,12 @@ def risky_kinds(state: State, known: Table) -> Kinds:
 
 
 def slice_of(state: State, trie: Trie, known: Table) -> Slice | None:
+    """A slice for `state`, or None if it admits too few kinds for one to help.
+
+    If nearly all kinds lead back to the same state, those are the slice, at any length. Otherwise
+    the automaton is explored a character at a time, until it stops yielding new states or some
+    common kind cannot go on.
+    """
     if state.phase != BOUNDARY:
         return None
     kinds = cython.declare(Kinds)
@@ -256,7 +266,12 @@ def _holds(states: list, wanted: Regex) -> cython.bint:
 
 @cython.cfunc
 def _follow(regex: Regex, found: Slice, following: list, trie: Trie) -> cython.bint:
-    """Collect the next states, giving up rare kinds to go on. True if that would cost too much."""
+    """Add the states after `regex` to `following`, and keep `found` true for one more character.
+
+    Where a next state refuses some of the slice's kinds, the slice gives up either those or the
+    kinds that lead there, whichever fewer tokens hold. If both are common, the result is True: the
+    slice must end at this length.
+    """
     edges: Edges = derive(regex)
     spend(2 + (edges.size >> 2))
     blocked: cython.bint = False

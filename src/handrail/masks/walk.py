@@ -1,10 +1,10 @@
 # cython: language_level=3, wraparound=False
-"""Works out the tokens that a stack allows.
+"""Works out the tokens that a stack allows. `docs/engine.md` goes through an example.
 
     mask(frontier, head) = inside(frontier, top) | mask(leftover(frontier, top), what is below)
 
-Where that depends on the very text of a token (a key that must be new, a recorded value), the
-few tokens concerned are set aside as doubtful and then tried one by one.
+Where the answer depends on a token's own text (a key that must be new, a recorded value), the few
+tokens concerned are set aside as *doubtful*, and then tried one by one.
 """
 
 from typing import Any
@@ -36,7 +36,9 @@ if not cython.compiled:
     from handrail.parsing.stepping import after_token, is_taken
     from handrail.vocabulary.trie import Trie
 
-STEPS_BEFORE_MEMORY = cython.declare(cython.int, 24)  # a short walk cannot repeat itself much
+STEPS_BEFORE_MEMORY = cython.declare(
+    cython.int, 24
+)  # places; only a longer walk checks for repeats
 
 
 @cython.final
@@ -46,7 +48,7 @@ class Tokenization:
 
     vocabulary: Vocabulary
     texts: list[bytes]
-    size: Any  # their number, as an object: ids are compared with it as they come
+    size: Any  # their number, as a Python int, to compare with ids of any size
     trie: Trie
     wildcards: frozenset[int]  # the special tokens that "any token" includes
     quotients: Quotients
@@ -62,12 +64,14 @@ class Tokenization:
         self.quotients, self.limit = Quotients(trie), limit
 
     def current(self) -> Quotients:
+        """The cache of quotients, replaced by an empty one if it is over its budget."""
         if self.quotients.size > self.limit:
             self.quotients = Quotients(self.trie)
             self.evictions += 1
         return self.quotients
 
     def after(self, arena: Arena, stack: Stack, token: cython.int) -> Stack:
+        """The stack after a token, or `arena.dead`."""
         text: bytes | None = self.trie.short_text(token)
         if text is None:
             text = self.texts[token]
@@ -77,7 +81,11 @@ class Tokenization:
 @cython.no_gc
 @cython.cclass
 class Walk:
-    """Collects tokens through its `take` methods, which a subclass may replace."""
+    """The work list for one mask: pairs of a frontier and the stack that must read it.
+
+    The tokens found are `base` plus `ids`. They arrive through the `take` methods, which `budget`
+    replaces to learn where each token leads.
+    """
 
     tokenization: Tokenization
     quotients: Quotients
@@ -88,7 +96,7 @@ class Walk:
     places: Ints  # pairs: a stack's id, and its frontier times two, plus one if it is a guess
     queue: Ints  # for `walk_words`: of frontier, low, high and depth
     seen: Table | None
-    guessing: cython.bint  # the stack at hand was reached past a word that is not known
+    guessing: cython.bint  # the stack at hand follows a `Distinct`, whose word varies by token
 
     def start(self, tokenization: Tokenization, arena: Arena) -> cython.int:
         self.tokenization, self.quotients, self.arena = tokenization, tokenization.current(), arena
@@ -104,6 +112,7 @@ class Walk:
         self.tokenization = self.quotients = self.arena = None  # type: ignore[assignment]
 
     def go_on(self, frontier: cython.int, stack: Stack, guessing: cython.bint) -> cython.int:
+        """Add a pair to the work list, unless no token or no grammar is left."""
         if frontier == NOWHERE or stack is self.arena.bottom:
             return 0
         if self.places.size > 2 * STEPS_BEFORE_MEMORY:
@@ -116,6 +125,7 @@ class Walk:
         return append(self.places, 2 * frontier + guessing)
 
     def run(self, frontier: cython.int, stack: Stack) -> cython.int:
+        """Collect the frontier's tokens that `stack` allows, dividing it by each head in turn."""
         self.go_on(frontier, resolved(self.arena, stack), False)
         quotient: Quotient
         head: Stack
@@ -165,6 +175,7 @@ class Walk:
         return 0
 
     def take_tokens(self, head: Stack) -> cython.int:
+        """Add the whole tokens that a `Tokens` head names, or all others if it is negated."""
         term: Tokens = cython.cast(Tokens, head.term)
         size = len(self.tokenization.texts)
         named = [token for token in term.ids if 0 <= token < size]
@@ -186,7 +197,11 @@ class Walk:
         return self.take(tokens)
 
     def walk_words(self, frontier: cython.int, head: Stack) -> cython.int:
-        """Breadth first, so that the cache misses of different words overlap."""
+        """Walk a head's literals down the trie, and go on after each that a token passes through.
+
+        The words are sorted, so those that share `depth` bytes are a range from `low` to `high`.
+        The walk is breadth first, so that the cache misses of different words overlap.
+        """
         term: Words = cython.cast(Words, head.term)
         words: list[bytes] = term.words
         quotients: Quotients = self.quotients
@@ -226,6 +241,7 @@ class Walk:
             front += 4
 
     def walk_distinct(self, frontier: cython.int, head: Stack) -> cython.int:
+        """Take the tokens of the plain lexeme, and doubt those that follow a taken word."""
         term: Distinct = cython.cast(Distinct, head.term)
         state: State = term.state
         low: cython.int = term.low
@@ -250,7 +266,10 @@ class Walk:
         high: cython.int,
         depth: cython.int,
     ) -> cython.int:
-        """Doubt the tokens that finish a taken word, or leave only taken words to finish."""
+        """Doubt the tokens that finish a taken word, or leave only taken words to finish.
+
+        This walks `term.taken[low:high]`, which share `depth` bytes, down the trie.
+        """
         byte: cython.int
         end: cython.int
         following: cython.int
@@ -287,6 +306,7 @@ class Walk:
         return set() if doubtful is None else {int_at(doubtful, i) for i in range(doubtful.size)}
 
     def result(self, stack: Stack) -> TokenSet:
+        """The mask, once each doubtful token has been tried on `stack`."""
         if self.doubtful is not None and self.doubtful.size:
             token: cython.int
             for token in self.doubted():
@@ -303,7 +323,7 @@ _spare = cython.declare(Walk, None)
 
 
 def mask_of(tokenization: Tokenization, arena: Arena, stack: Stack) -> TokenSet:
-    """Stop tokens are the matcher's business."""
+    """The tokens that `stack` allows, kept on it. The matcher adds the stop tokens."""
     global _spare
     if stack.mask is None:
         walk: Walk = Walk.__new__(Walk) if _spare is None else _spare

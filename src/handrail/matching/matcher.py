@@ -60,6 +60,7 @@ class Matcher:
 
     @cython.cfunc
     def guarded(self, operation: Callable[[], Any]) -> Any:
+        """Run an operation under the grammar's lock and the limit on work."""
         if has_small_stack():
             return on_large_stack(_guarded, self, operation)
         self.enter()
@@ -90,6 +91,7 @@ class Matcher:
 
     @cython.cfunc
     def successor(self, token: cython.int) -> Stack:
+        """The stack after a token. It is kept, so a path seen before costs one look-up."""
         stack: Stack = self.stack
         if stack.first_token == token and stack.first_target is not None:
             return stack.first_target
@@ -123,6 +125,7 @@ class Matcher:
 
     @cython.cfunc
     def fill(self, bitmask: Matrix, row: cython.Py_ssize_t) -> cython.int:
+        """Write the mask, with the stop tokens set as the state requires."""
         tokens: TokenSet = NO_TOKENS if self.is_terminated else self.mask()
         bitmask.write(row, tokens, self.tokenization.trie.width)
         stop: cython.int
@@ -135,6 +138,11 @@ class Matcher:
 
     @cython.cfunc
     def accept(self, token_id: object) -> cython.bint:
+        """Take a token if it is allowed.
+
+        A stop token ends the output if that is complete. Otherwise it may still be read, as text or
+        as a token that the grammar names: see `stop_is_needed`.
+        """
         if type(token_id) is not int:
             token_id = operator.index(cython.cast(object, token_id))
         if not 0 <= token_id < self.tokenization.size:
@@ -183,6 +191,7 @@ class Matcher:
 
     @cython.cfunc
     def truncate(self, count: cython.Py_ssize_t) -> cython.int:
+        """Go back to the state after the first `count` inputs."""
         if count < len(self.inputs):
             self.stack, self.is_terminated = self.earlier[count], False
             if self.budget is not None:
@@ -337,10 +346,14 @@ class Matcher:
         inputs = [self.grammar.written, *self.inputs]
         if self.is_terminated and self.earlier[-1] is self.stack:
             inputs = inputs[:-1]
-        vocabulary = self.tokenization.vocabulary
+        shared: Tokenization = self.tokenization
+
+        def after(arena: Arena, stack: Stack, token: int) -> Stack:
+            return shared.after(arena, stack, token)
+
         self.arena.lock.acquire(self.mask_work + 2000 * len(inputs))
         try:
-            return find_captures(vocabulary, self.tokenization.after, self.grammar.term, inputs)
+            return find_captures(shared.vocabulary, after, self.grammar.term, inputs)
         except _FAILURES as error:
             raise _failure(error) from error
         finally:

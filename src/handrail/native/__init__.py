@@ -1,1 +1,1 @@
-"""Tables and buffers: the code that holds raw pointers."""
+"""Tables, buffers and other code that holds raw pointers. Each module states its invariants."""

@@ -43,6 +43,7 @@ for _bit in range(64):
 
 
 def apply_rows(scores: Matrix, mask: Matrix, rows: list) -> None:
+    """Mask these rows of `scores`, without the GIL."""
     size: cython.int
     fill: uint64_t
     row: cython.Py_ssize_t
@@ -75,6 +76,7 @@ def _apply_row(
     keep: cython.pointer[Bits],
     fill: Bits,
 ) -> cython.void:
+    """Mask one row: in blocks of 128 where both arrays are contiguous, and then one by one."""
     values: cython.pointer[Bits] = cython.cast(
         cython.typeof(keep), scores.data + row * scores.row_step
     )

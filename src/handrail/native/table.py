@@ -1,5 +1,9 @@
 # cython: language_level=3
-"""A hash table from three machine words to an object. A look-up allocates nothing."""
+"""A hash table from three machine words to an object. A look-up allocates nothing.
+
+Invariants: `capacity` is a power of two and some slot is always empty, so a probe ends. The table
+owns a reference to each value, and is whole again before it releases any.
+"""
 
 from typing import Any
 

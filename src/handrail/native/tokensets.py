@@ -1,5 +1,16 @@
 # cython: language_level=3
-"""Sets of tokens, held as a bitmask or as a shared bitmask plus a short list of changes."""
+"""Growing arrays of integers, and sets of tokens.
+
+A set is *dense* (a bitmap), or *listed* (a short list of changes to a shared dense set, or to
+none).
+
+Invariants:
+
+- `Ints.data` has room for `capacity` items, of which the first `size` are in use.
+- Sets that meet in one call are over one vocabulary: their bitmaps, and any `row` passed in, have
+  the same `width`, and every token is below 32 times that.
+- A set does not change once it is shared.
+"""
 
 import cython
 from cython.cimports.cpython.mem import PyMem_Calloc, PyMem_Free, PyMem_Malloc, PyMem_Realloc
@@ -85,6 +96,7 @@ class TokenSet:
             PyMem_Free(self.ids)
 
     def write(self, row: cython.p_uint, width: cython.int) -> cython.void:
+        """Overwrite `row` with this set."""
         if self.bitmap != cython.NULL:
             memcpy(row, self.bitmap, 4 * width)
         elif self.base is not None:
@@ -94,7 +106,7 @@ class TokenSet:
         self.patch(row)
 
     def add_to(self, row: cython.p_uint, width: cython.int) -> cython.void:
-        """Only for a set that takes nothing away."""
+        """Add this set to `row`. It must take nothing away."""
         words: cython.p_uint = self.bitmap if self.base is None else self.base.bitmap
         i: cython.int
         if words != cython.NULL:
@@ -103,6 +115,7 @@ class TokenSet:
         self.patch(row)
 
     def patch(self, row: cython.p_uint) -> cython.void:
+        """Apply the list of changes to `row`."""
         ids: cython.p_int = self.ids
         one: cython.uint = 1
         token: cython.int
@@ -169,6 +182,7 @@ def dense_copy(tokens: TokenSet, width: cython.int) -> TokenSet:
 
 
 def listed_set(base: TokenSet | None, ids: Ints) -> TokenSet:
+    """`base`, which is dense or None, with the changes `ids`."""
     if base is not None and ids.size == 0:
         return base
     tokens: TokenSet = TokenSet.__new__(TokenSet)
@@ -182,6 +196,6 @@ def listed_set(base: TokenSet | None, ids: Ints) -> TokenSet:
 
 
 def compact_set(base: TokenSet | None, ids: Ints, width: cython.int) -> TokenSet:
-    """The form that is quicker to write."""
+    """The same set as `listed_set`, in whichever form is quicker to write."""
     listed: TokenSet = listed_set(base, ids)
     return listed if ids.size <= 16 + (width >> 4) else dense_copy(listed, width)

@@ -1,5 +1,9 @@
 # cython: language_level=3, wraparound=False
-"""Finds a stack's *heads*: the stacks with a terminal on top that it becomes without reading."""
+"""Finds a stack's *heads*: the stacks with a terminal on top that it becomes without reading.
+
+This is the prediction step of an Earley or GLL parser. A terminal is a `Lexeme`, `Words`,
+`Distinct` or `Tokens`.
+"""
 
 from heapq import heappop, heappush
 
@@ -33,7 +37,11 @@ MOST_NESTING = cython.declare(cython.int, 100)  # of `expand` within itself
 
 
 def resolved(arena: Arena, stack: Stack) -> Stack:
-    """`stack`, closed, for one whose Recordings hold all the text read."""
+    """`stack` with its heads worked out, given that its Recordings hold all the text read.
+
+    A mask's walk does not record the bytes of the tokens that it follows, so a plain `close` stops
+    at each Recording. Where it has, this gives a twin stack whose closure goes on.
+    """
     close(arena, stack)
     if not stack.stalls:
         return stack
@@ -61,6 +69,11 @@ def _is_unfinished(stack: Stack) -> cython.bint:
 
 
 def close(arena: Arena, stack: Stack) -> tuple:
+    """The heads of `stack`. Also finds whether it is `accepting`, and keeps both on it.
+
+    What lies under a greedy lexeme gives no heads for bytes, since the lexeme itself decides by the
+    next byte whether it ends. It still counts for the end of the output, and for whole tokens.
+    """
     if stack.heads is not None and arena.captures is None:
         return stack.heads
     if _is_unfinished(stack):
@@ -76,7 +89,6 @@ def close(arena: Arena, stack: Stack) -> tuple:
     closure.drain()
     heads: list[Stack] = closure.found
     if closure.guarded:
-        # Bytes reach what follows a greedy lexeme only through it. The end and tokens do not.
         closure.found = []
         while closure.guarded:
             closure.pending.append(closure.guarded.pop())
@@ -95,6 +107,8 @@ def close(arena: Arena, stack: Stack) -> tuple:
 @cython.freelist(2)
 @cython.cclass
 class _Closure:
+    """One search for the heads of `closing`."""
+
     arena: Arena
     stamp: cython.uint
     closing: Stack
@@ -106,6 +120,7 @@ class _Closure:
 
     @cython.cfunc
     def drain(self) -> cython.int:
+        """Resume every pending stack, then expand the called rule of highest rank, until done."""
         rule: Rule
         while True:
             while self.pending:
@@ -117,6 +132,7 @@ class _Closure:
 
     @cython.cfunc
     def resume(self, stack: Stack) -> cython.int:
+        """Take a stack as a head if its top is a terminal, and go on below if that may end."""
         if stack.stamp == self.stamp:
             return 0
         stack.stamp = self.stamp
@@ -167,6 +183,11 @@ class _Closure:
 
     @cython.cfunc
     def expand(self, term: Term, below: Stack, nesting: cython.int) -> cython.int:
+        """Break `term` down to the terminals that can begin it, with the rest pushed on `below`.
+
+        They go to `pending`. So does a term that is nested too deeply to follow here, which
+        `resume` takes up again with a fresh count.
+        """
         marker: Recording
         while nesting < MOST_NESTING:
             nesting += 1
@@ -219,7 +240,7 @@ class _Closure:
 
     @cython.cfunc
     def call(self, rule: Rule, below: Stack) -> cython.int:
-        """Put the rule off until all that outrank it are expanded, so that it knows all callers."""
+        """Put a rule off until all that can call it here have, so that it is expanded just once."""
         stack: Stack = self.arena.push(rule, below)
         if stack.called == self.stamp:
             return 0
@@ -239,7 +260,7 @@ class _Closure:
 
     @cython.cfunc
     def merge_equal_tops(self, heads: list) -> list:
-        """Make one head of those that differ only below their top."""
+        """Make one head of those that have the same top, over the union of what is below."""
         a: Stack
         b: Stack
         i: cython.int

@@ -64,7 +64,7 @@ def _too_long() -> WorkLimitError:
 
 
 class Completions:
-    """The cache of one arena."""
+    """The shortest completions found so far for one arena's terms and stacks."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
@@ -90,7 +90,7 @@ class Completions:
         return min(ways, key=len)
 
     def of_stack(self, arena: Arena, stack: Stack) -> str:
-        """Exact for a stack whose Recordings hold all the text read."""
+        """A completion for a stack whose Recordings hold all the text read."""
         self.estimate(arena, stack)
         text = ""
         while stack.is_recording:
@@ -106,7 +106,7 @@ class Completions:
         return text + self.of_stacks[stack]
 
     def estimate(self, arena: Arena, stack: Stack) -> str:
-        """Takes each Recording to end with the shortest text of its body."""
+        """A completion that is right if each Recording ends with the shortest text of its body."""
         known = self.of_stacks
         pending = [stack]
         while pending:
@@ -144,7 +144,11 @@ class _Way:
 
 
 class _Search:
-    """Knuth's generalisation of Dijkstra's algorithm, over the terms that one term can reach."""
+    """Finds the shortest text of a term, and of all that it can reach.
+
+    This is Knuth's generalisation of Dijkstra's algorithm: a way is ready once all its parts are
+    known, and the shortest ready way settles its term.
+    """
 
     def __init__(self, completions: Completions, arena: Arena) -> None:
         self.arena, self.vocabulary = arena, completions.vocabulary
@@ -194,6 +198,7 @@ class _Search:
             heappush(self.ready, (length, next(self.serial), way))
 
     def visit(self, term: Term) -> None:
+        """Add each way in which `term` can be matched."""
         if isinstance(term, terms.Seq):
             self.add(term, "", term.first, term.rest)
         elif isinstance(term, terms.Words):

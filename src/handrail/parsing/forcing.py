@@ -15,7 +15,11 @@ MOST_BYTES = 1024  # in one answer; ask again for more
 
 
 def first_bytes(arena: Arena, stack: Stack, enough: cython.int) -> set:
-    """The bytes that can come next, or at least `enough` of them."""
+    """The bytes that can come next, or at least `enough` of them.
+
+    A lexeme's own automaton usually answers. A byte is tried on the whole head only if it may leave
+    a greedy lexeme, or could finish a word that is taken.
+    """
     found: set[int] = set()
     head: Stack
     state: State
@@ -47,6 +51,7 @@ def first_bytes(arena: Arena, stack: Stack, enough: cython.int) -> set:
 
 
 def token_heads(arena: Arena, stack: Stack) -> list:
+    """The heads that wait for a whole token."""
     return [head for head in resolved(arena, stack).heads if isinstance(head.term, Tokens)]
 
 

@@ -53,7 +53,7 @@ EXPANSION_BYTES = cython.declare(cython.int, 500)
 @cython.final
 @cython.cclass
 class Recording(Term):
-    """Lies under the body of a `Recorded`, with its text so far, or of a `Captured`."""
+    """Marks the end of a `Recorded` body, with its text so far, or of a `Captured` body."""
 
     source: Any  # a Recorded or a Captured
     text: bytes
@@ -63,7 +63,7 @@ class Recording(Term):
 @cython.final
 @cython.cclass
 class Countdown(Term):
-    """Lies under the body of a `Limited`."""
+    """Marks the end of a `Limited` body, with the tokens that it may still take."""
 
     left: cython.longlong
 
@@ -72,6 +72,8 @@ class Countdown(Term):
 @cython.final
 @cython.cclass
 class Stack:
+    """One parser state. Its meaning never changes; the later fields cache what follows from it."""
+
     term: Any  # a Term; None at the bottom and in a union
     below: Any  # a Stack, where there is a term
     members: tuple["Stack", ...] | None
@@ -81,17 +83,18 @@ class Stack:
     depth: cython.int
     id: cython.uint
     marks: cython.int
-    stamp: cython.uint  # of the closure that last resumed it, and that last called its rule
-    called: cython.uint
-    merged: cython.uint  # of the merge that last took it
+    # Visit marks, which spare a search its set: the number of the last one that was here.
+    stamp: cython.uint  # a closure, resuming it
+    called: cython.uint  # a closure, calling the rule on top
+    merged: cython.uint  # a merge
 
-    heads: Any  # a tuple of stacks. These and the next three are set by `closure.close`
-    accepting: cython.bint
-    stalls: cython.bint  # a head has a Recording on top, since its text may not be up to date
+    heads: Any  # a tuple of stacks. This and the next three are set by `closure.close`
+    accepting: cython.bint  # the output may end here
+    stalls: cython.bint  # the closure stopped at a Recording, whose text may lack a token's bytes
     expired: list["Stack"] | None  # the spent Countdowns that it can get past
-    resolves: cython.bint  # its Recordings are up to date
+    resolves: cython.bint  # its Recordings hold all the text read, so its closure passes them
 
-    openers: cython.int  # kept by `openers`; 0 until then
+    openers: cython.int  # kept by `masks/openers`; 0 until then
     mask: TokenSet | None
     first_token: cython.int  # the first successor asked for; the others are in `Arena.known`
     first_target: "Stack | None"
@@ -124,7 +127,11 @@ def _scrambled(number: cython.ulonglong) -> cython.ulonglong:
 @cython.final
 @cython.cclass
 class Arena:
-    """Owns the stacks of one grammar. It only grows, and one thread uses it at a time."""
+    """Makes and owns the stacks of one grammar.
+
+    It only grows, and is used under `lock`. Stacks are hidden from the garbage collector, and are
+    freed with their arena.
+    """
 
     known: Table
     merging: cython.uint
@@ -136,7 +143,7 @@ class Arena:
     ledger: Ledger | None
     captures: list[tuple[Recording, Stack]] | None  # if set, each capture that ends is added
     position: cython.int  # in the text, for captures
-    completions: Any  # their cache, which may not refer to the arena
+    completions: Any  # a `Completions`, which must not refer back to the arena
     lock: GrammarLock  # shared by all the arenas of a grammar
     stamp: cython.uint  # counts closures
 
@@ -165,6 +172,7 @@ class Arena:
             self.lock.release()
 
     def report_to(self, ledger: Ledger | None) -> None:
+        """Count this arena's bytes in `ledger` from now on."""
         if self.ledger is not None:
             self.ledger.size -= self.size
         self.ledger = ledger
@@ -185,6 +193,7 @@ class Arena:
             self.ledger.size += size
 
     def add(self, term: Term | None, below: Stack | None) -> Stack:
+        """A new stack, which the caller must enter in `known`."""
         stack: Stack = Stack.__new__(Stack)
         stack.term, stack.below, stack.id = term, below, len(self.stacks)
         if below is not None:
@@ -194,6 +203,7 @@ class Arena:
         return stack
 
     def push(self, term: Term, below: Stack) -> Stack:
+        """`term`, not yet begun, on top of `below`."""
         if term is EMPTY:
             return below
         if isinstance(term, Lexeme):
@@ -221,6 +231,7 @@ class Arena:
     def in_words(
         self, term: Words, low: cython.int, high: cython.int, depth: cython.int, below: Stack
     ) -> Stack:
+        """The stack that has read the `depth` bytes which `term.words[low:high]` begin with."""
         if high - low == 1 and length_at(term.words, low) == depth:
             return self.push(self.after_word(term, low), below)
         place: cython.ulonglong = cython.cast(cython.ulonglong, low) << 32 | depth
@@ -241,6 +252,7 @@ class Arena:
         return self.push(stack.term, below)
 
     def merge(self, stacks: list) -> Stack:
+        """The union of some stacks: flat, without repeats, and `dead` if there are none."""
         if len(stacks) == 1:
             return stacks[0]
         flat: list[Stack] = []
@@ -251,7 +263,7 @@ class Arena:
             else:
                 flat.extend(stack.members)
         spend(1 + len(flat))
-        # A union is known by the sums of two hashes of its members' ids, so order is no matter.
+        # A union is known by the sums of two hashes of its members' ids, whatever their order.
         members: list[Stack] = []
         first: cython.ulonglong = 0
         second: cython.ulonglong = 0
@@ -266,17 +278,18 @@ class Arena:
                 marks |= stack.marks
         if len(members) < 2:
             return members[0] if members else self.dead
-        merged: Stack | None = self.known.get(tagged(MERGED_STACKS, len(members)), first, second)
+        key: cython.ulonglong = tagged(MERGED_STACKS, len(members))
+        merged: Stack | None = self.known.get(key, first, second)
         if merged is None:
             merged = self.add(None, None)
             merged.members, merged.marks = tuple(members), marks
             untrack(merged.members)
-            self.known.put(tagged(MERGED_STACKS, len(members)), first, second, merged)
+            self.known.put(key, first, second, merged)
             self.charge(60 + 8 * len(members))
         return merged
 
     def remember(self, term: Term, index: cython.longlong, result: Term) -> Term:
-        """The first result given for this term and index."""
+        """Keep `result` as an expansion of `term`, unless there is one. Returns the one kept."""
         assert result is not NEVER, "a grammar offered a way that leads nowhere"
         self.kept.append(term)
         self.known.put(tagged_object(EXPANSION, term), index, 0, result)
@@ -284,12 +297,14 @@ class Arena:
         return self.known.get(tagged_object(EXPANSION, term), index, 0)
 
     def after_word(self, term: Words, index: cython.int) -> Term:
+        """What follows one of a term's words."""
         if term.then is None:
             return EMPTY
         known: Term | None = self.known.get(tagged_object(EXPANSION, term), index, 0)
         return self.remember(term, index, term.then(term.words[index])) if known is None else known
 
     def after_distinct(self, term: Distinct, word: bytes | None) -> Term:
+        """What follows `word`; or, for None, what follows any word that is not taken."""
         if word is not None:
             self.charge(EXPANSION_BYTES + len(word) + 8 * len(term.taken))
             return term.then(word)

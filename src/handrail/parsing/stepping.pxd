@@ -8,4 +8,5 @@ from handrail.parsing.stacks cimport COUNTS, RECORDS, Arena, Countdown, Recordin
 
 cpdef Stack after_text(Arena arena, Stack stack, bytes text)
 cdef Stack after_token(Arena arena, Stack stack, int token, bytes text, bint any_token)
+cdef bint is_barred(State state, int byte) except -1
 cdef bint is_taken(list taken, int low, int high, int depth) noexcept

@@ -2,6 +2,7 @@
 """Moves a stack over bytes and tokens. The result is `arena.dead` if they are not allowed."""
 
 import cython
+from cython.cimports.handrail.grammar.regular.edges import edge_start
 from cython.cimports.handrail.native.keys import REWRITTEN
 from cython.cimports.handrail.native.words import byte_at, length_at
 
@@ -16,7 +17,7 @@ if not cython.compiled:
     from handrail.parsing.closure import resolved
     from handrail.parsing.stacks import COUNTS, RECORDS, Arena, Countdown, Recording, Stack
 
-TICK = cython.declare(cython.int, 256)  # a rewrite for a token's end; smaller ones are for bytes
+TICK = cython.declare(cython.int, 256)  # the `change` that counts a token; smaller ones are bytes
 MOST_DEPTH = cython.declare(cython.int, 5000)
 
 
@@ -25,12 +26,38 @@ def is_taken(taken: list, low: cython.int, high: cython.int, depth: cython.int) 
     return low < high and length_at(taken, low) == depth
 
 
+def is_barred(state: State, byte: cython.int) -> cython.bint:
+    """Whether a greedy lexeme that may end here, and cannot take `byte`, forbids it to come next.
+
+    The first byte of a longer character is barred if any character that it begins is.
+    """
+    if state.regex.plain:
+        return False
+    low: cython.int = byte
+    high: cython.int = byte
+    if byte >= 0x80:
+        shift: cython.int = 6 if byte < 0xE0 else (12 if byte < 0xF0 else 18)
+        low = (byte & (0x3F >> (shift // 6))) << shift
+        low, high = max(low, 0x80), low + (1 << shift) - 1
+    edges: Edges = derive(state.regex)
+    i: cython.int = edges.index(low)
+    while i < edges.size and edge_start(edges, i) <= high:
+        if edges.targets[i] is not NOTHING:
+            return True
+        i += 1
+    return False
+
+
 @cython.no_gc
 @cython.final
 @cython.freelist(4)
 @cython.cclass
 class _Reading:
-    """Each head runs as far as its terminal goes. Those that finish at a place go on as one."""
+    """Reads one text from one stack.
+
+    Each head runs as far as its terminal goes, and then *arrives* at a place in the text with the
+    stack below it. All that arrive at one place go on together, as a union.
+    """
 
     arena: Arena
     text: bytes
@@ -58,6 +85,7 @@ class _Reading:
 
     @cython.cfunc
     def run(self, stack: Stack, place: cython.int) -> cython.int:
+        """Run each head of `stack` from `place`. One inside a Recording goes a byte at a time."""
         head: Stack
         heads: tuple[Stack, ...] = resolved(self.arena, stack).heads
         spend(1 + len(heads))
@@ -75,13 +103,18 @@ class _Reading:
 
     @cython.cfunc
     def run_lexeme(self, head: Stack, start: cython.int) -> cython.int:
+        """Arrive wherever the lexeme may end, and at the end of the text if it lives so long."""
         state: State = head.state
         greedy: cython.bint = state.encoding == GREEDY
         target: State
         place: cython.int
         for place in range(start, self.end):
             target = step(state, self.text[place])
-            if state.accepting and (target is DEAD if greedy else place > start):
+            if state.accepting and (
+                target is DEAD and not is_barred(state, self.text[place])
+                if greedy
+                else place > start
+            ):
                 if place == start:  # it has read nothing
                     self.recorded = -1
                 self.arrive(place, head.below)
@@ -92,6 +125,7 @@ class _Reading:
 
     @cython.cfunc
     def run_words(self, head: Stack, start: cython.int) -> cython.int:
+        """Narrow the range of sorted words byte by byte, and arrive after each whole word."""
         term: Words = cython.cast(Words, head.term)
         words: list[bytes] = term.words
         low: cython.int = head.low
@@ -113,6 +147,7 @@ class _Reading:
 
     @cython.cfunc
     def run_distinct(self, head: Stack, start: cython.int) -> cython.int:
+        """Read as far as the lexeme goes. It may end only on a word that is not taken."""
         term: Distinct = cython.cast(Distinct, head.term)
         state: State = term.state
         low: cython.int = term.low
@@ -164,7 +199,10 @@ def after_text(arena: Arena, stack: Stack, text: bytes) -> Stack:
 def after_token(
     arena: Arena, stack: Stack, token: cython.int, text: bytes, any_token: cython.bint
 ) -> Stack:
-    """A special token has no text. `any_token`: a negated set of tokens may take it."""
+    """The stack after a token, whether it is read as its `text` or taken whole.
+
+    A special token has no text. `any_token` says that a negated set of tokens may take it.
+    """
     target: Stack = after_text(arena, stack, text) if text else arena.dead
     head: Stack
     for head in resolved(arena, stack).heads:
@@ -235,6 +273,7 @@ def _expire(arena: Arena, stack: Stack) -> Stack:
 
 @cython.cfunc
 def _without(arena: Arena, stack: Stack, known: dict, depth: cython.int) -> Stack:
+    """`stack`, less every member that has one of the spent Countdowns in `known` on it."""
     if not stack.marks & COUNTS:
         return stack
     if stack not in known:

@@ -5,6 +5,13 @@ A node's children are neighbours. The first two levels come first, and the rest 
 that a word's path touches little memory. Tokens are sorted by their bytes, so those under a node
 are neighbours too. A character's *kind* is its first byte: there are 128 ASCII kinds and 64 others.
 A token that is not a prefix of valid UTF-8 has the kind of 0xC0, which no character has.
+
+Invariants, since nothing here is bounds-checked:
+
+- All pointers lead into `storage`, and nothing changes after `__init__`.
+- `nodes`, `labels`, `kinds` and `steps` have `size` entries. A node's children come after it, and
+  `ids[first_token:own_end]` end at it, while `ids[first_token:token_end]` pass through it.
+- Each mask has `width` words. Recursion is at most as deep as the longest token.
 """
 
 from typing import Any
@@ -57,7 +64,7 @@ class Trie:
     nodes: cython.pointer[TrieNode]  # `longest` is in characters of whole tokens
     kinds: cython.pointer[Kinds]  # for each node, those from it down
     steps: cython.pointer[Step]  # for each node, all that following a lower-case word needs
-    spellings: cython.pointer[Spelling]  # for each token; one cache miss away, where bytes are two
+    spellings: cython.pointer[Spelling]  # for each token; a cache miss nearer than its `bytes`
     labels: cython.p_uchar  # the byte that leads to each node
     ids: cython.p_int
     with_kind: cython.p_uint  # a mask for each group of kinds: the tokens that hold one of them
@@ -97,7 +104,10 @@ class Trie:
         return cython.address(block[0])
 
     def describe(self, word: bytes, token: cython.int) -> cython.int:
-        """Add a token to the masks. Twice its characters, plus one if it is not UTF-8."""
+        """Enter a token in the masks by kind and by length, decoding its UTF-8 on the way.
+
+        Returns twice its number of characters, plus one if it is not a prefix of valid UTF-8.
+        """
         characters: cython.int = 0
         broken: cython.bint = False
         owed: cython.int = 0
@@ -133,6 +143,7 @@ class Trie:
         return 2 * characters + broken
 
     def link(self, tokens: list) -> cython.int:
+        """Build the nodes: the root's children, then theirs, and then the rest depth first."""
         starts: cython.longlong[::1] = np.zeros(len(tokens) + 1, np.longlong)
         keys: cython.int[::1] = np.empty(len(tokens), np.int32)
         count: cython.int = 0
@@ -172,7 +183,7 @@ class Trie:
         return 0
 
     def summarise(self, lengths: cython.p_int) -> cython.int:
-        """Tell each node what is under it. `lengths` are those of `describe`."""
+        """Tell each node, children first, what is under it. `lengths` are from `describe`."""
         size: cython.Py_ssize_t = self.size * (cython.sizeof(Kinds) + cython.sizeof(Step))
         self.kinds = cython.cast(cython.pointer[Kinds], self.reserve(size))
         self.steps = cython.cast(cython.pointer[Step], self.kinds + self.size)
@@ -206,6 +217,7 @@ class Trie:
         return 0
 
     def join_masks(self) -> cython.int:
+        """Fill the masks of groups of kinds, and make the masks by length cumulative."""
         width: cython.int = self.width
         i: cython.int
         j: cython.int
@@ -227,7 +239,7 @@ class Trie:
         return cython.cast(cython.p_char, self.spellings[token].text)[: self.spellings[token].size]
 
     def child(self, node: cython.int, byte: cython.int) -> cython.int:
-        """-1 if there is none."""
+        """The node that `byte` leads to from `node`, or -1."""
         bits: cython.uint = self.steps[node].letters
         if 0x61 <= byte <= 0x7A:
             if not bits >> (byte - 0x61) & 1:
@@ -250,7 +262,7 @@ class Trie:
         return low if low < end and self.labels[low] == byte else -1
 
     def split(self, text: bytes, banned: frozenset[int]) -> list[int] | None:
-        """The fewest tokens that spell `text`, or None if none do."""
+        """The fewest tokens that spell `text`, none of them `banned`, or None if none do."""
         size: cython.int = len(text)
         # For each place: the fewest tokens from it on, plus one, or 0; the first; and its end.
         table: bytearray = bytearray(12 * cython.cast(cython.Py_ssize_t, size + 1))
@@ -301,7 +313,7 @@ class _Builder:
     @cython.cfunc
     @cython.exceptval(check=False)
     def sort(self, ids: cython.p_int, count: cython.int, depth: cython.int) -> cython.void:
-        """Replace `ids` with their sorted keys."""
+        """Replace `ids` with their sort keys, in order of the byte at `depth`."""
         keys: cython.p_int = self.keys
         i: cython.int
         j: cython.int

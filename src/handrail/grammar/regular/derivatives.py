@@ -59,6 +59,7 @@ def derive(regex: Regex) -> Edges:
 
 @cython.cfunc
 def _derive(regex: Regex) -> Edges:
+    """Brzozowski's rules, for all code points at once."""
     edges: Edges
     target: Regex
     if regex.kind == CONCAT:
@@ -218,7 +219,7 @@ def _search(start: Regex) -> cython.int:
 
 @cython.cfunc
 def _reach(regex: Regex) -> cython.longlong:
-    """A length within which every live derivative of `regex` can finish."""
+    """A length within which every live derivative of `regex` can finish, or `ENDLESS`."""
     if regex.reach < 0:
         states: list[Regex] = [regex]
         seen = {regex}

@@ -1,9 +1,12 @@
-# cython: language_level=3, boundscheck=False, wraparound=False
+# cython: language_level=3, wraparound=False
 """Regular languages over code points, as hash-consed expressions.
 
 Equal expressions are one object, so what is learnt about one (its derivatives, its masks) serves
 every grammar. That is only a cache: after `forget_regexes`, an equal expression is a new object.
 A count of -1 is unbounded.
+
+Invariant: the one pointer here, `Edges.starts`, leads into the `storage` beside it, which holds
+`size + 1` integers.
 """
 
 from array import array
@@ -47,6 +50,7 @@ class Edges:
     size: cython.int
 
     def index(self, point: cython.int) -> cython.int:
+        """The edge that holds a code point."""
         low: cython.int = 0
         high: cython.int = self.size
         middle: cython.int
@@ -109,6 +113,17 @@ def _add_range(
 @cython.trashcan(True)
 @cython.cclass
 class Regex:
+    """One expression. Its `kind` says which fields it uses.
+
+    CHARS     `edges`, which lead to EPSILON for the characters of the set
+    CONCAT    `first`, then `rest`
+    UNION     any of `items`;  BOTH: all of them
+    REPEAT    `first`, from `low` to `high` times
+    NOT       any text but those of `first`
+    BOUNDED   the texts of `first` that have from `low` to `high` characters
+    COMPUTED  an `Automaton`;  VOID is NOTHING, and BLANK is EPSILON
+    """
+
     kind: cython.int
     nullable: cython.bint
     plain: cython.bint  # known not to be empty, as are its derivatives, with exact `min_length`
@@ -149,6 +164,7 @@ class Automaton(Regex):
 
 
 def automaton(cls: type, *arguments: Hashable) -> Any:
+    """The one instance of `cls(*arguments)`."""
     key = (cls, *arguments)
     state = _by_key.get(key)
     if state is None:
@@ -265,6 +281,7 @@ def text(string: str) -> Regex:
 
 
 def concat(first: Regex, rest: Regex) -> Regex:
+    """`first` and then `rest`, nested to the right, so that equal sequences are one object."""
     if first is NOTHING or rest is NOTHING:
         return NOTHING
     if first is EPSILON:
@@ -276,7 +293,7 @@ def concat(first: Regex, rest: Regex) -> Regex:
     node: Regex | None = _by_fields.get(CONCAT, first.id, rest.id)
     if node is not None:
         return node
-    if first.kind == CONCAT:  # keep it nested to the right, so that equal texts are one object
+    if first.kind == CONCAT:
         parts: list[Regex] = []
         part: Regex = first
         while part.kind == CONCAT:
@@ -327,6 +344,7 @@ def _operands(parts: Iterable[Regex], kind: cython.int, neutral: Regex) -> list:
 
 @cython.cfunc
 def _combination(kind: cython.int, items: list) -> Regex:
+    """The one union or intersection of these operands, which are distinct and in order."""
     global stored_bytes
     key = (kind, tuple(items))
     node: Regex | None = _by_key.get(key)
@@ -451,6 +469,7 @@ def repeat(body: Regex, low: Count, high: Count) -> Regex:
 
 
 def counted(body: Regex, low: cython.longlong, high: cython.longlong) -> Regex:
+    """`body`, from `low` to `high` times."""
     if 0 <= high < low:
         return NOTHING
     if high == 0 or body is EPSILON:
@@ -488,6 +507,7 @@ def length_between(regex: Regex, low: Count, high: Count) -> Regex:
 
 
 def bounded(regex: Regex, low: cython.longlong, high: cython.longlong) -> Regex:
+    """`length_between`, for counts that are already clamped."""
     if regex is NOTHING or regex.max_length < low or 0 <= high < max(low, regex.min_length):
         return NOTHING
     if regex.kind == BOUNDED or (regex.kind == REPEAT and regex.first.kind == CHARS):

@@ -92,7 +92,7 @@ def _plain_shortest(regex: Regex) -> str:
 
 
 def shortest(regex: Regex) -> str | None:
-    """A member of least length, or None if there is none."""
+    """A member of least length, made of plain characters if it can be, or None if there is none."""
     if not is_alive(regex):
         return None
     if regex.plain:

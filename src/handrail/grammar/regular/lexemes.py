@@ -9,6 +9,9 @@ GREEDY       the same, but a matcher never leaves it on a byte that would contin
 JSON_STRING  a JSON string's contents, in any spelling, and its closing quote
 JSON_KEY     the same, in the one spelling that escapes least
 JSON_CHECKED the same, with no needless escape of printable ASCII: `\\u00e9`, but not `\\u0030`
+
+Invariants: a transition table has 256 entries and borrows its states from `_states`. `trim` frees
+the tables before the states, and does nothing while `borrowers` hold a state from a table.
 """
 
 import cython
@@ -63,7 +66,7 @@ class State:
     final: cython.bint  # no byte can follow
     value: cython.int  # of the character so far
     misses: cython.int
-    starts: cython.ulonglong  # kept by `matching.openers`; 0 until then
+    starts: cython.ulonglong  # kept by `masks/openers`; 0 until then
     id: cython.ulonglong
     table: cython.pp_void  # byte to State, or NULL where not computed yet
 
@@ -127,6 +130,11 @@ def blurred(state: State, horizon: cython.longlong) -> State:
 
 
 def step(state: State, byte: cython.int) -> State:
+    """The state after a byte, or `DEAD`.
+
+    A state gets a transition table only after a few steps from it, since most are passed just once.
+    Each miss then fills the whole run of bytes that lead to the same place.
+    """
     global _bytes
     known: cython.p_void = state.table[byte & 255]
     if known != cython.NULL:
@@ -192,6 +200,7 @@ def _alike(state: State, byte: cython.int, span: cython.p_int) -> cython.int:
 
 @cython.cfunc
 def _advance(state: State, byte: cython.int) -> State:
+    """Work out the state after a byte, with no table."""
     if state.phase == BOUNDARY:
         if byte >= 0x80:
             return _lead_byte(state, byte)
@@ -213,6 +222,7 @@ def _advance(state: State, byte: cython.int) -> State:
 
 @cython.cfunc
 def _whole(state: State, point: cython.int) -> State:
+    """The state after a whole character."""
     edges: Edges = derive(state.regex)
     return state_of(edges.targets[edges.index(point)], state.encoding)
 
@@ -238,7 +248,10 @@ def _lead_byte(state: State, byte: cython.int) -> State:
 
 @cython.cfunc
 def _utf8_prefix(state: State, owed: cython.int, value: cython.int, width: cython.int) -> State:
-    """`width` is the character's number of continuation bytes, which rules out overlong forms."""
+    """The state inside a character that has the bits `value` so far, and `owed` bytes to come.
+
+    `width` is the character's number of continuation bytes, which rules out overlong forms.
+    """
     if owed == 0:
         return _whole(state, value)
     first: cython.int = value << (6 * owed)
@@ -258,6 +271,7 @@ def _utf8_prefix(state: State, owed: cython.int, value: cython.int, width: cytho
 
 @cython.cfunc
 def _escape_byte(state: State, byte: cython.int) -> State:
+    """The state after one more byte of a JSON escape. `value` holds its hex digits so far."""
     phase: cython.int = state.phase
     value: cython.int = state.value
     if phase == ESCAPE:
@@ -309,6 +323,7 @@ def _escape_prefix(state: State, phase: cython.int, value: cython.int) -> State:
 def _escape_can_finish(
     regex: Regex, encoding: cython.int, phase: cython.int, value: cython.int
 ) -> cython.bint:
+    """Whether an escape that begins so can still spell a character that `regex` takes."""
     shift: cython.int
     low: cython.int
     high: cython.int

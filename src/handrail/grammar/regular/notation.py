@@ -46,6 +46,7 @@ def counts_of(low: int, high: int) -> str:
 
 
 def _write(regex: Regex, level: int) -> str:
+    """`regex`, in brackets if it binds less tightly than `level`."""
     kind, tightness = regex.kind, _ATOM
     if regex is expressions.NOTHING:
         written = r"[^\s\S]"

@@ -6,9 +6,6 @@ from typing import Any
 
 from pydantic import Field
 
-from handrail.errors import GrammarError, RequestError
-from handrail.grammar.frontends.schema.options import JsonOptions
-from handrail.matching.constraint import Constraint
 from handrail.pipeline.job import Conversation, Job, RawPrompts
 from handrail.pipeline.refusals import renaming
 from handrail.pipeline.sharing import Sharing
