@@ -32,13 +32,17 @@ class Meter:
 @cython.final
 @cython.cclass
 class _ThreadState:
-    """Ends with its thread, whose number the system may then give to another."""
-
     meter: Meter
     operations: cython.int  # begun and not ended: one may run inside another
 
     def __init__(self) -> None:
         self.meter = Meter()
+
+
+@cython.final
+@cython.cclass
+class _Sentinel:
+    """Ends with its thread, whose number the system may then give to another."""
 
     def __dealloc__(self) -> None:
         global _last_thread
@@ -64,7 +68,7 @@ def _state() -> _ThreadState:
     thread: cython.long = PyThread_get_thread_ident()
     if thread != _last_thread:
         if not hasattr(_threads, "state"):
-            _threads.state = _ThreadState()
+            _threads.state, _threads.sentinel = _ThreadState(), _Sentinel()
         _last_state = _threads.state
         _last_thread = thread
     return _last_state
