@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from handrail.llm import Steered as Steered
     from handrail.sampling import SamplingParams
 
+__version__ = "0.1.0"
+
 __all__ = [
     "BudgetError",
     "Compiler",

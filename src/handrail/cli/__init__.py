@@ -4,8 +4,9 @@ import argparse
 import io
 import sys
 from collections.abc import Sequence
-from importlib import import_module, metadata
+from importlib import import_module
 
+from handrail import __version__
 from handrail.errors import HandrailError
 
 COMMANDS = {
@@ -48,7 +49,7 @@ def _parser(chosen: str) -> argparse.ArgumentParser:
         description="Exact, fast structured output for language models.",
         epilog="`handrail COMMAND --help` describes a command.",
     )
-    parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
+    parser.add_argument("--version", action="version", version=f"handrail {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         subparser = commands.add_parser(name, help=summary, description=summary)
@@ -57,9 +58,3 @@ def _parser(chosen: str) -> argparse.ArgumentParser:
             module.add_arguments(subparser)
             subparser.set_defaults(run=module.run)
     return parser
-
-
-class _Version(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
-        print(f"handrail {metadata.version('handrail')}")
-        parser.exit()
