@@ -171,9 +171,9 @@ class ServerContract:
         assert text == call["value"]
 
     def test_a_pattern_takes_a_marker_as_its_token(self, server):
-        fields = self.constrained("regex", "<think>[0-9]") | {"logit_bias": {str(cases.THINK): 100}}
+        fields = self.constrained("regex", r"<\|im_start\|>[0-9]") | {"logit_bias": {"1": 100}}
         reply = server.post(**fields).json()
-        assert re.fullmatch("<think>[0-9]", reply["choices"][0]["message"]["content"])
+        assert re.fullmatch(r"<\|im_start\|>[0-9]", reply["choices"][0]["message"]["content"])
         assert reply["usage"]["completion_tokens"] == 3
 
     def test_the_grammar_outranks_min_tokens(self, server):

@@ -2,6 +2,7 @@
 
 from handrail.matching.composition import (
     FreeText,
+    MarkerText,
     Named,
     OneOf,
     Prefixed,
@@ -27,6 +28,7 @@ __all__ = [
     "FreeText",
     "JsonSchema",
     "Lark",
+    "MarkerText",
     "Named",
     "OneOf",
     "Prefixed",

@@ -9,7 +9,7 @@ from handrail import Vocabulary, allocate_bitmask
 from handrail.constraints import EMBEDDED
 from handrail.errors import GrammarError, RequestError
 from handrail.hosts import plugins
-from handrail.hosts.backend import Backend, ends_itself
+from handrail.hosts.backend import Backend, ends_itself, needs_markers_shown
 from handrail.hosts.guard import Guard
 from handrail.hosts.patching import wrap
 from handrail.hosts.settings import HostError, Settings, require_version
@@ -196,3 +196,19 @@ def test_a_framed_answer_keeps_its_exact_meaning(kind, source, valid, invalid):
     framed = BACKEND.frame(BACKEND.compile(kind, source), {"format": frame})
     assert framed.matcher().accept_text(f"<{valid}>")
     assert not framed.matcher().accept_text(f"<{invalid}>")
+
+
+@pytest.mark.parametrize(
+    ("kind", "source", "takes_it", "shows_it"),
+    [
+        ("regex", r"\<late>", True, True),
+        ("grammar", r'root ::= "\u003clate>"', True, True),
+        ("structural_tag", NULL_SCHEMA, True, False),
+        ("regex", ".*", False, False),
+        ("choice", ["<late>"], False, False),
+    ],
+)
+def test_a_marker_matches_as_text_in_grammars_written_for_it(kind, source, takes_it, shows_it):
+    grammar = BACKEND.compile(kind, source)
+    assert (300 in allowed(Guard(grammar)), needs_markers_shown(grammar)) == (takes_it, shows_it)
+    assert 300 not in allowed(Guard(BACKEND.frame(grammar, {"format": EMBEDDED})))

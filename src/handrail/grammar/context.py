@@ -17,3 +17,5 @@ class Context:
     """Narrowings and unknown formats, for the user to read."""
     memo: dict[Any, Any] = field(default_factory=dict)
     """What the parts of one constraint share, by the value that it was made from."""
+    names_as_text: bool = False
+    """Whether special tokens match as text here, so that a schema must shut them out."""

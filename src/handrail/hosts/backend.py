@@ -1,14 +1,17 @@
 """What the serving hosts share: one compiler, and the checks at the door."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
 from handrail import Compiler, Constraint, Grammar, JsonOptions, Vocabulary
-from handrail.constraints import StructuralTag
+from handrail.constraints import Ebnf, MarkerText, Regex, StructuralTag
 from handrail.errors import RequestError, VocabularyError
+from handrail.grammar.frontends.markers import markers_of
 from handrail.hosts.settings import HostError, Settings
 
 ANY_OBJECT = '{"type": "object"}'
+_ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4}))?")
 
 
 class Backend:
@@ -42,13 +45,22 @@ class Backend:
         self._compiler.clear_cache()
 
     def compile(self, kind: str, source: Any) -> Grammar:
-        """`kind` names a method of `Constraint`, or is "grammar" for EBNF or Lark."""
+        """`kind` names a method of `Constraint`, or is "grammar" for EBNF or Lark.
+
+        The hosts write their tool grammars for XGrammar, where a marker token matches as its text.
+        So it does here, in a structural tag, and in a regex or EBNF that spells out a marker.
+        """
         constraint = Constraint.of(kind, source, self._options, self.settings.strict_tags)
+        if isinstance(constraint, StructuralTag) or self._spells_a_marker(constraint):
+            constraint = MarkerText(constraint)
         return self._compiler.compile(constraint)
 
     def frame(self, grammar: Grammar, tag: dict[str, Any]) -> Grammar:
-        """The structural tag in which each `EMBEDDED` format is exactly `grammar`."""
-        framed = StructuralTag.of_tag(tag, self._options, embedded=grammar.constraint)
+        """The structural tag in which each `EMBEDDED` format is exactly `grammar`.
+
+        A frame names its tokens by id, and none of them may pass for the answer's text.
+        """
+        framed = StructuralTag.of_tag(tag, self._options, embedded=requested(grammar))
         return self._compiler.compile(framed)
 
     def check_stop_ids(self, ids: Iterable[int] | None) -> None:
@@ -61,6 +73,23 @@ class Backend:
     def without_text(self, ids: Iterable[int] | None) -> list[int]:
         """The stop ids that are no part of any text."""
         return [token_id for token_id in ids or () if not self.vocabulary.tokens[token_id]]
+
+    def _spells_a_marker(self, constraint: Constraint) -> bool:
+        if not isinstance(constraint, Regex | Ebnf):
+            return False
+        text = _ESCAPE.sub(lambda m: chr(int(m[1], 16)) if m[1] else "", constraint.source)
+        return markers_of(self.vocabulary).occur_in(text)
+
+
+def requested(grammar: Grammar) -> Constraint:
+    """The constraint as the request gave it."""
+    constraint = grammar.constraint
+    return constraint.body if isinstance(constraint, MarkerText) else constraint
+
+
+def needs_markers_shown(grammar: Grammar) -> bool:
+    """Whether the reply would break its regex or EBNF if the host left special tokens out of it."""
+    return grammar.constraint.kind == "marker_text" and requested(grammar).kind != "structural_tag"
 
 
 def ends_itself(grammar: Grammar) -> bool:

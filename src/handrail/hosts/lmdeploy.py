@@ -9,7 +9,7 @@ import torch
 
 from handrail import Grammar, allocate_bitmask, apply_bitmask
 from handrail.errors import MatcherError, RequestError
-from handrail.hosts.backend import ANY_OBJECT, Backend, ends_itself
+from handrail.hosts.backend import ANY_OBJECT, Backend, ends_itself, needs_markers_shown
 from handrail.hosts.guard import Guard, allow_only, logger
 from handrail.hosts.patching import replace, wrap
 from handrail.hosts.settings import NAME, HostError
@@ -148,7 +148,10 @@ def _check_request(original: Callable[..., Any], engine: Any, *args: Any, **kwar
     backend.check_stop_ids(config.stop_token_ids)
     if not _is_constrained(config.response_format):
         return config
-    if ends_itself(_compile(backend, config.response_format)):
+    grammar = _compile(backend, config.response_format)
+    if needs_markers_shown(grammar):
+        config.skip_special_tokens = config.spaces_between_special_tokens = False
+    if ends_itself(grammar):
         config.stop_token_ids = backend.without_text(config.stop_token_ids)
     # Only the format reaches the worker's manager, so it carries the rest. A worker that lacks
     # the switch does not know this type, and fails rather than serve it with XGrammar.

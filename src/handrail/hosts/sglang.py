@@ -22,7 +22,7 @@ from sglang.srt.utils.device import is_pin_memory_available
 from handrail import Grammar, apply_bitmask
 from handrail.constraints import EMBEDDED
 from handrail.errors import GrammarError, RequestError
-from handrail.hosts.backend import Backend, ends_itself
+from handrail.hosts.backend import Backend, ends_itself, needs_markers_shown, requested
 from handrail.hosts.guard import Guard, logger
 from handrail.hosts.patching import wrap
 from handrail.hosts.settings import HostError, Settings
@@ -91,7 +91,7 @@ class HandrailGrammar(_Masks, BaseGrammarObject):
         self.stops: StopFinder | None = None
         self.first_token: int | None = None  # its place in the output, which may begin with thought
         self.grammar_stats = GrammarStats(
-            dispatch_type=grammar.constraint.kind, is_cache_hit=is_cache_hit
+            dispatch_type=requested(grammar).kind, is_cache_hit=is_cache_hit
         )
 
     def accept_token(self, token: int) -> None:
@@ -199,6 +199,8 @@ def _bind_request(original: Callable[..., None], manager: GrammarManager, reques
     if ends_itself(grammar):
         params.stop_strs, params.stop_regex_strs = [], []
         params.stop_token_ids = set(backend.without_text(params.stop_token_ids))
+    if needs_markers_shown(grammar):
+        params.skip_special_tokens = params.spaces_between_special_tokens = False
     if params.stop_strs or params.stop_regex_strs:
         try:
             ours.stops = StopFinder(

@@ -23,7 +23,7 @@ from vllm.v1.structured_output.request import get_structured_output_key
 
 from handrail import Grammar, allocate_bitmask
 from handrail.errors import GrammarError
-from handrail.hosts.backend import ANY_OBJECT, Backend, ends_itself
+from handrail.hosts.backend import ANY_OBJECT, Backend, ends_itself, needs_markers_shown
 from handrail.hosts.guard import Guard
 from handrail.hosts.patching import replace, wrap
 from handrail.hosts.settings import NAME, HostError
@@ -156,6 +156,8 @@ def _check_request(
         raise VLLMValidationError(str(error), parameter="structured_outputs") from None
     request._backend = NAME
     _front_ends[tokenizer] = backend, structured_outputs_config
+    if needs_markers_shown(grammar):
+        self.skip_special_tokens = self.spaces_between_special_tokens = False
     if ends_itself(grammar):
         self.stop = []
         self.stop_token_ids = backend.without_text(self.stop_token_ids)

@@ -22,7 +22,10 @@ cdef class Tokenization:
     cdef readonly Quotients quotients
     cdef readonly long long limit
     cdef readonly long long evictions
+    cdef Tokenization names
     cdef Quotients current(self)
+    cdef Tokenization by_name(self)
+    cpdef Stack after_special(self, Arena arena, Stack stack, int token)
     cpdef Stack after(self, Arena arena, Stack stack, int token)
 
 cdef class Walk:

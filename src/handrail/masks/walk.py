@@ -14,6 +14,7 @@ from cython.cimports.handrail.native.tokensets import append, int_at
 from cython.cimports.handrail.native.words import byte_at, length_at
 
 from handrail.errors import GrammarError
+from handrail.grammar import scopes
 from handrail.vocabulary import Vocabulary
 
 if not cython.compiled:
@@ -36,9 +37,9 @@ if not cython.compiled:
     from handrail.parsing.stepping import after_token, is_taken
     from handrail.vocabulary.trie import Trie
 
-STEPS_BEFORE_MEMORY = cython.declare(
-    cython.int, 24
-)  # places; only a longer walk checks for repeats
+STEPS_BEFORE_MEMORY = cython.declare(cython.int, 24)  # only a longer walk checks for repeats
+NAMES = cython.declare(cython.int, scopes.NAMES)
+NO_NAMES = cython.declare(cython.int, scopes.NO_NAMES)
 
 
 @cython.final
@@ -54,6 +55,7 @@ class Tokenization:
     quotients: Quotients
     limit: cython.longlong
     evictions: cython.longlong
+    names: "Tokenization | None"  # see `by_name`
 
     def __init__(self, vocabulary: Vocabulary, trie: Trie, limit: int) -> None:
         self.vocabulary, self.texts, self.trie = vocabulary, list(vocabulary.tokens), trie
@@ -75,7 +77,51 @@ class Tokenization:
         text: bytes | None = self.trie.short_text(token)
         if text is None:
             text = self.texts[token]
+        if not text and _is_in_scope(arena, stack) and token in self.wildcards:
+            spelled: Stack = self.by_name().after(arena, _name_readers(arena, stack), token)
+            return arena.merge([self.after_special(arena, stack, token), spelled])
         return after_token(arena, stack, token, text, len(text) > 0 or token in self.wildcards)
+
+    def after_special(self, arena: Arena, stack: Stack, token: cython.int) -> Stack:
+        """The stack after a special token that is taken as itself, and not as its name."""
+        return after_token(arena, stack, token, b"", token in self.wildcards)
+
+    def by_name(self) -> "Tokenization":
+        """The same ids, where only the `wildcards` have text: their names."""
+        if self.names is None:
+            texts: list[bytes] = [b""] * len(self.texts)
+            for token in self.wildcards:
+                texts[token] = self.vocabulary.special_names[token].encode()
+            spelled = Vocabulary(texts, stop_token_ids=self.vocabulary.stop_token_ids)
+            self.names = Tokenization(spelled, Trie(texts), self.limit // 8)
+        return self.names
+
+
+@cython.cfunc
+def _is_in_scope(arena: Arena, stack: Stack) -> cython.bint:
+    head: Stack
+    for head in resolved(arena, stack).heads:  # noqa: SIM110  (a generator would be slower)
+        if head.marks & NAMES:
+            return True
+    return False
+
+
+@cython.cfunc
+def _name_readers(arena: Arena, stack: Stack) -> Stack:
+    """The part of `stack` that may read a special token as its name: see `grammar.scopes`.
+
+    A lexeme between quotes may not, so that no such token enters a JSON string that is written in
+    EBNF or as a regex. It is known by taking an ordinary character, but not treating `"` as one.
+    """
+    readers: list[Stack] = []
+    head: Stack
+    for head in resolved(arena, stack).heads:
+        if head.marks & (NAMES | NO_NAMES) != NAMES or isinstance(head.term, Tokens):
+            continue
+        ordinary: State = DEAD if head.state is None else step(head.state, ord("~"))
+        if ordinary is DEAD or ordinary is step(head.state, ord('"')):
+            readers.append(head)
+    return arena.merge(readers)
 
 
 @cython.no_gc
@@ -318,6 +364,21 @@ class Walk:
         return listed_set(self.base, self.ids)
 
 
+@cython.cfunc
+def _add_names(tokenization: Tokenization, arena: Arena, stack: Stack, ids: Ints) -> cython.int:
+    """Adds the special tokens that `stack` allows as the text of their names."""
+    readers: Stack = _name_readers(arena, stack)
+    walk: Walk = Walk.__new__(Walk)
+    walk.start(tokenization.by_name(), arena)
+    walk.run(ROOT, readers)
+    allowed: TokenSet = dense_copy(walk.result(readers), tokenization.trie.width)
+    token: cython.int
+    for token in tokenization.wildcards:
+        if allowed.contains(token):
+            ids.add(token)
+    return spend(len(tokenization.wildcards) >> 3)
+
+
 # The last mask's walk. Making one anew would take a tenth of a small mask's time.
 _spare = cython.declare(Walk, None)
 
@@ -330,6 +391,8 @@ def mask_of(tokenization: Tokenization, arena: Arena, stack: Stack) -> TokenSet:
         _spare = None  # another thread may run in the middle of a walk
         walk.start(tokenization, arena)
         walk.run(ROOT, stack)
+        if _is_in_scope(arena, stack) and tokenization.wildcards:
+            _add_names(tokenization, arena, stack, walk.ids)
         mask: TokenSet = walk.result(stack)
         if mask.base is None and not (mask.width or mask.count or stack.accepting):
             raise GrammarError("it needs a byte that no token of this vocabulary supplies")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from handrail.errors import GrammarError, WorkLimitError
-from handrail.grammar import terms
+from handrail.grammar import scopes, terms
 from handrail.grammar.cfg import normalize
 from handrail.grammar.context import Context
 from handrail.grammar.frontends.dispatch import free_text
@@ -175,3 +175,15 @@ class Named(_Wrapper):
             raise kind(label + error.reason, error.where, self.param) from None
         context.notes += [label + note for note in own.notes]
         return term
+
+
+class MarkerText(_Wrapper):
+    """`body`, in which a special token also matches as the text of its name, as in XGrammar.
+
+    Stop tokens never do. Nor does any token inside a schema's value, or between double quotes.
+    """
+
+    kind = "marker_text"
+
+    def lower(self, context: Context) -> Term:
+        return scopes.with_names(self.body.lower(replace(context, names_as_text=True, memo={})))

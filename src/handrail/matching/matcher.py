@@ -117,11 +117,20 @@ class Matcher:
     def stop_is_needed(self, token: cython.int) -> cython.bint:
         """Whether to allow, before the text is complete, a stop token that the grammar takes."""
         if not self.tokenization.texts[token] and self.successor(token).accepting:
-            return True
+            return self.is_last_symbol(token)
         others: TokenSet = dense_copy(self.mask(), self.tokenization.trie.width)
         for stop in self.stop_token_ids:
             others.put(stop, False)
         return others.is_empty()
+
+    @cython.cfunc
+    def is_last_symbol(self, token: cython.int) -> cython.bint:
+        """Whether a special token completes the output as itself. A stop is never read as text."""
+        arena: Arena = self.arena
+        target: Stack = self.guarded(
+            lambda: resolved(arena, self.tokenization.after_special(arena, self.stack, token))
+        )
+        return target.accepting
 
     @cython.cfunc
     def fill(self, bitmask: Matrix, row: cython.Py_ssize_t) -> cython.int:

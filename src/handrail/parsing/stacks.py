@@ -20,6 +20,7 @@ from cython.cimports.handrail.native.keys import (
 )
 from cython.cimports.handrail.native.words import length_at
 
+from handrail.grammar import scopes
 from handrail.native.callstack import on_large_stack
 
 if not cython.compiled:
@@ -43,6 +44,8 @@ if not cython.compiled:
     from handrail.parsing.locks import GrammarLock
 
 RECORDS, COUNTS = 1, 2  # marks: the stack holds a Recording, or a Countdown
+NAMES_END = cython.declare(object, scopes.NAMES_END)
+NO_NAMES_END = cython.declare(object, scopes.NO_NAMES_END)
 
 SALT = cython.declare(cython.ulonglong, random.SystemRandom().getrandbits(64))
 SPREAD = cython.declare(cython.ulonglong, 0xD6E8FEB86659FD93)
@@ -218,6 +221,8 @@ class Arena:
                 stack.marks |= COUNTS
             elif isinstance(term, Recording) and cython.cast(Recording, term).text is not None:
                 stack.marks |= RECORDS
+            elif term is NAMES_END or term is NO_NAMES_END:
+                stack.marks |= scopes.NAMES if term is NAMES_END else scopes.NO_NAMES
         return stack
 
     def in_lexeme(self, term: Term, state: State, below: Stack) -> Stack:

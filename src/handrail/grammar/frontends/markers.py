@@ -62,6 +62,10 @@ class Markers:
         trie = words(texts, after) if texts else NEVER
         return alt([trie, after(b"")]) if b"" in heads else trie
 
+    def occur_in(self, text: str) -> bool:
+        """Whether `text` holds the name of a special token."""
+        return self._find_special(text, 0) is not None
+
     def _tails(self, entries: list[tuple[str, str, Term]], depth: int) -> Term:
         by_name: dict[str, list[tuple[str, Term]]] = {}
         for name, rest, term in entries:

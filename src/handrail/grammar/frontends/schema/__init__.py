@@ -41,6 +41,7 @@ from handrail.grammar.frontends.schema.shapes import spellable
 from handrail.grammar.frontends.schema.syntax import JsonSyntax, Lowering, Syntax
 from handrail.grammar.frontends.schema.wrappers import unwrapped
 from handrail.grammar.meter import metered
+from handrail.grammar.scopes import without_names
 from handrail.grammar.terms import Term
 from handrail.limits import Limits
 from handrail.native.callstack import needs_large_stack
@@ -117,7 +118,7 @@ def lower_schema(
         raise placed(WorkLimitError("the schema is nested too deeply"), schema, where) from None
     if notes:
         context.notes += [note for note in notes if note not in context.notes]
-    return term
+    return without_names(term) if context.names_as_text else term
 
 
 @needs_large_stack
