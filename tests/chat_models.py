@@ -30,7 +30,7 @@ OWN_TEMPLATES = {
     ),
 }
 STOPS = ["</s>", "<|im_end|>", "<|eot_id|>", "<｜end▁of▁sentence｜>", "<|observation|>"]
-STOPS += ["<|return|>", "<|call|>", "<turn|>"]
+STOPS += ["<|return|>", "<|call|>"]
 SPECIAL = re.compile(
     r"<\|/?[\w\"]+\|?>|<\w+\|>|\]<\]minimax\[>\[|<｜[\w▁]+｜>|\[/?[A-Z_]{4,}\]|｜DSML｜"
 )

@@ -55,7 +55,7 @@ def reply_text(name, message):
     whole = tokenizer.apply_chat_template([*QUESTION, message], tools=[SAVE, PING], tokenize=False)
     assert whole.startswith(prompt)
     text = whole[len(prompt) :]
-    for stop in set(STOPS) - {"<|call|>"}:
+    for stop in {*STOPS, "<turn|>"} - {"<|call|>"}:
         text = text.removesuffix(stop).removesuffix(stop + "\n")
     return text
 

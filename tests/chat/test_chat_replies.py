@@ -294,6 +294,16 @@ def custom(syntax, definition):
     ],
 )
 def test_refusals_name_the_field(options, param, words):
+    if param.endswith("parameters"):
+        options = {**options, "tool_choice": "required"}
     with pytest.raises(RequestError, match=words) as raised:
         ReplyFormat("qwen3_coder", **options).compile(model("qwen3").compiler)
     assert raised.value.param == param
+
+
+def test_under_auto_a_tool_that_cannot_be_used_is_left_out():
+    unusable = [function("f", {"a": False}, ["a"]), function("g", {}, type="array")]
+    form = ReplyFormat("hermes", [PING, *unusable])
+    notes = form.left_out(form.compile(model("qwen3").compiler))
+    assert list(notes) == ["f", "g"] and "`type`" in notes["g"]
+    assert accepts(form, PINGS) and not accepts(form, PINGS.replace("save.ping", "g"))

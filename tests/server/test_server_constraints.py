@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import jsonschema
 import pytest
-from asking import FLAG, TEXT, answer, ask, post, refusal, schema_format, streamed, tool
+from asking import FLAG, MESSAGES, TEXT, answer, ask, post, refusal, schema_format, streamed, tool
 
 FLAG_TEXT = r'\{"on": (true|false)\}'
 TAG = {
@@ -179,3 +179,24 @@ def test_a_model_narrower_than_its_tokenizer_ends_while_others_go_on(guarded):
         assert [len(text) for text in pool.map(digits, lengths)] == lengths
     assert answer(guarded, logit_bias={"2": 100}) == ""
     assert refusal(post(guarded, TEXT, prompt=[49152]))["param"] == "prompt"
+
+
+def test_under_auto_an_unusable_tool_leaves_the_prompt_with_a_warning(tiny):
+    alone = ask(tiny, tools=[tool("a")])
+    beside = ask(tiny, tools=[tool("b", {"required": ["x"], "maxProperties": 0}), tool("a")])
+    assert beside["usage"]["prompt_tokens"] == alone["usage"]["prompt_tokens"]
+    (warning,) = beside["warnings"]
+    assert warning.startswith("tool 'b': left out")
+
+
+def test_a_prefill_and_its_reply_fit_together_on_both_protocols(tiny):
+    def said(text):
+        return [*MESSAGES, {"role": "assistant", "content": text}]
+
+    fields = {"response_format": schema_format(FLAG), "continue_final_message": True}
+    rest = answer(tiny, messages=said('{"on": t'), **fields)
+    assert json.loads('{"on": t' + rest) == {"on": True}
+    assert "position 7" in refusal(post(tiny, messages=said('{"on": 1'), **fields))["message"]
+    fields = {"max_tokens": 24, "output_format": {"type": "json_schema", "schema": FLAG}}
+    (block,) = ask(tiny, "/v1/messages", messages=said('{"on": f'), **fields)["content"]
+    assert json.loads('{"on": f' + block["text"]) == {"on": False}

@@ -68,7 +68,10 @@ def user(content):
             {"structured_outputs": {"whitespace_pattern": " "}},
             "structured_outputs.whitespace_pattern",
         ),
-        ({"tools": [tool("a"), tool("b", {"$ref": "#/gone"})]}, "tools[1].function.parameters"),
+        (
+            {"tools": [tool("a"), tool("b", {"$ref": "#/gone"})], "tool_choice": "required"},
+            "tools[1].function.parameters",
+        ),
         ({"tool_choice": "required"}, "tool_choice"),
         ({"thinking": {"type": "sometimes"}}, "thinking"),
         ({"chat_template_kwargs": {"chat_template": "a"}}, "chat_template_kwargs"),

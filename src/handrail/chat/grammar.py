@@ -1,7 +1,8 @@
 """A reply's constraint: the reasoning, the answer and the calls that its layout allows."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 
 from handrail.chat.formats import SLOTS, Family, fill, pieces, spaced
 from handrail.chat.layout import Layout
@@ -18,12 +19,25 @@ from handrail.constraints import (
     Tag,
     Text,
 )
-from handrail.errors import GrammarError, RequestError
+from handrail.errors import GrammarError
+from handrail.grammar.context import Context
+from handrail.grammar.terms import Term
 from handrail.matching.constraint import Constraint
 
 RESPONSE = "response_format"  # the `param` of the part that holds the response
 _GAP = Regex("[ \\n]{0,2}")
 _NOTHING = Text("")
+
+
+@dataclass(frozen=True)
+class _Refused(Constraint):
+    """A fault that is found before compiling, and is reported with those that compiling finds."""
+
+    kind = "refused"
+    reason: str
+
+    def lower(self, context: Context) -> Term:
+        raise GrammarError(self.reason)
 
 
 def reply_constraint(layout: Layout) -> Constraint | None:
@@ -120,11 +134,7 @@ def _calls(layout: Layout) -> Constraint:
 def _tags(layout: Layout, tool: Tool) -> list[Tag]:
     """One tag for each way to write a call up to the tool's name."""
     family = layout.family
-    options = layout.options.updated(any_order=family.sorts_keys or None)
-    try:
-        schema = JsonSchema.of_schema(tool.schema, options, family.style)
-    except GrammarError as error:
-        raise RequestError(f"tool {tool.name!r}: {error}", tool.param) from error
+    arguments = Named(_arguments(layout, tool), tool.param, tool.name, layout.choice.lenient)
     rests: dict[str, list[str]] = {}
     for head in family.heads:
         before, after = head.split("$name")
@@ -133,9 +143,27 @@ def _tags(layout: Layout, tool: Tool) -> list[Tag]:
     for before, afters in rests.items():
         fixed, slot, varying = (before + tool.name).partition("$")
         head_end = _forms([slot + varying + after for after in afters])
-        arguments = Named(schema, tool.param, tool.name)
         tags.append(Tag(_sequence(head_end, arguments, _forms(family.tails)), fixed))
     return tags
+
+
+def _arguments(layout: Layout, tool: Tool) -> Constraint:
+    family, properties = layout.family, tool.schema.get("properties")
+    types = (tool.parameters or {}).get("type", "object")
+    if types != "object" and not (isinstance(types, list) and "object" in types):
+        return _Refused('`type` must be "object"')
+    if (form := family.parameters) and form.has_elements and isinstance(properties, Mapping):
+        # Keys are not escaped in an element, so one that holds the next marker cannot be read.
+        marker = (form.markup.key_closer or form.markup.heads[0][0]).split()[0]
+        for key in properties:
+            if marker in key or len(key) > 1024:
+                reason = f"this model's format cannot spell the `properties` key {key[:100]!r}"
+                return _Refused(reason)
+    options = layout.options.updated(any_order=family.sorts_keys or None)
+    try:
+        return JsonSchema.of_schema(tool.schema, options, family.style)
+    except GrammarError as error:
+        return _Refused(str(error))
 
 
 def _raw_call(family: Family, tool: Tool) -> Constraint:

@@ -15,6 +15,7 @@ from handrail.constraints import Named
 from handrail.errors import GrammarError, PrefixError, RequestError
 from handrail.grammar.frontends.schema.options import DEFAULT_OPTIONS, JsonOptions
 from handrail.matching.compiler import Compiler, Grammar
+from handrail.matching.composition import LEFT_OUT
 from handrail.matching.constraint import Constraint
 
 _MAX_BUDGET = 2**31 - 1
@@ -60,8 +61,6 @@ class ReplyFormat:
             if choice.mode == "required":
                 raise RequestError("this model cannot call a tool in mid-answer", "tool_choice")
             choice = ToolChoice("none")
-        for tool in choice.tools:
-            _check_keys(family, tool)
         # A model that was never trained to call tools repeats a call for as long as it may.
         parallel = family.trained if parallel_tool_calls is None else parallel_tool_calls
         layout = Layout(
@@ -81,6 +80,7 @@ class ReplyFormat:
         if reasoning and layout.block == "optional" and _must_reason(layout, reasoning):
             layout = replace(layout, block="required")
         self._layout = layout
+        self.tools = offered
         self.prefill = prefill
         self.prefill_start = 0  # where it starts in its message
         self._response = response
@@ -117,6 +117,12 @@ class ReplyFormat:
             param = response_param if param == RESPONSE else param
             raise RequestError(str(error), param) from error
 
+    def left_out(self, grammar: Grammar) -> dict[str, str]:
+        """By name, the tools that the grammar left out, each with the note that says why."""
+        notes = {note.partition(LEFT_OUT)[0]: note for note in grammar.notes if LEFT_OUT in note}
+        labels = {tool.name: f"tool {tool.name!r}: " for tool in self.tools}
+        return {name: notes[label] for name, label in labels.items() if label in notes}
+
 
 def _must_reason(layout: Layout, reasoning: Reasoning) -> bool:
     # A response that can spell the start marker could pass for a block, and escape its rules.
@@ -124,17 +130,3 @@ def _must_reason(layout: Layout, reasoning: Reasoning) -> bool:
         markers = filter(None, [reasoning.start, reasoning.instead])
         return reasoning.always or any(may_begin_with(layout.response, each) for each in markers)
     return reasoning.always
-
-
-def _check_keys(family: Family, tool: Tool) -> None:
-    """Keys are not escaped in an element, so one that holds the next marker cannot be read."""
-    properties = tool.schema.get("properties")
-    form = family.parameters
-    if form is None or not form.has_elements or not isinstance(properties, Mapping):
-        return
-    markup = form.markup
-    marker = (markup.key_closer or markup.heads[0][0]).split()[0]
-    for key in properties:
-        if marker in key or len(key) > 1024:
-            reason = f"this model's format cannot spell the `properties` key {key[:100]!r}"
-            raise RequestError(f"tool {tool.name!r}: {reason}", tool.param)

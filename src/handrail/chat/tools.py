@@ -64,6 +64,7 @@ class ToolChoice:
     mode: Literal["none", "auto", "required"]
     tools: tuple[Tool, ...] = ()
     once: bool = False
+    lenient: bool = False  # the caller named no tool, so one that cannot be used is left out
 
 
 def expect(value: Any, kind: type, param: str) -> Any:
@@ -82,9 +83,6 @@ def read_tools(tools: Sequence[Tool | Mapping[str, Any]] | None) -> tuple[Tool, 
             raise RequestError(f"{rule}, and {tool.name[:300]!r} is not", param)
         if tool.name in read:
             raise RequestError(f"two tools are named {tool.name!r}", param)
-        types = (tool.parameters or {}).get("type", "object")
-        if types != "object" and not (isinstance(types, list) and "object" in types):
-            raise RequestError(f'tool {tool.name!r}: `type` must be "object"', tool.param)
         read[tool.name] = tool
     return tuple(read.values())
 
@@ -126,6 +124,7 @@ def read_format(form: Any, param: str) -> Source | None:
 
 def read_tool_choice(choice: Any, tools: tuple[Tool, ...]) -> ToolChoice:
     by_name = {tool.name: tool for tool in tools}
+    lenient = not isinstance(choice, Mapping)
     if isinstance(choice, Mapping) and choice.get("type") == "allowed_tools":
         allowed = expect(choice.get("allowed_tools", choice), Mapping, "tool_choice.allowed_tools")
         listed = expect(allowed.get("tools"), list, "tool_choice.allowed_tools.tools")
@@ -142,7 +141,9 @@ def read_tool_choice(choice: Any, tools: tuple[Tool, ...]) -> ToolChoice:
         return ToolChoice("required", tools)
     if choice not in (None, "auto", "none"):
         raise RequestError('must be "auto", "none", "required" or an object', "tool_choice")
-    return ToolChoice("auto", tools) if tools and choice != "none" else ToolChoice("none")
+    if not tools or choice == "none":
+        return ToolChoice("none")
+    return ToolChoice("auto", tools, lenient=lenient)
 
 
 def _named(choice: Any, by_name: Mapping[str, Tool]) -> Tool:

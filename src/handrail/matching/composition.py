@@ -12,6 +12,7 @@ from handrail.grammar.meter import spend, steps_left
 from handrail.grammar.terms import Term
 from handrail.matching.constraint import Constraint, satisfiable
 
+LEFT_OUT = "left out: "
 NODE_COST = 40  # steps of work
 
 
@@ -154,11 +155,13 @@ class Named(_Wrapper):
 
     Its errors and notes name it. It is lowered once, however often the tree holds it, and it is
     refused if nothing satisfies it, where another part would drop out of a choice in silence.
+    If it is `optional`, it drops out with a note instead.
     """
 
     kind = "named"
     param: str
     tool: str | None = None
+    optional: bool = False
 
     def lower(self, context: Context) -> Term:
         if (term := context.memo.get(self)) is not None:
@@ -168,6 +171,10 @@ class Named(_Wrapper):
         try:
             term = context.memo[self] = satisfiable(self.body.lower(own))
         except GrammarError as error:
+            if self.optional and not isinstance(error, WorkLimitError):
+                context.notes.append(f"{label}{LEFT_OUT}{error}")
+                context.memo[self] = terms.NEVER
+                return terms.NEVER
             ran_out = isinstance(error, WorkLimitError) and steps_left() < 0
             if ran_out and 2 * before < context.limits.compile_work:
                 raise WorkLimitError(error.reason) from None  # the parts before it took the most

@@ -98,6 +98,14 @@ class Admission:
                 grammar = plan.constraint and compile_or_refuse(plan.constraint, compiler)
             else:
                 grammar = plan.turn.compile(compiler)
+                if grammar and (left_out := plan.turn.left_out(grammar)):
+                    # A model that is told of a tool which the mask forbids would call another.
+                    usable = [tool for tool in plan.turn.tools if tool.name not in left_out]
+                    assert isinstance(plan.job.source, Conversation)
+                    source = replace(plan.job.source, tools=usable)
+                    warnings = (*plan.job.warnings, *left_out.values())
+                    job = replace(plan.job, source=source, warnings=warnings)
+                    return self.compile(self.plan(job), compiler)
             longest = max(plan.requests, key=lambda request: len(request.prompt))
             try:
                 longest.params.check_budget(grammar, len(longest.prompt), self.context_length)
