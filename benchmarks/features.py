@@ -104,24 +104,22 @@ def growth(engine: Engine, cases: list[Encoded]) -> Figures:
     return figures
 
 
-def batch(engine: Engine, cases: list[Encoded], size: int) -> Figures:
-    """Sequences of several grammars, at different places; one that ends starts again."""
-    grammars = [(first_mask(engine, kind, source)[0], texts[0]) for kind, source, texts in cases]
+def batch(engine: Engine, cases: list[Encoded]) -> Figures:
+    """A row for each case, from a random place in its text: no step of any row is a repeat."""
+    steps = min(len(texts[0]) for _, _, texts in cases)
 
-    def sequence(row: int) -> Iterator[Any]:
-        grammar, tokens = grammars[row % len(grammars)]
-        skip = random.Random(row).randrange(len(tokens))
-        while True:
-            matcher, accept = engine.matcher(grammar)
-            for position, token in enumerate(tokens):
-                if position >= skip:
-                    yield matcher
-                accept(token)
-            skip = 0
+    def sequence(case: Encoded) -> Iterator[Any]:
+        kind, source, (tokens,) = case
+        matcher, accept = engine.matcher(first_mask(engine, kind, source)[0])
+        skip = random.Random(source).randint(0, len(tokens) - steps)
+        for position, token in enumerate(tokens):
+            if position >= skip:
+                yield matcher
+            accept(token)
 
-    sequences, bitmask = list(map(sequence, range(size))), engine.allocate(size)
-    steps = (engine.batch_filler(list(map(next, sequences)), bitmask) for _ in range(40))
-    return {"per call": median(map(_timed, steps))}
+    sequences, bitmask = list(map(sequence, cases)), engine.allocate(len(cases))
+    fills = (engine.batch_filler(list(map(next, sequences)), bitmask) for _ in range(steps))
+    return {"per call": median(map(_timed, fills))}
 
 
 def drafts(engine: Engine, cases: list[Encoded], depth: int, width: int) -> Figures:
@@ -193,7 +191,7 @@ def rows_for(device: str) -> Iterator[Row]:
         yield Row(f"enum, {size}", stream, partial(workloads.enum, size=size), cases)
     for size, cases in ((5, 20), (60, 5)):
         yield Row(f"any_order, {size} keys", stream, partial(workloads.any_order, size=size), cases)
-    yield Row("batch of 256", partial(batch, size=256), cases=64)
+    yield Row("batch of 256", batch, cases=256)
     yield Row("draft chain of 4", partial(drafts, depth=4, width=1))
     yield Row("draft tree of 24", partial(drafts, depth=6, width=4))
     for dtype in ("float32", "bfloat16"):

@@ -86,7 +86,7 @@ def main() -> None:
     parser.add_argument("--plot", type=Path, help="draw the latencies in this .svg or .png file")
     args = parser.parse_args()
 
-    cases = load(args.data, args.limit)
+    cases = load(args.data, args.limit, args.held_out)
     results = {name: run(name, measure, cases, args.timeout)[0] for name in args.engines}
     if args.failures:
         for case, record in zip(cases, results[args.engines[0]], strict=True):

@@ -130,7 +130,7 @@ def main() -> None:
     parser = corpus_parser(__doc__)
     parser.add_argument("--tight", action="store_true", help="walk under tight token budgets")
     args = parser.parse_args()
-    cases = load(args.data, args.limit)
+    cases = load(args.data, args.limit, args.held_out)
     table = {}
     for name in args.engines:
         records = run(name, partial(explore, tight=args.tight), cases, args.timeout)[0]
