@@ -245,7 +245,7 @@ def test_a_long_permutation_is_never_written_out():
         ('start[stop_capture="m"]: "a"', "needs a suffix", 1, 1),
         ("%import common.NOPE", "common has no 'NOPE'", 1, 16),
         ("%import python.NAME", "anywhere but 'common' and 'unicode' is not supported", 1, 9),
-        ("%declare X", "%declare is not supported", 1, 1),
+        ("%declare x", "expected the name of a terminal", 1, 10),
         ("start: @other", "@name is not supported", 1, 8),
         ("start: %int_ranges {}", "%int_ranges is not supported", 1, 8),
         ('start: pair{"a"}', "the template 'pair' is not defined", 1, 8),

@@ -63,6 +63,16 @@ CASES = [
         ["int[]x", "long x", "intx y"],
         ["intx", "longx"],
     ),
+    (
+        'start: "get" name ("." name)? alias? "end"\nalias: name\nname: NAME' + NAMES,
+        ["get end end", "get a.end b end"],
+        ["get a end end"],
+    ),
+    (
+        'start: "a" item | "b" (item "!" | hole)\nitem: NAME "?"?\nhole: NAME | "x"' + NAMES,
+        ["a x", "b x"],
+        [],
+    ),
     ('start: NAME ("-" "-" NAME | "--")' + NAMES, ["a- -b", "a--"], ["a--b"]),
     (
         'start: NAME "/" "*"? NAME\n%ignore /\\/\\*.*?\\*\\//' + NAMES,

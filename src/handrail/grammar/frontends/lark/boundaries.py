@@ -72,10 +72,20 @@ class Boundaries:
             for char in separators:
                 self._absorbed |= first_characters(after(item, char)) & BLANKS
 
-    def survey(self, start: Node, operands: dict[Node, Node]) -> None:
-        """Find what competes with each use of a terminal. Without this, nothing does."""
+    def survey(self, start: Node, operands: dict[Node, Node], choices: list[list[Node]]) -> None:
+        """Find what competes with each use of a terminal. Without this, nothing does.
+
+        A keyword that one of the `choices` offers in place of a name, as in `NAME | "_"`, is soft:
+        it stays a name.
+        """
         uses = {use: sum(part.bit for part in self._split(node)) for use, node in operands.items()}
         self._places = neighbours(start, uses)
+        for options in choices:
+            parts = [part for use in options for part in self._parts[operands[use]]]
+            for name in [part.node for part in parts if part.node.regular and not part.word]:
+                spend(len(parts))
+                soft = {part.bit for part in parts if matches(regex_of(name), part.word)}
+                self._keywords &= ~sum(soft)
         for use, node in operands.items():
             for part in self._parts[node]:
                 part.competitors |= self._places[use][0] | self._ignored

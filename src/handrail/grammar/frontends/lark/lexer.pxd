@@ -16,9 +16,11 @@ cdef class Lexer:
     cdef readonly Node skip
     cdef readonly dict operands, lazy
     cdef readonly set tight
-    cdef list _comments
+    cdef list _comments, _choices
     cdef object _boundaries
-    cdef dict _bodies
+    cdef dict _filled, _bodies
+    cdef readonly Node line_end
+    cdef Node _bracket_gap
 
     cpdef Node terminal(self, Node operand, bint tight=*)
     cdef list grouped(self, list options)

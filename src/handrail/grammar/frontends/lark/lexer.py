@@ -3,12 +3,13 @@
 
 import cython
 
+from handrail.errors import GrammarError
 from handrail.grammar.cfg import resolved
 from handrail.grammar.cfg.nodes import Ranges, complement
 from handrail.grammar.context import Context
 from handrail.grammar.frontends.lark.boundaries import Boundaries
 from handrail.grammar.regular import expressions
-from handrail.grammar.regular.languages import edges
+from handrail.grammar.regular.languages import edges, is_empty
 
 if not cython.compiled:
     from handrail.grammar.cfg.nodes import (
@@ -47,7 +48,11 @@ class Lexer:
         self.lazy: dict[Node, tuple[Node, Node]] = {}  # a lazy stand-in's text and marker
         self._comments: list[tuple[Regex, Ranges]] = []  # each with the characters that end it
         self._boundaries: Boundaries | None = None  # if some blank is ignored
-        self._bodies: dict[tuple[Node, bool], Node] = {}
+        self._filled: dict[Node, tuple[Node, bool]] = {}  # a stand-in's text, and if it is tight
+        self._bodies: dict[tuple[Node, Node], Node] = {}  # by text and by the gap after it
+        self._choices: list[list[Node]] = []  # of stand-ins that are alternatives to one another
+        self.line_end: Node | None = None  # with indentation: the newline terminal, less the margin
+        self._bracket_gap: Node = EMPTY
 
     def terminal(self, operand: Node, tight: cython.bint = False) -> Node:
         stand_in = Named("")
@@ -58,6 +63,7 @@ class Lexer:
 
     def grouped(self, options: list) -> list[Node]:
         """`options`, with those that are one string made into a single terminal."""
+        self._choices.append([option for option in options if option in self.operands])
         words: list[Node] = []
         others: list[Node] = []
         for option in options:
@@ -76,21 +82,58 @@ class Lexer:
         ends = [end for end in map(self.trimmed, node.items[len(kept) :]) if end is not None]
         return rebuilt(node, kept + ends) if len(kept + ends) == len(node.items) else None
 
-    def finish(self, start: Node | None) -> None:
+    def finish(self, rules: list[Node], newline: Node | None) -> None:
         """Work out the ignored text, and give the stand-ins their bodies.
 
-        Terminals compete for text, as in Lark, only in a grammar whose `start` is given.
+        Terminals compete for text, as in Lark, only in the `rules` given, of which the first is
+        the start. `newline` is the terminal that ends the lines of a grammar with indentation.
         """
         ignored = [regex_of(node) for node in resolved(self.ignored, self.context)]
-        self.skip.items.append(self._skip(ignored))
+        newlines = expressions.NOTHING
+        if newline is not None:
+            newlines = regex_of(resolved([newline], self.context)[0])
+            ignored = [_yielding(item, newlines) for item in ignored]
+        self.skip.items.append(self._skip(ignored, newlines))
         settle(self.skip)
         nodes = list(dict.fromkeys(self.operands.values()))
         operands = dict(zip(nodes, resolved(nodes, self.context), strict=True))
+        if newline is not None:
+            for node, operand in operands.items():
+                kept = _yielding(regex_of(operand), newlines) if operand.regular else None
+                if kept is not None and kept is not regex_of(operand):
+                    operands[node] = pattern(kept)
+            self.line_end = operands[newline] = self._end_lines(newlines)
         self.operands = {stand_in: operands[node] for stand_in, node in self.operands.items()}
-        if start is not None and self._boundaries is not None:
-            self._boundaries.survey(start, self.operands)
+        if rules and self._boundaries is not None:
+            self._inline_names(rules)
+            self._boundaries.survey(rules[0], self.operands, self._choices)
         for stand_in, operand in self.operands.items():
             self.fill(stand_in, operand)
+
+    def _inline_names(self, rules: list[Node]) -> None:
+        """Write out each call of a rule such as `name: NAME`, so that each has its own context."""
+        rule: Node
+        names: dict[Node, list[Node]] = {}  # the operands that each such rule is a choice of
+        for _ in range(2):  # one may call another
+            for rule in rules[1:]:
+                body: Node = rule.items[0]
+                options = body.items if isinstance(body, Choice) else [body]
+                if len(options) <= 3 and all([x in names or x in self.operands for x in options]):
+                    found = [
+                        x for item in options for x in names.get(item) or [self.operands[item]]
+                    ]
+                    if len(found) <= 3 and any(map(_is_name, found)):
+                        names[rule] = found
+        for rule in rules if names else ():
+            rule.items[0] = self._inlined(rule.items[0], names)
+
+    def _inlined(self, node: Node, names: dict[Node, list[Node]]) -> Node:
+        if node in names:
+            return choice([self.terminal(operand) for operand in names[node]])
+        if node.settled or isinstance(node, Named):
+            return node
+        items = [self._inlined(item, names) for item in node.items]
+        return node if items == node.items else rebuilt(node, items)
 
     def fill(self, stand_in: Node, operand: Node) -> None:
         self.operands[stand_in] = operand
@@ -101,13 +144,40 @@ class Lexer:
                 tight = True
             else:
                 body = self._boundaries.bounded(stand_in, operand)
-        key = (body, tight)
+        self._filled[stand_in] = (body, tight)
+        stand_in.items.append(self._followed(stand_in, self.skip.items[0]))
+        settle(stand_in)
+
+    def in_brackets(self, node: Node) -> Node:
+        """A stand-in or `skip`, where the ends of lines are ignored too."""
+        if node is self.skip:
+            return self._bracket_gap
+        return self._followed(node, self._bracket_gap) if node in self._filled else node
+
+    def _followed(self, stand_in: Node, gap: Node) -> Node:
+        body, tight = self._filled[stand_in]
+        key = (body, EMPTY if tight else gap)
         if key not in self._bodies:
+            operand = self.operands[stand_in]
             if self._comments and operand.regular:
                 body = choice([body, *self._after_comments(operand)])
-            self._bodies[key] = body if tight else sequence([body, self.skip.items[0]])
-        stand_in.items.append(self._bodies[key])
-        settle(stand_in)
+            self._bodies[key] = sequence([body, key[1]])
+        return self._bodies[key]
+
+    def _end_lines(self, newlines: Regex) -> Node:
+        """The matches of the newline terminal that end in a newline. Also sets the bracket gap."""
+        if not (matches(newlines, "\n ") or matches(newlines, "\r\n ")):
+            raise GrammarError(
+                r"the newline terminal must take the next line's indentation, as /\n[\t ]*/ does"
+            )
+        to_newline = expressions.concat(expressions.ANYTHING, expressions.text("\n"))
+        line_end = pattern(expressions.intersection([newlines, to_newline]))
+        ends = regex_of(choice([line_end, *self._after_comments(line_end)]))
+        margin = expressions.repeat(expressions.chars([(9, 9), (32, 32)]), 0, -1)
+        gaps = expressions.union([regex_of(self.skip), expressions.concat(ends, margin)])
+        self._bracket_gap = pattern(expressions.repeat(gaps, 0, -1))
+        self._bracket_gap.blank = True
+        return pattern(ends)
 
     def whole(self, start: Node, outermost: bool) -> Node:
         """`start`, with the ignored text that may come before it and at the very end."""
@@ -115,9 +185,12 @@ class Lexer:
         comments = [comment for comment, _ in self._comments if outermost]
         return sequence([before, start, loop(pattern(expressions.union(comments)), 0, 1)])
 
-    def _skip(self, ignored: list[Regex]) -> Node:
+    def _skip(self, ignored: list[Regex], newlines: Regex) -> Node:
         once = "ignore_once" in self.options
-        closed, items = [], list(ignored)
+        closed, items = (
+            [],
+            [item for item in (*ignored, newlines) if item is not expressions.NOTHING],
+        )
         while ignored:
             item = ignored.pop()
             if item.kind == expressions.UNION:
@@ -151,6 +224,10 @@ class Lexer:
         return ways
 
 
+def _is_name(operand: Node) -> bool:
+    return operand.regular and any([matches(regex_of(operand), word) for word in ("aa", "AA")])
+
+
 @cython.cfunc
 def _may_start(node: Node, ranges: list) -> cython.bint:
     """False for strings that begin with none of `ranges`. They need no automaton to tell."""
@@ -160,6 +237,15 @@ def _may_start(node: Node, ranges: list) -> cython.bint:
         return True
     first: cython.int = ord(node.text[0]) if node.text else -1
     return any([low <= first <= high for low, high in ranges])
+
+
+def _yielding(regex: Regex, newlines: Regex) -> Regex:
+    """`regex`, less the texts in which Lark would find the newline terminal first."""
+    taken = expressions.concat(newlines, expressions.ANYTHING)
+    if is_empty(expressions.intersection([regex, taken])):
+        return regex
+    kept = expressions.intersection([regex, expressions.complement(taken)])
+    return expressions.NOTHING if is_empty(kept) else kept
 
 
 def _starting(regex: Regex, ranges: Ranges) -> Regex:

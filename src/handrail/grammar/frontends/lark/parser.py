@@ -10,7 +10,7 @@ from handrail.errors import GrammarError
 from handrail.grammar.context import Context
 from handrail.grammar.frontends.ebnf.operands import token_reference
 from handrail.grammar.frontends.ebnf.options import Options
-from handrail.grammar.frontends.lark import directives, parameters, terminals
+from handrail.grammar.frontends.lark import directives, indentation, parameters, terminals
 from handrail.grammar.frontends.lark.parametric import Call, Guard, Instances
 from handrail.grammar.frontends.lark.rivals import Rivals
 from handrail.grammar.frontends.lark.templates import Argument, Templates
@@ -38,7 +38,7 @@ _SCANNER = re.compile(
 _NAME_STARTS = frozenset(string.ascii_letters + "_")
 _ENDS = cython.declare(frozenset, frozenset(("", "|", ")", "]", "}", "&", ":", "->", "%if")))
 _SUFFIXES = cython.declare(frozenset, frozenset("*+?{~"))
-_LEXER_FEATURES = frozenset(("%ignore", "lazy", "stop", "suffix", "::"))
+_LEXER_FEATURES = frozenset(("%ignore", "%declare", "lazy", "stop", "suffix", "::"))
 
 
 def lower_lark(text: str, context: Context) -> Term:
@@ -82,6 +82,7 @@ class Parser:
     operands: dict[str, Node]
     stops: dict[Node, str]
     weaves: cython.bint  # whether terminals may need more than their own text
+    indents: cython.bint  # whether _INDENT is declared
     lexical: cython.bint  # inside a single lexeme
     in_terminal: cython.bint
     in_parametric: cython.bint
@@ -117,15 +118,26 @@ class Parser:
         if not self.weaves:
             return start
         is_plain = not lexer.lazy and self.instances is None and "max_chars" not in cursor.tokens
-        lexer.finish(start if is_plain else None)
-        if lexer.lazy or self.instances is not None:
-            names = [name for name in self.rules.nodes if not (_is_terminal(name) or ":" in name)]
-            rules = [self.rules.nodes[name] for name in names]
-            if lexer.lazy:
-                start = Rivals(lexer, rules, self.stops).applied(start)
-            if self.instances is not None:
-                self.instances.finish(rules)
+        names = [name for name in self.rules.nodes if not (_is_terminal(name) or ":" in name)]
+        rules = [self.rules.nodes[name] for name in names]
+        if self.indents:
+            return lexer.whole(self._indented([start, *rules], is_plain), not closer)
+        lexer.finish([start, *rules] if is_plain else [], None)
+        if lexer.lazy:
+            start = Rivals(lexer, rules, self.stops).applied(start)
+        if self.instances is not None:
+            self.instances.finish(rules)
         return lexer.whole(start, not closer)
+
+    def _indented(self, rules: list[Node], is_plain: bool) -> Node:
+        index = self.cursor.tokens.index("%declare")
+        if not is_plain:
+            self.cursor.refuse("indentation beside lazy rules, parameters or max_chars", index)
+        try:
+            self.lexer.finish(rules, indentation.newline_terminal(self.rules))
+            return indentation.indented(rules[0], self.lexer)
+        except GrammarError as error:
+            raise self.cursor.located(error, index) from None
 
     @cython.cfunc
     def _statement(self) -> None:
@@ -136,6 +148,8 @@ class Parser:
         elif token == "%ignore":
             cursor.index += 1
             self.lexer.ignored.append(terminals.sealed(cursor, index, self._terminal()))
+        elif token == "%declare":
+            self.indents |= indentation.read_declaration(cursor, self.rules)
         elif token in ("%llguidance", "%grammar_options"):
             self.lexer.options |= directives.grammar_options(cursor)
         elif token.startswith("%") and len(token) > 1:
