@@ -15,6 +15,9 @@ JOBS = os.cpu_count() or 1
 ENGINE_FLAGS = [] if os.name == "nt" else ["-O2", "-ftree-vectorize", "-g0"]
 if sys.platform == "linux":
     ENGINE_FLAGS.append("-fno-plt")  # calls into Python skip a stub
+SANITIZE = bool(os.environ.get("HANDRAIL_SANITIZE"))  # set by scripts/sanitize
+if SANITIZE:
+    ENGINE_FLAGS = ["-O0", "-g1", "-fsanitize=address", "-DCYTHON_USE_FREELISTS=0"]
 
 KERNELS = SOURCE / "handrail" / "runtime" / "runners" / "cpu" / "kernels.py"
 KERNEL_FLAGS = "-O3 -g0 -fopenmp -ffp-contract=fast -fno-math-errno -fno-trapping-math -fno-wrapv"
@@ -80,7 +83,7 @@ class BuildPy(build_py):
 
 
 setup(
-    ext_modules=engine_modules() + kernel_modules(),
+    ext_modules=engine_modules() + ([] if SANITIZE else kernel_modules()),
     cmdclass={"build_py": BuildPy},
     options={"build_ext": {"parallel": JOBS}},
 )

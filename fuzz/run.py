@@ -50,7 +50,8 @@ def check(target: str, number: int) -> str:
 
 
 def work(target: str, first: int, memory: int, pipe: Connection) -> None:
-    resource.setrlimit(resource.RLIMIT_AS, (memory, memory))
+    if memory:
+        resource.setrlimit(resource.RLIMIT_AS, (memory, memory))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     for number in count(first):
         try:
@@ -98,7 +99,7 @@ def main() -> None:
     parser.add_argument("--first", type=int, default=0, help="the number of the first case")
     parser.add_argument("--case", type=int, help="print and run only this case")
     parser.add_argument("--hang", type=float, default=20, help="seconds that one case may take")
-    parser.add_argument("--memory-mb", type=int, default=3072, help="cap on the address space")
+    parser.add_argument("--memory-mb", type=int, default=3072, help="address space; 0 for no cap")
     args = parser.parse_args()
     if unknown := set(args.targets) - set(TARGETS):
         parser.error(f"unknown target {min(unknown)}")

@@ -33,5 +33,5 @@ cdef inline unsigned long long tagged(int tag, unsigned long long number) noexce
 
 
 cdef inline unsigned long long tagged_object(int tag, object value) noexcept:
-    """By its address, so the table's owner must keep `value` alive."""
+    """By its address. Invariant: the table's owner keeps `value` alive."""
     return tagged(tag, <size_t><void*>value)
