@@ -5,11 +5,11 @@ from itertools import groupby
 from typing import Any
 
 from handrail.chat.formats import Family, as_json, fill
-from handrail.chat.messages import Message
+from handrail.chat.messages import Call, Function, Message
 
 _OR_ANSWER = "If you need no tool, or already have its result, answer in plain words."
 # Questions, each with its call or its plain answer. A small model calls nothing without them.
-_EXAMPLES: tuple[tuple[str, str | dict[str, Any]], ...] = (
+_EXAMPLES: tuple[tuple[str, str | Function], ...] = (
     ("What time is it in Lima?", {"name": "get_time", "arguments": {"place": "Lima"}}),
     ("Who wrote Hamlet?", "Shakespeare wrote Hamlet."),
     ("What is half of ten?", "Half of ten is five."),
@@ -17,9 +17,7 @@ _EXAMPLES: tuple[tuple[str, str | dict[str, Any]], ...] = (
 )
 
 
-def write_calls(
-    family: Family, functions: Sequence[Mapping[str, Any]], first_index: int = 0
-) -> str:
+def write_calls(family: Family, functions: Sequence[Function], first_index: int = 0) -> str:
     """Calls as the family's models write them. Each function has a `name` and `arguments`."""
     calls = [
         fill(family.heads[0], name=function["name"], index=index, id=f"{index:09}")
@@ -49,13 +47,13 @@ def with_tool_list(
     return with_system(messages, text)
 
 
-def with_system(messages: list[Message], text: str = "", **fields: str) -> list[Message]:
-    """Add text and fields to the leading system message, which is made if there is none."""
+def with_system(messages: list[Message], text: str = "") -> list[Message]:
+    """Add text to the leading system message, which is made if there is none."""
     if messages[0]["role"] != "system":
         messages = [{"role": "system", "content": ""}, *messages]
     first, *rest = messages
     content = "\n\n".join(filter(None, [first["content"], text]))
-    return [{**first, "content": content, **fields}, *rest]
+    return [{**first, "content": content}, *rest]
 
 
 def with_calls_as_text(messages: list[Message], family: Family) -> list[Message]:
@@ -64,7 +62,8 @@ def with_calls_as_text(messages: list[Message], family: Family) -> list[Message]
         if calls := message.get("tool_calls"):
             text = write_calls(family, [call["function"] for call in calls], count)
             count += len(calls)
-            message = {key: value for key, value in message.items() if key != "tool_calls"}
+            message = message.copy()
+            del message["tool_calls"]
             message["content"] = "\n".join(filter(None, [message["content"], text]))
         written.append(message)
     return written
@@ -76,8 +75,8 @@ def with_calls_in_results(messages: list[Message]) -> list[Message]:
     A model that was not trained on calls copies one that it sees in its own earlier turn.
     """
     written: list[Message] = []
-    waiting: dict[str, tuple[Message, Any]] = {}  # by id: a call's message, and the call
-    for message in map(dict, messages):
+    waiting: dict[str, tuple[Message, Call]] = {}  # by id: a call's message, and the call
+    for message in [each.copy() for each in messages]:
         waiting.update((call["id"], (message, call)) for call in message.get("tool_calls", ()))
         if message["role"] == "tool":
             lead = "A tool returned"
@@ -140,7 +139,7 @@ def with_one_call_per_message(messages: list[Message]) -> list[Message]:
             written.append(message)
             continue
         for position, call in enumerate(calls):
-            text = {"role": "assistant", "content": ""} if position else message
+            text = Message(role="assistant", content="") if position else message
             waiting.setdefault(call["id"], []).append({**text, "tool_calls": [call]})
     flush()
     return written

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 from pydantic_core import from_json
 
@@ -11,10 +11,35 @@ from handrail.chat.formats import Family, Reasoning, fill
 from handrail.chat.tools import INPUT, expect
 from handrail.errors import RequestError
 
-Message = dict[str, Any]
-
 _ROLES = ("system", "developer", "user", "assistant", "tool")
 _MAX_DEPTH = 256
+
+GivenMessage = dict[str, Any]
+"""A message in the shape of OpenAI's chat API, which has yet to be checked."""
+
+
+class Function(TypedDict):
+    name: str
+    arguments: Any  # an object, or its JSON text for a template that takes no objects
+
+
+class Call(TypedDict):
+    id: str
+    type: str
+    function: Function
+
+
+class Message(TypedDict):
+    """A dict, since that is what a chat template takes."""
+
+    role: str
+    content: str
+    name: NotRequired[str]
+    tool_call_id: NotRequired[str]
+    tool_calls: NotRequired[list[Call]]
+    reasoning_content: NotRequired[str]
+    thinking: NotRequired[str]  # the same, by the name that other templates know
+    tools: NotRequired[str]  # as JSON text, for a template that looks for them in a system message
 
 
 def read_messages(
@@ -33,7 +58,8 @@ def _read_message(given: Any, param: str, reasoning: Reasoning | None) -> Messag
     role = expect(given, Mapping, param).get("role")
     if role not in _ROLES:
         raise RequestError(f"must be one of {', '.join(_ROLES)}", f"{param}.role")
-    message = {"role": role, "content": read_text(given.get("content"), f"{param}.content")}
+    content = read_text(given.get("content"), f"{param}.content")
+    message = Message(role=role, content=content)
     for key in ("name", "tool_call_id"):
         if given.get(key) is not None:
             message[key] = expect(given[key], str, f"{param}.{key}")
@@ -72,7 +98,7 @@ def read_text(content: Any, param: str, kinds: tuple[str, ...] = ("text",)) -> s
     return "\n".join(texts)
 
 
-def _read_call(call: Any, param: str) -> dict[str, Any]:
+def _read_call(call: Any, param: str) -> Call:
     kind = "custom" if expect(call, Mapping, param).get("type") == "custom" else "function"
     call_id = expect(call.get("id") or "", str, f"{param}.id")
     param = f"{param}.{kind}"
@@ -81,8 +107,8 @@ def _read_call(call: Any, param: str) -> dict[str, Any]:
         arguments = {INPUT: expect(body.get("input"), str, f"{param}.input")}
     else:
         arguments = read_arguments(body.get("arguments"), f"{param}.arguments")
-    function = {"name": expect(body.get("name"), str, f"{param}.name"), "arguments": arguments}
-    return {"id": call_id, "type": "function", "function": function}
+    name = expect(body.get("name"), str, f"{param}.name")
+    return Call(id=call_id, type="function", function=Function(name=name, arguments=arguments))
 
 
 def read_arguments(arguments: Any, param: str) -> dict[str, Any]:

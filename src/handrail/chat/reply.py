@@ -107,7 +107,7 @@ class ReplyFormat:
         try:
             if self._response is not None and self._layout.response is None:
                 compiler.compile(Named(self._response, RESPONSE))  # unused, but it must be sound
-            return self.constraint and compiler.compile(self.constraint)
+            return None if self.constraint is None else compiler.compile(self.constraint)
         except PrefixError as error:
             where = f"position {self.prefill_start + error.position} of the final message"
             reason = f"no valid reply begins with the prefill: {error.reason} (at {where})"

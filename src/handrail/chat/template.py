@@ -8,7 +8,7 @@ from typing import Any
 from handrail.chat import history
 from handrail.chat.detection import PROBE_ARGUMENTS, PROBE_TOOL, detect_family
 from handrail.chat.formats import as_json
-from handrail.chat.messages import Message
+from handrail.chat.messages import Call, Function, Message
 from handrail.errors import RequestError
 
 # Names that the renderer passes to a template, or that stand in for the tools.
@@ -17,8 +17,8 @@ _RESERVED = frozenset(
     | {"python_tools", "raise_exception", "strftime_now", "range", "namespace", "dict"}
 )
 _RESULT = "<tool_response>\n{}\n</tool_response>"
-_QUESTION = {"role": "user", "content": "probe_question"}
-_ANSWER = {"role": "assistant", "content": "probe_answer"}
+_QUESTION = Message(role="user", content="probe_question")
+_ANSWER = Message(role="assistant", content="probe_answer")
 
 
 def _template_text(tokenizer: Any, chat_template: str | None) -> str:
@@ -41,7 +41,7 @@ class Template:
         if "probe_question" not in self._probe([_QUESTION]):
             self._takes_parts = True  # unless that is no better
             self._takes_parts = "probe_question" in self._probe([_QUESTION])
-        system = {"role": "system", "content": "probe_system"}
+        system = Message(role="system", content="probe_system")
         self._has_system = "probe_system" in self._probe([system, _QUESTION])
         # Some templates write the system message only if a user's message comes last.
         self._keeps_system = "probe_system" in self._probe([system, _QUESTION, _ANSWER])
@@ -79,8 +79,8 @@ class Template:
 
     def _render_call(self, arguments: Mapping[str, Any] | str, call_id: str = "probecall") -> str:
         """The text of a call, from where it parts from the prompt that a model would go on from."""
-        function = {"name": PROBE_TOOL.name, "arguments": arguments}
-        call = {"id": call_id, "type": "function", "function": function}
+        function = Function(name=PROBE_TOOL.name, arguments=arguments)
+        call = Call(id=call_id, type="function", function=function)
         whole = self._probe([_QUESTION, {"role": "assistant", "content": "", "tool_calls": [call]}])
         whole, prompt = (text.rpartition("probe_question")[2] for text in (whole, self.sample))
         return whole.removeprefix(prompt)
@@ -110,8 +110,8 @@ class Template:
                 {**m, "role": "system"} if m["role"] == "developer" else m for m in messages
             ]
         if tools and self._system_lists_tools:
-            listed = as_json([tool["function"] for tool in tools])
-            messages, tools = history.with_system(messages, tools=listed), ()
+            messages = history.with_system(messages)
+            messages[0]["tools"], tools = as_json([tool["function"] for tool in tools]), ()
         elif tools and not self._lists_tools:
             messages, tools = history.with_tool_list(messages, tools, self.family, may_call), ()
         if self._needs_description:
@@ -141,7 +141,7 @@ class Template:
     def _with_native_calls(self, message: Message) -> Message:
         if "tool_calls" not in message:
             return message
-        message = dict(message)
+        message = message.copy()
         if self.family.channels and message.get("reasoning_content") and message["content"]:
             # Such a template has room for only one text before a call.
             message["reasoning_content"] += "\n\n" + message["content"]
@@ -152,7 +152,7 @@ class Template:
 
     def _apply(
         self,
-        messages: list[Message],
+        messages: Sequence[Mapping[str, Any]],
         tools: list[Any] | None,
         template: str | None,
         options: Mapping[str, Any],
@@ -172,6 +172,6 @@ class Template:
             raise RequestError(f"the chat template refused them: {reason}", "messages") from None
 
 
-def _with_text_arguments(call: Mapping[str, Any]) -> dict[str, Any]:
+def _with_text_arguments(call: Call) -> Call:
     arguments = as_json(call["function"]["arguments"])
     return {**call, "function": {**call["function"], "arguments": arguments}}

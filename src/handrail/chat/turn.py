@@ -73,15 +73,10 @@ class Chat:
         thinking, variables = self._variables(
             chat_template_kwargs or {}, thinking, reasoning_effort
         )
-        if continue_final_message and "tool_calls" in read[-1]:
-            reason = "a message with `tool_calls` cannot be continued: begin the call in its text"
-            raise RequestError(reason, "messages")
-        thought = self._take_unfinished_thought(read) if continue_final_message else None
-        continuing = continue_final_message and thought is None
-        final = read[-1] if continuing and read[-1]["role"] == "assistant" else {}
-        prefill = thought or final.get("content", "")
+        prefill, in_thought = self._take_prefill(read) if continue_final_message else ("", False)
+        continuing = continue_final_message and not in_thought
         variables["continue_final_message"] = continuing
-        variables["add_generation_prompt"] = thought is not None or (
+        variables["add_generation_prompt"] = in_thought or (
             add_generation_prompt and not continuing
         )
         declarations = self._control.guard([tool.declaration() for tool in offered])
@@ -89,7 +84,7 @@ class Chat:
         prompt = self._template.render(self._control.guard(read), declarations, may_call, variables)
         block: Block = "closed"
         if not continuing:
-            prompt, block = self._with_block(prompt, thinking, thought)
+            prompt, block = self._with_block(prompt, thinking, prefill if in_thought else None)
         turn = Turn(
             self.family,
             offered,
@@ -136,15 +131,20 @@ class Chat:
             variables.setdefault("reasoning_effort", self._control.guard(effort))
         return thinking, variables
 
-    def _take_unfinished_thought(self, messages: list[Message]) -> str | None:
-        """Remove a final message that breaks off inside its reasoning, and give that text."""
+    def _take_prefill(self, messages: list[Message]) -> tuple[str, bool]:
+        """The text that the reply goes on from, and whether it breaks off inside its reasoning.
+
+        Such a message is removed, since a template would close its block.
+        """
         last = messages[-1]
-        if self.reasoning is None or last["role"] != "assistant" or len(messages) == 1:
-            return None
-        if not last["content"].lstrip().startswith(self.reasoning.start):
-            return None
-        messages.pop()
-        return str(last["content"].lstrip()[len(self.reasoning.start) :])
+        if "tool_calls" in last:
+            reason = "a message with `tool_calls` cannot be continued: begin the call in its text"
+            raise RequestError(reason, "messages")
+        text = last["content"] if last["role"] == "assistant" else ""
+        if self.reasoning and len(messages) > 1 and text.lstrip().startswith(self.reasoning.start):
+            messages.pop()
+            return text.partition(self.reasoning.start)[2], True
+        return text, False
 
     def _with_exact_prefill(self, prompt: str, prefill: str, markers: Iterable[str]) -> str:
         """The prompt, ending as the constraint believes that it does.
@@ -165,14 +165,11 @@ class Chat:
         tail = prompt.rstrip()
         opened = tail.endswith(reasoning.start)
         if thought is not None:
-            return (tail if opened else prompt + reasoning.start) + self._control.guard(
-                thought
-            ), "open"
+            prompt = tail if opened else prompt + reasoning.start
+            return prompt + self._control.guard(thought), "open"
+        closed = tail.endswith((reasoning.end, reasoning.instead or reasoning.end))
         # Where the end marker also starts a message, every prompt ends with it.
-        if (
-            tail.endswith((reasoning.end, reasoning.instead or reasoning.end))
-            and not self.family.channels
-        ):
+        if closed and not self.family.channels:
             return prompt, "closed"
         if thinking is not False:
             return prompt, "open" if opened else "required" if thinking else "optional"

@@ -95,7 +95,7 @@ class Admission:
         """Checks that the constraint compiles, and that a steered reply can fit its limit."""
         with renaming(plan.job.field_names):
             if plan.turn is None:
-                grammar = plan.constraint and compile_or_refuse(plan.constraint, compiler)
+                grammar = compile_or_refuse(plan.constraint, compiler) if plan.constraint else None
             else:
                 grammar = plan.turn.compile(compiler)
                 if grammar and (left_out := plan.turn.left_out(grammar)):

@@ -7,7 +7,7 @@ from fastapi import Response
 from pydantic import Field
 
 from handrail.chat import Tool
-from handrail.chat.messages import Message, read_text
+from handrail.chat.messages import GivenMessage, read_text
 from handrail.chat.tools import expect
 from handrail.errors import RequestError
 from handrail.pipeline.job import Conversation, Job
@@ -118,7 +118,7 @@ def _tool_choice(choice: MessagesToolChoice) -> str | dict[str, Any]:
     return {"type": "function", "name": expect(choice.name, str, "tool_choice.name")}
 
 
-def _messages(message: InputMessage, param: str) -> list[Message]:
+def _messages(message: InputMessage, param: str) -> list[GivenMessage]:
     """Tool results, which are messages of their own inside, and then the message itself."""
     content = message.content
     blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content

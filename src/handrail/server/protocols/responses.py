@@ -8,7 +8,7 @@ from fastapi import Response
 from pydantic import Field
 
 from handrail.chat import Tool
-from handrail.chat.messages import Message, read_arguments, read_text
+from handrail.chat.messages import GivenMessage, read_arguments, read_text
 from handrail.chat.tools import expect, read_format
 from handrail.errors import RequestError
 from handrail.pipeline.job import Conversation, Job
@@ -92,11 +92,11 @@ def _tool(tool: ResponseTool, param: str) -> Tool:
     return Tool(tool.name, None, tool.description, True, read_format(tool.format, param), param)
 
 
-def _messages(body: ResponsesBody, warnings: list[str]) -> list[Message]:
+def _messages(body: ResponsesBody, warnings: list[str]) -> list[GivenMessage]:
     items = [{"role": "user", "content": body.input}] if isinstance(body.input, str) else body.input
     if not isinstance(items, list) or not items:
         raise RequestError("must be a string, or an array of at least one item", "input")
-    messages: list[Message] = []
+    messages: list[GivenMessage] = []
     if body.instructions:
         messages.append({"role": "system", "content": body.instructions})
     for at, item in enumerate(items):
@@ -117,14 +117,14 @@ def _messages(body: ResponsesBody, warnings: list[str]) -> list[Message]:
     return messages
 
 
-def _continues(last: Message, message: Message) -> bool:
+def _continues(last: GivenMessage, message: GivenMessage) -> bool:
     """One turn of the assistant is a series of items: reasoning, then text, then calls."""
     if not last["role"] == message["role"] == "assistant" or "reasoning_content" in message:
         return False
     return "content" not in message or "content" not in last
 
 
-def _message(item: Mapping[str, Any], param: str) -> Message:
+def _message(item: Mapping[str, Any], param: str) -> GivenMessage:
     def text(key: str) -> str:
         return str(expect(item.get(key), str, f"{param}.{key}"))
 
