@@ -217,8 +217,9 @@ class Compiler:
             grammar = self._grammars.get(constraint)
             earlier = self._seen.get(key)
             if grammar is None and earlier is not None:
-                grammar = earlier()
-            if grammar is not None and grammar.constraint == constraint:
+                twin = earlier()  # it has the same hash
+                grammar = twin if twin is not None and twin.constraint == constraint else None
+            if grammar is not None:
                 self._hits += 1
                 self._keep(grammar)
                 return grammar

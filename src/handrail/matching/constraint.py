@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cache
 from typing import Any, ClassVar
 
 from handrail.errors import GrammarError
@@ -19,7 +20,7 @@ from handrail.grammar.frontends.ebnf import lower_ebnf
 from handrail.grammar.frontends.lark import lower_lark
 from handrail.grammar.frontends.regex import parse_regex
 from handrail.grammar.frontends.schema import lower_schema
-from handrail.grammar.frontends.schema.options import DEFAULT_OPTIONS, JsonOptions
+from handrail.grammar.frontends.schema.options import DEFAULT_OPTIONS, WHITESPACE, JsonOptions
 from handrail.grammar.frontends.source import load_json
 from handrail.grammar.frontends.tags import lower_styled, lower_tag
 from handrail.grammar.terms import Term
@@ -28,6 +29,7 @@ from handrail.native.callstack import needs_large_stack
 MOST_DIGITS = 4000  # of an integer, which takes quadratic time to write out
 EMBEDDED = {"type": "embedded"}
 """The format that stands, in a `StructuralTag`, for its `embedded` constraint."""
+_usual_options = cache(JsonOptions)
 _EBNF_RULE = re.compile(r"^[ \t\ufeff]*+[\w.-]++\s*+::=", re.MULTILINE)
 
 
@@ -80,7 +82,7 @@ class Constraint:
         **more: Any,
     ) -> "JsonSchema":
         """`schema` is a dict, a bool, JSON text, or a type that pydantic can describe."""
-        return JsonSchema.of_schema(schema, JsonOptions(extra_keys, any_order, whitespace, **more))
+        return JsonSchema.of_schema(schema, _options(extra_keys, any_order, whitespace, more))
 
     @staticmethod
     def regex(pattern: str) -> "Regex":
@@ -124,7 +126,7 @@ class Constraint:
         **more: Any,
     ) -> "StructuralTag":
         """`tag` is a dict, JSON text or a pydantic model. `strict` refuses a missing schema."""
-        options = JsonOptions(extra_keys, any_order, whitespace, **more)
+        options = _options(extra_keys, any_order, whitespace, more)
         return StructuralTag.of_tag(tag, options, strict)
 
 
@@ -136,7 +138,7 @@ class Source(Constraint):
 
     @property
     def size(self) -> int:
-        return len(self.source) + sum(child.size for child in self.children)
+        return len(self.source)
 
 
 @dataclass(frozen=True)
@@ -147,6 +149,9 @@ class JsonSchema(Source):
     options: JsonOptions = DEFAULT_OPTIONS
     style: str = "json"
     """How the value is spelled: one of the styles of a structural tag's `json_schema` format."""
+
+    def __hash__(self) -> int:
+        return hash(self.source)  # a compile hashes several times, and a string keeps its hash
 
     @staticmethod
     def of_schema(schema: Any, options: JsonOptions, style: str = "json") -> "JsonSchema":
@@ -180,6 +185,10 @@ class StructuralTag(Source):
     @property
     def children(self) -> tuple[Constraint, ...]:
         return () if self.embedded is None else (self.embedded,)
+
+    @property
+    def size(self) -> int:
+        return len(self.source) + (self.embedded.size if self.embedded else 0)
 
     def lower(self, context: Context) -> Term:
         embedded = None if self.embedded is None else satisfiable(self.embedded.lower(context))
@@ -233,6 +242,15 @@ def from_flat(kind: str, source: str, options: tuple[tuple[str, Any], ...] = ())
     if kind == "choice":
         return Choice(tuple(json.loads(source)))
     return Constraint.of(kind, source, JsonOptions(**fields), strict)
+
+
+def _options(
+    extra_keys: bool, any_order: bool, whitespace: str, more: dict[str, Any]
+) -> JsonOptions:
+    """The usual options are made once: that would take as long as the rest of a cached compile."""
+    if more or whitespace not in WHITESPACE:
+        return JsonOptions(extra_keys, any_order, whitespace, **more)
+    return _usual_options(bool(extra_keys), bool(any_order), whitespace)
 
 
 def satisfiable(term: Term) -> Term:
