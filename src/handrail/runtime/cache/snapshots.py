@@ -10,7 +10,7 @@ import numpy as np
 from handrail.runtime.cache.pages import PAGE_SIZE
 
 
-@dataclass
+@dataclass(eq=False)
 class Snapshot:
     """A model's state after `length` tokens. It is never changed, so sequences can share it."""
 
