@@ -102,7 +102,7 @@ class LLM:
         place of its answer.
         """
         shared = {name: settings.pop(name) for name in _PROMPT_SETTINGS & settings.keys()}
-        params = SamplingParams(**settings)
+        params = SamplingParams(**{**self.engine.info.sampling_defaults, **settings})
         constraint, parse = _contract(output)
         listed, single = _listed(prompts)
         answers: list[dict[int, Any]] = [{} for _ in listed]
@@ -132,7 +132,7 @@ class LLM:
         fault in `constraint` or `params` is raised.
         """
         _check_batch(prompts)
-        params = params or SamplingParams()
+        params = params or SamplingParams(**self.engine.info.sampling_defaults)
         shared = Prompt("", constraint=constraint, params=params, **settings)
         params.check(self.engine.info.vocabulary, self._limits)
         if constraint is not None:

@@ -108,7 +108,7 @@ def save_architecture(folder, model_type, tokenizer=None, **overrides):
     model.generation_config.forced_eos_token_id = None
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
-    return model.eval()
+    return auto.from_pretrained(folder, attn_implementation="eager", use_kernels=False)
 
 
 LONG = prompt_of(70)

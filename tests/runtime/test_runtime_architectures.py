@@ -78,7 +78,7 @@ def test_longrope_changes_frequencies_for_each_sequence_alone(tmp_path):
     model = save_model(tmp_path, "phi3", rope_parameters=rope, original_max_position_embeddings=40)
     text = prompt_of(90)
     prompts = [text[:20], text, text[:35], text[:41], text[:27]]  # the third crosses as it goes
-    expected = [reference(model, prompt) for prompt in prompts]
+    expected = [reference(model, prompt, use_cache=False) for prompt in prompts]
     engine = start(tmp_path)
     assert engine.context_length == 256
     for _ in range(2):

@@ -9,6 +9,7 @@ from safetensors.torch import load_file, save_file
 from tiny_models import prompt_of, reference, request, run, save_model, start
 from tiny_models import tiny_fixture as tiny_fixture
 
+from handrail import LLM
 from handrail.runtime.messages import ModelError
 from handrail.runtime.models import streaming
 from handrail.runtime.models.info import load_model_info
@@ -172,9 +173,14 @@ def test_yarn_lengthens_the_context(tmp_path):
     assert run(engine, request("a", prompt))[0].token_ids == reference(model, prompt)
 
 
-def test_the_models_sampling_defaults_are_read(folder):
+def test_the_models_sampling_defaults_fill_what_a_call_leaves_out(folder):
     assert load_model_info(str(folder)).sampling_defaults == {}
     change_json(
         folder / "generation_config.json", do_sample=True, top_k=20, temperature=0.6, top_p=7
     )
     assert load_model_info(str(folder)).sampling_defaults == {"temperature": 0.6, "top_k": 20}
+    change_json(folder / "generation_config.json", top_k=1)
+    llm = LLM(folder, kv_cache_bytes=1 << 22)
+    best = llm.generate("Hi", temperature=0, max_tokens=9)
+    assert llm.generate("Hi", seed=1, max_tokens=9) == best
+    assert llm.generate("Hi", seed=1, max_tokens=9, top_k=0) != best

@@ -24,6 +24,7 @@ from handrail.pipeline.job import Job
 from handrail.pipeline.reply import Completion
 from handrail.runtime.config import DEFAULT_MODEL, add_engine_arguments, engine_config
 from handrail.sampling import SamplingParams
+from handrail.server.settings import Defaults
 
 if TYPE_CHECKING:
     from handrail.llm import LLM
@@ -149,8 +150,9 @@ def _load(args: argparse.Namespace, constraint: Constraint | None) -> tuple[LLM,
     if constraint is not None:
         llm.engine.compiler.compile(constraint)
     settings = _given(args, *_SAMPLING, "system", "raw")
-    has_template = bool(llm.engine.info.tokenizer.chat_template)
-    return llm, LineReader(args.model, settings, constraint, json_options(args), has_template)
+    info = llm.engine.info
+    defaults = Defaults(json_options(args), model=args.model, sampling=info.sampling_defaults)
+    return llm, LineReader(settings, constraint, defaults, bool(info.tokenizer.chat_template))
 
 
 def _answer_prompt(args: argparse.Namespace, constraint: Constraint | None) -> None:
@@ -257,6 +259,6 @@ def _result(completion: Completion, kind: str | None, warnings: list[str]) -> re
         ],
         "reasoning": completion.reasoning,
         "steered": completion.steered,
-        "warnings": warnings,
+        "warnings": [*warnings, *completion.warnings],
     }
     return result | {key: value for key, value in extras.items() if value}

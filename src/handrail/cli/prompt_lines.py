@@ -4,24 +4,30 @@ import difflib
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
 from handrail import Constraint, JsonOptions, Limits
-from handrail.cli.records import RawJson, Record, json_line
+from handrail.cli.records import RawJson, Record, json_line, read_object
 from handrail.errors import RequestError
 from handrail.pipeline.job import Conversation, Job, RawPrompts
 from handrail.server.http.body import parse_body
 from handrail.server.protocols.chat_completions import ChatBody
-from handrail.server.settings import Defaults
+from handrail.server.settings import ANY_MODEL, Defaults
 
-_KEYS = {"prompt", "system", "raw", *ChatBody.unsupported} | {
+_KEYS = {"prompt", "system", "raw", "extra_body"} | {
     field.alias or name for name, field in ChatBody.model_fields.items()
 }
 # Each asks for more than a line of output holds, unless it has this value.
 _UNANSWERABLE = {"n": "1"} | dict.fromkeys(
     ("logprobs", "return_token_ids", "explain_tokens", "fields", "extract"), "false"
+)
+# Settings that other tools have, in the form that `_bare` gives.
+_FOREIGN = re.compile(
+    r".*(schema|grammar|regex)|guided.*|functions|functioncall|bestof|usebeamsearch|dosample"
+    r"|numbeams|badwords|allowedtokenids|chattemplate|promptlogprobs|images?|lorapath"
 )
 _OTHER_NAMES = {
     **dict.fromkeys(("max_new_tokens", "max_output_tokens", "num_predict"), '"max_tokens"'),
@@ -46,9 +52,19 @@ def settings_of(record: Record) -> dict[str, RawJson]:
     """The members that bear on the reply. The others are the user's own."""
     return {
         key: value
-        for key, value in record.members.items()
+        for key, value in _members(record).items()
         if key in _KEYS and value != "null" and not (key == "text" and value.startswith('"'))
     }
+
+
+def _members(record: Record) -> dict[str, RawJson]:
+    """With those of an `extra_body` among them, as the OpenAI client would send it."""
+    members = dict(record.members)
+    if members.get("extra_body", "").startswith("{"):
+        with suppress(RequestError):
+            members = read_object(members["extra_body"]) | members
+            del members["extra_body"]
+    return members
 
 
 def warnings_of(record: Record) -> list[str]:
@@ -66,10 +82,9 @@ def _nearest(key: str) -> str | None:
 class LineReader:
     """Holds what the command line sets. A line's own setting takes the place of each."""
 
-    model: str
     settings: Mapping[str, Any]
     constraint: Constraint | None
-    options: JsonOptions
+    defaults: Defaults
     has_template: bool
 
     def job(self, record: Record) -> Job:
@@ -87,7 +102,7 @@ class LineReader:
         body.setdefault("messages", [{"role": "user", "content": prompt}])
         if body.get("json_schema", "").startswith("{"):
             body["json_schema"] = str(body["json_schema"])  # as text, its numbers stay exact
-        job = parse_body(json_line(body), ChatBody, Limits()).job(Defaults(self.options))
+        job = parse_body(json_line(body), ChatBody, Limits()).job(self.defaults)
 
         source = job.source
         assert isinstance(source, Conversation)
@@ -100,19 +115,23 @@ class LineReader:
             if job.source != Conversation(source.messages):
                 raise RequestError("is raw text, so takes no system message or tools", "prompt")
             job = replace(job, source=RawPrompts([prompt]))
-        if job.constraint is None and "response_format" not in own:
+        if job.constraint is None and not own.keys() & {"response_format", "output_format"}:
             job = replace(job, constraint=_laid_out(self.constraint, job.tool_options))
         return job
 
     def _refuse_unanswerable(self, record: Record, own: Mapping[str, RawJson]) -> None:
-        for key, value in record.members.items():
-            if key not in _KEYS and value != "null" and _bare(key) in _RESPELT:
+        for key, value in _members(record).items():
+            if key in _KEYS or value == "null":
+                continue
+            if _bare(key) in _RESPELT:
                 raise RequestError(f"is not a setting; write {_RESPELT[_bare(key)]}", key)
+            if _FOREIGN.fullmatch(_bare(key)):
+                raise RequestError("is not supported; if it is your own data, rename it", key)
         for key, neutral in _UNANSWERABLE.items():
             if own.get(key, neutral) != neutral:
                 raise RequestError("is not supported here; use handrail.LLM or the server", key)
-        if _take(dict(own), "model", str, "a string") not in (None, "default", self.model):
-            raise RequestError(f"names another model than {self.model}", "model")
+        if _take(dict(own), "model", str, "a string") not in (None, ANY_MODEL, self.defaults.model):
+            raise RequestError(f"names another model than {self.defaults.model}", "model")
 
 
 def _take(body: dict[str, Any], key: str, kind: type, expected: str) -> Any:

@@ -31,7 +31,7 @@ class Service:
     reads the request's body in the light of the server's defaults."""
 
     def __init__(self, settings: Settings, info: ModelInfo, supervisor: Supervisor) -> None:
-        self.defaults = settings.defaults
+        self.defaults = replace(settings.defaults, sampling=info.sampling_defaults)
         self.limits = limits = settings.limits
         self.created = int(time.time())
         self.supervisor = supervisor

@@ -1,6 +1,8 @@
 """What a server is started with."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from handrail.grammar.frontends.schema.options import JsonOptions
 from handrail.limits import Limits
@@ -18,6 +20,8 @@ class Defaults:
     model: str = ANY_MODEL
     """The name that the model is served under."""
     trust_clients: bool = False
+    sampling: Mapping[str, Any] = field(default_factory=dict)
+    """The model's own values for the `SamplingParams` that a request leaves out."""
 
 
 @dataclass(frozen=True)
