@@ -226,7 +226,7 @@ def test_a_line_has_settings_of_its_own(batch):
     schema = {"name": "s", "schema": {"const": 1}}
     lines = [
         {"prompt": "a", "label": float("nan"), "text": "mine", "max_tokens": None, "temprature": 1},
-        {"prompt": "a", "system": "Own.", "max_tokens": 30, "seed": 5, "temperature": 0.5},
+        {"prompt": "a", "system": "Own.", "max_tokens": 30.0, "seed": 5, "temperature": 0.5},
         '{"prompt": "a", "max_tokens": 40, "json_schema": {"const": 0.1234567890123456789012}}',
         {"prompt": "a", "response_format": {"type": "json_schema", "json_schema": schema}},
         {"messages": [{"role": "user", "content": "a"}], "choice": ["no"]},

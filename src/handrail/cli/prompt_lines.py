@@ -20,6 +20,7 @@ from handrail.server.settings import ANY_MODEL, Defaults
 _KEYS = {"prompt", "system", "raw", "extra_body"} | {
     field.alias or name for name, field in ChatBody.model_fields.items()
 }
+_COUNTS = ("max_tokens", "max_completion_tokens", "min_tokens", "top_k", "seed")
 # Each asks for more than a line of output holds, unless it has this value.
 _UNANSWERABLE = {"n": "1"} | dict.fromkeys(
     ("logprobs", "return_token_ids", "explain_tokens", "fields", "extract"), "false"
@@ -94,6 +95,8 @@ class LineReader:
         own = settings_of(record)
         self._refuse_unanswerable(record, own)
         body = {**self.settings, **own}
+        for key in own.keys() & _COUNTS:  # pandas writes 5.0 in a column that has gaps
+            body[key] = RawJson(re.sub(r"^(-?\d+)\.0$", r"\1", own[key]))
         prompt = _take(body, "prompt", str, "a string")
         system = _take(body, "system", str, "a string")
         is_raw = _take(body, "raw", bool, "true or false")
