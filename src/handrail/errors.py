@@ -56,6 +56,19 @@ class RequestError(HandrailError, ValueError):
         return f"{self.param}: {self.message}" if self.param else self.message
 
 
+class ContextLengthError(RequestError):
+    """A prompt leaves no room for a reply in the model's context."""
+
+
+def context_overflow(tokens: int, context_length: int, param: str) -> ContextLengthError:
+    """`tokens` may be a lower bound. Clients know an overflow by these two phrases."""
+    return ContextLengthError(
+        f"prompt is too long: {tokens} tokens > {context_length - 1} maximum. This model's maximum "
+        f"context length is {context_length} tokens, which leaves no room for a reply",
+        param,
+    )
+
+
 class BudgetError(HandrailError, ValueError):
     """No output was found that fits a token budget. One of `sufficient` tokens is enough."""
 

@@ -41,7 +41,7 @@ def user(content):
         ({"temperature": "hot"}, "temperature"),
         ({"n": True}, "n"),
         ({"seed": 2**64}, "seed"),
-        ({"max_completion_tokens": 10**6}, "max_completion_tokens"),
+        ({"max_completion_tokens": -1}, "max_completion_tokens"),
         ({"top_logprobs": 2}, "top_logprobs"),
         ({"logprobs": True, "top_logprobs": -1}, "top_logprobs"),
         ({"stop": ["a", {"str": 1}]}, "stop[1]"),
@@ -174,10 +174,20 @@ def test_a_costly_schema_gets_the_whole_work_limit_and_no_more(guarded, path):
 
 
 def test_the_context_is_a_limit(tiny):
-    ask(tiny, TEXT, prompt=[5] * 100, max_tokens=8092, regex="a")
-    assert refusal(post(tiny, TEXT, prompt=[5] * 100, max_tokens=8093))["param"] == "max_tokens"
-    assert refusal(post(tiny, TEXT, prompt=[5] * 8192, max_tokens=1))["param"] == "prompt"
-    assert refusal(post(tiny, TEXT, prompt="a" * 2_000_000))["param"] == "prompt"
+    assert "warnings" not in ask(tiny, TEXT, prompt=[5] * 100, max_tokens=8092, regex="a")
+    reply = ask(tiny, TEXT, prompt=[[5] * 8190, [5]], max_tokens=5, ignore_eos=True)
+    assert [choice["finish_reason"] for choice in reply["choices"]] == ["length"] * 2
+    assert reply["usage"]["completion_tokens"] == 2 + 5
+    assert reply["warnings"][0].startswith("max_tokens was lowered to 2")
+    for path, param, value in [
+        (TEXT, "prompt", [5] * 8192),
+        (TEXT, "prompt", "a" * 2_000_000),
+        (CHAT, "messages", user("word " * 9000)),
+        (CHAT, "messages", user("a" * 2_000_000)),
+    ]:
+        error = refusal(post(tiny, path, **{param: value}))
+        assert (error["param"], error["code"]) == (param, "context_length_exceeded")
+        assert "prompt is too long" in error["message"]
 
 
 def test_headers_without_end_are_refused(tiny):

@@ -291,7 +291,7 @@ PICTURE = [{"role": "user", "content": [{"type": "image", "source": {}}]}]
         ("responses", {"tool_choice": {"type": "function", "name": "look"}}, "tool_choice"),
         ("responses", {"text": {"format": {"type": "json_schema", "schema": GONE}}}, "text.format"),
         ("responses", {"text": {"format": {"type": "json_schema"}}}, "text.format.schema"),
-        ("responses", {"max_output_tokens": 10**6}, "max_output_tokens"),
+        ("responses", {"max_output_tokens": 0}, "max_output_tokens"),
         ("messages", {"max_tokens": None}, "max_tokens"),
         ("messages", {"messages": PICTURE}, "messages[0].content[0].type"),
         ("messages", {"system": 7}, "system"),

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Mapping
 from itertools import accumulate, groupby, pairwise
 from typing import Any
 
-from handrail.errors import RequestError
+from handrail.errors import RequestError, context_overflow
 
 # Digits survive any filter in a template, and a client cannot guess these.
 _CUT = str(10**23 + secrets.randbelow(9 * 10**23))
@@ -100,7 +100,4 @@ class ControlTokens:
         """Refuse a prompt that cannot fit before the template and tokenizer spend time on it."""
         tokens += chars // self._longest_token
         if self._context_length is not None and tokens > self._context_length:
-            reason = (
-                f"the prompt is longer than the context length of {self._context_length} tokens"
-            )
-            raise RequestError(reason, "messages")
+            raise context_overflow(tokens, self._context_length, "messages")

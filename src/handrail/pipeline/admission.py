@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from handrail.chat import Chat, ReplyFormat, Turn
-from handrail.errors import GrammarError, MatcherError, RequestError
+from handrail.errors import GrammarError, MatcherError, RequestError, context_overflow
 from handrail.limits import Limits
 from handrail.matching.compiler import Compiler, Grammar
 from handrail.matching.constraint import Constraint
@@ -14,6 +14,7 @@ from handrail.pipeline.reply import Completion, Reader, shown
 from handrail.pipeline.sharing import Boundaries
 from handrail.runtime.messages import Request
 from handrail.runtime.models.info import ModelInfo
+from handrail.sampling import SamplingParams
 
 _PLAIN_TEXT = ReplyFormat("generic")
 
@@ -75,12 +76,12 @@ class Admission:
                 markers = [*params.keep_special_tokens, *turn.markers]
                 prompts, params = [turn.prompt_ids], replace(params, keep_special_tokens=markers)
             constraint = job.constraint if turn is None else turn.constraint
-            requests = []
-            for prompt in prompts:
-                params.check_prompt(prompt, vocabulary, self.context_length, param)
-                request = Request("", prompt, params, constraint, cache_scope=job.sharing.scope)
-                request.reuse_points = self._boundaries.reuse_points(prompt, job.sharing)
-                requests.append(request)
+            requests = [self._request(job, prompt, params, constraint, param) for prompt in prompts]
+        limit = min(request.params.max_tokens or 0 for request in requests)
+        if limit < (params.max_tokens or 0):
+            name = job.field_names.get("max_tokens", "max_tokens")
+            warning = f"{name} was lowered to {limit}, which is all that the context has room for"
+            job = replace(job, warnings=(*job.warnings, warning))
         return Plan(job, requests, turn)
 
     def turn(self, job: Job, conversation: Conversation) -> Turn:
@@ -113,11 +114,28 @@ class Admission:
                 raise RequestError(str(error), "finish_within_limit") from error
         return replace(plan, grammar=grammar)
 
+    def _request(
+        self,
+        job: Job,
+        prompt: list[int],
+        params: SamplingParams,
+        constraint: Constraint | None,
+        param: str,
+    ) -> Request:
+        room = self.context_length - len(prompt)
+        if max(params.min_tokens, 1) <= room < (params.max_tokens or 0):
+            params = replace(params, max_tokens=room)
+        params.check_prompt(prompt, self._info.vocabulary, self.context_length, param)
+        points = self._boundaries.reuse_points(prompt, job.sharing)
+        return Request(
+            "", prompt, params, constraint, cache_scope=job.sharing.scope, reuse_points=points
+        )
+
     def _encode(self, prompt: str | list[int], add_special_tokens: bool) -> list[int]:
         if not isinstance(prompt, str):
             return prompt
-        if len(prompt) > self.context_length * self._longest_token:  # Spare the tokenizer.
-            raise RequestError(f"cannot fit in {self.context_length} tokens of context", "prompt")
+        if (least := len(prompt) // self._longest_token) > self.context_length:
+            raise context_overflow(least, self.context_length, "prompt")  # Spare the tokenizer.
         try:
             prompt.encode()
         except UnicodeEncodeError as error:

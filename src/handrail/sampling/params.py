@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from handrail.errors import BudgetError, RequestError
+from handrail.errors import BudgetError, RequestError, context_overflow
 from handrail.limits import Limits
 from handrail.sampling.stops import StopScanner
 from handrail.vocabulary import Vocabulary
@@ -129,11 +129,7 @@ class SamplingParams:
             raise RequestError("the prompt has no tokens", param)
         room = context_length - len(prompt)
         if room < (0 if self.max_tokens == 0 else 1):
-            raise RequestError(
-                f"the prompt has {len(prompt)} tokens, which leaves no room for a reply "
-                f"in the context of {context_length}",
-                param,
-            )
+            raise context_overflow(len(prompt), context_length, param)
         _check_ids(prompt, vocabulary.model_size, param)
         for name in ("max_tokens", "min_tokens"):
             if (getattr(self, name) or 0) > room:

@@ -48,6 +48,7 @@ class Generation:
         self.created = int(time.time())
         self.model = model
         self.vocabulary = vocabulary
+        self.context_length = supervisor.context_length
         self.warnings = {"warnings": plan.warnings} if plan.warnings else {}
         """The field as every protocol's reply holds it: left out when empty."""
         self.completions: list[Completion] = []

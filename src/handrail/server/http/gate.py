@@ -26,6 +26,7 @@ _ERROR_HEADERS = {
     429: {"retry-after": "1"},
     503: {"retry-after": "5"},
 }
+ID_HEADERS = ("x-request-id", "request-id")  # OpenAI's name, and Anthropic's
 _UNLOGGED = ("/health", "/metrics")
 
 
@@ -59,7 +60,8 @@ class Gate:
         async def send_with_id(message: Message) -> None:
             if message["type"] == "http.response.start":
                 state["status"] = message["status"]
-                message["headers"] = [*message["headers"], (b"x-request-id", request_id.encode())]
+                ids = [(name.encode(), request_id.encode()) for name in ID_HEADERS]
+                message["headers"] = [*message["headers"], *ids]
             await send(message)
 
         try:

@@ -13,7 +13,7 @@ from handrail.server.http.transport import event
 
 Json = dict[str, Any]
 
-_STOP_REASONS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use"}
+_STOP_REASONS = {"stop": "end_turn", "tool_calls": "tool_use"}
 # The type of each kind of delta, and the field that holds its text.
 _DELTAS = {
     "reasoning": ("thinking_delta", "thinking"),
@@ -46,8 +46,11 @@ def _usage(generation: Generation) -> Json:
 
 def _ending(generation: Generation) -> Json:
     choice = generation.completions[0]
-    if choice.steered:
-        return {"stop_reason": "max_tokens", "stop_sequence": None, "steered": True}
+    if choice.steered or choice.finish_reason == "length":
+        full = len(choice.prompt_token_ids) + len(choice.token_ids) >= generation.context_length
+        reason = "model_context_window_exceeded" if full else "max_tokens"
+        steered = {"steered": True} if choice.steered else {}
+        return {"stop_reason": reason, "stop_sequence": None, **steered}
     if choice.finish_reason == "stop" and isinstance(choice.stop_reason, str):
         return {"stop_reason": "stop_sequence", "stop_sequence": choice.stop_reason}
     return {"stop_reason": _STOP_REASONS.get(choice.finish_reason or ""), "stop_sequence": None}

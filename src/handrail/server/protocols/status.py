@@ -1,5 +1,6 @@
 """The routes that take no body: models, health, metrics and the playground."""
 
+from datetime import UTC, datetime
 from typing import Literal
 
 from fastapi import Response
@@ -16,16 +17,26 @@ protocol = Protocol()
 
 
 class Model(BaseModel):
+    """OpenAI's fields and vLLM's, then Anthropic's: their clients ask at the same path."""
+
     id: str
     object: Literal["model"] = "model"
     created: int
     owned_by: str = "handrail"
     max_model_len: int
+    type: Literal["model"] = "model"
+    display_name: str
+    created_at: datetime
+    lifecycle: Literal["active"] = "active"
+    max_input_tokens: int
 
 
 class ModelList(BaseModel):
     object: Literal["list"] = "list"
     data: list[Model]
+    has_more: bool = False
+    first_id: str
+    last_id: str
 
 
 class Health(BaseModel):
@@ -35,7 +46,8 @@ class Health(BaseModel):
 @protocol.get("/v1/models")
 async def list_models(call: Caller) -> ModelList:
     """The one model that is served."""
-    return ModelList(data=[await retrieve_model(ANY_MODEL, call)])
+    model = await retrieve_model(ANY_MODEL, call)
+    return ModelList(data=[model], first_id=model.id, last_id=model.id)
 
 
 @protocol.get("/v1/models/{model:path}")
@@ -46,7 +58,14 @@ async def retrieve_model(model: str, call: Caller) -> Model:
         message = f"this server has only {name!r}, also called {ANY_MODEL!r}"
         raise RequestError(message, "model", 404)
     context_length = service.admission.context_length
-    return Model(id=name, created=service.created, max_model_len=context_length)
+    return Model(
+        id=name,
+        created=service.created,
+        max_model_len=context_length,
+        display_name=name,
+        created_at=datetime.fromtimestamp(service.created, UTC),
+        max_input_tokens=context_length - 1,
+    )
 
 
 @protocol.get("/health", responses={503: {"model": Health}})
