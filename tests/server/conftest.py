@@ -24,6 +24,7 @@ def guarded(tmp_path_factory, gate_file):
     tokenizer.add_tokens([f"<|added_{i}|>" for i in range(70)], special_tokens=True)
     model = save_tiny_model(tmp_path_factory.mktemp("narrow"), tokenizer, vocab_size=vocab_size)
     flags = ["--threads=1", "--strict-tags", "--whitespace=compact", "--served-model-name=narrow"]
+    flags += ["--allow-origin=https://App.example:443/"]
     flags += [f"--limit-{name.replace('_', '-')}={value}" for name, value in SMALL_LIMITS.items()]
     paths = [str(Path(__file__).with_name("faults")), os.environ.get("PYTHONPATH")]
     env = {"PYTHONPATH": os.pathsep.join(filter(None, paths)), "HANDRAIL_TEST_GATE": str(gate_file)}

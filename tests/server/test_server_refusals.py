@@ -249,9 +249,34 @@ def test_without_a_key_only_our_own_page_may_call(tiny):
     assert status("http://site.example", host="site.example") == 403
 
 
+def test_pages_of_an_allowed_origin_may_call_and_read_errors(tiny, guarded):
+    page = {"origin": "https://app.example"}
+    asking = {
+        "access-control-request-method": "POST",
+        "access-control-request-headers": "x-api-key",
+    }
+    with httpx.Client(base_url=guarded.url, trust_env=False) as browser:
+        assert browser.options(CHAT, headers=page | asking).status_code == 200
+        other = browser.options(CHAT, headers=asking | {"origin": "https://other.example"})
+        assert "access-control-allow-origin" not in other.headers
+        for key, status in [("wrong", 401), (KEY, 200)]:
+            reply = browser.post(
+                CHAT, json=chat_body(stream=True), headers=page | {"x-api-key": key}
+            )
+            assert reply.status_code == status
+            assert reply.headers["access-control-allow-origin"] == page["origin"]
+    assert (
+        "--allow-origin" in refusal(tiny.http.options(CHAT, headers=page | asking), 403)["message"]
+    )
+
+
 @pytest.mark.parametrize(
     ("flags", "hint"),
-    [(["--host", "0.0.0.0"], "--allow-open-access"), (["--api-key", ""], "is empty")],
+    [
+        (["--host", "0.0.0.0"], "--allow-open-access"),
+        (["--allow-origin", "*"], "any web page"),
+        (["--api-key", ""], "is empty"),
+    ],
 )
 def test_an_open_server_needs_saying_so(flags, hint, capsys, monkeypatch):
     monkeypatch.delenv("HANDRAIL_API_KEY", raising=False)

@@ -3,6 +3,7 @@
 import argparse
 import ipaddress
 import os
+import re
 from dataclasses import fields
 from pathlib import Path
 
@@ -34,6 +35,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--port", type=int, default=8000, help="0 picks a free one (default: %(default)s)")
     add("--api-key", metavar="KEY", help=f"guards all but /health (default: ${KEY_VARIABLE})")
     add("--allow-open-access", action="store_true", help="listen beyond loopback with no key")
+    add(
+        "--allow-origin",
+        action="append",
+        default=[],
+        type=_origin,
+        metavar="ORIGIN",
+        help="let web pages from here call the server: https://app.example, or *; repeat it",
+    )
     add("--trust-clients", action="store_true", help="share any cached prefix between requests")
     add("--served-model-name", metavar="NAME", help="the model's name for clients (default: MODEL)")
     add("--log-level", choices=["info", "warning", "error"], default="info", help="default: info")
@@ -65,11 +74,14 @@ def run(args: argparse.Namespace) -> int:
     api_key = os.environ.get(KEY_VARIABLE) if args.api_key is None else args.api_key
     if api_key is not None and not api_key.strip():
         raise HandrailError(f"the API key is empty: see --api-key and ${KEY_VARIABLE}")
-    if api_key is None and not args.allow_open_access and not _is_loopback(args.host):
-        raise HandrailError(
-            f"anyone who can reach {args.host!r} could use this server: "
-            f"set --api-key or ${KEY_VARIABLE}, or pass --allow-open-access"
-        )
+    if api_key is None and not args.allow_open_access:
+        advice = f"set --api-key or ${KEY_VARIABLE}, or pass --allow-open-access"
+        if not _is_loopback(args.host):
+            raise HandrailError(
+                f"anyone who can reach {args.host!r} could use this server: {advice}"
+            )
+        if "*" in args.allow_origin:
+            raise HandrailError(f"any web page that you open could use this server: {advice}")
     try:
         template = args.chat_template and args.chat_template.read_text(encoding="utf-8-sig")
     except (OSError, UnicodeError) as error:
@@ -86,6 +98,7 @@ def run(args: argparse.Namespace) -> int:
         host=args.host,
         port=args.port,
         api_key=api_key and api_key.strip(),
+        allowed_origins=tuple(args.allow_origin),
         defaults=Defaults(
             json_options(args),
             args.strict_tags,
@@ -104,6 +117,14 @@ def _positive(text: str) -> int:
     if not text.isdecimal() or not 0 < int(text) < 2**63:
         raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
     return int(text)
+
+
+def _origin(text: str) -> str:
+    """As a browser spells it in its `Origin` header."""
+    origin = text.lower().removesuffix("/")
+    if origin != "*" and not re.fullmatch(r"[a-z][\w+.-]*://[^/?#*\s]+", origin):
+        raise argparse.ArgumentTypeError(f"{text!r} is not an origin, such as https://app.example")
+    return re.sub(r"^(http://.+):80$|^(https://.+):443$", r"\1\2", origin)
 
 
 def _is_loopback(host: str) -> bool:

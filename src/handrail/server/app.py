@@ -1,14 +1,16 @@
 """The FastAPI application."""
 
+from collections.abc import Collection
 from typing import Any
 
 from fastapi import FastAPI, Response
 from fastapi import Request as HttpRequest
 from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
 
 from handrail.errors import RequestError
 from handrail.server.http.errors import ErrorReply
-from handrail.server.http.gate import Gate, error_response
+from handrail.server.http.gate import ID_HEADERS, Gate, error_response
 from handrail.server.protocols import (
     anthropic,
     chat_completions,
@@ -33,7 +35,7 @@ _ERRORS: dict[int | str, dict[str, Any]] = {
 }
 
 
-def create_app(service: Service, api_key: str | None) -> FastAPI:
+def create_app(service: Service, api_key: str | None, origins: Collection[str]) -> FastAPI:
     # FastAPI's documentation pages load scripts from other hosts, so only the document is served.
     app = FastAPI(title="Handrail", version="1", docs_url=None, redoc_url=None)
     app.router.redirect_slashes = False
@@ -54,7 +56,16 @@ def create_app(service: Service, api_key: str | None) -> FastAPI:
     error_bodies = {
         getattr(route, "path", ""): each.error_body for each in _PROTOCOLS for route in each.routes
     }
-    app.add_middleware(Gate, api_key, service.metrics, fields, error_bodies)
+    app.add_middleware(Gate, api_key, origins, service.metrics, fields, error_bodies)
+    if origins:  # Outside the gate: a preflight has no key, and a page must be able to read a 401.
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=origins,
+            allow_methods=["*"],
+            allow_headers=["*"],
+            allow_private_network=True,
+            expose_headers=[*ID_HEADERS, "retry-after"],
+        )
     return app
 
 

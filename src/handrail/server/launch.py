@@ -68,7 +68,7 @@ async def _prepare(settings: Settings, supervisor: Supervisor) -> uvicorn.Server
     info = load_model_info(engine.model, engine.trust_remote_code, engine.max_context)
     service = Service(settings, info, supervisor)
     config = uvicorn.Config(
-        create_app(service, settings.api_key),
+        create_app(service, settings.api_key, settings.allowed_origins),
         http="h11",  # The other parser, httptools, buffers headers without end.
         h11_max_incomplete_event_size=settings.limits.header_bytes,
         lifespan="off",

@@ -31,6 +31,7 @@ class Settings:
     host: str
     port: int
     api_key: str | None = field(repr=False)
+    allowed_origins: tuple[str, ...]
     defaults: Defaults
     tool_call_parser: str | None
     reasoning_parser: str | None

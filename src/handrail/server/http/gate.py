@@ -42,12 +42,14 @@ class Gate:
         self,
         app: ASGIApp,
         api_key: str | None,
+        origins: Collection[str],
         metrics: Metrics,
         fields: Collection[str],
         error_bodies: Mapping[str, ErrorBody],
     ) -> None:
         self._app = app
         self._digest = None if api_key is None else _digest(api_key.encode())
+        self._origins = origins
         self._metrics = metrics
         self._fields = fields
         self._error_bodies = error_bodies
@@ -66,7 +68,7 @@ class Gate:
 
         try:
             if scope["path"] != "/health":
-                self._check_access(Headers(scope=scope))
+                self._check_access(Headers(scope=scope), scope["method"])
             await self._app(scope, receive, send_with_id)
         except Exception as fault:
             error = as_request_error(fault, request_id)
@@ -75,10 +77,14 @@ class Gate:
             scope["state"]["status"] = error.status
         self._record(scope, time.perf_counter() - began)
 
-    def _check_access(self, headers: Headers) -> None:
+    def _check_access(self, headers: Headers, method: str) -> None:
+        # With a key, a page of ours may be behind any name. Another site's asks first.
+        if "origin" in headers and (self._digest is None or method == "OPTIONS"):
+            allowed = "*" in self._origins or headers["origin"] in self._origins
+            if not allowed and not _is_our_page(headers):
+                message = "pages of other sites need a server started with --allow-origin"
+                raise RequestError(message, status=403)
         if self._digest is None:
-            if "origin" in headers and not _is_our_page(headers):
-                raise RequestError("pages of other sites need a server with --api-key", status=403)
             return
         scheme, _, bearer = headers.get("authorization", "").partition(" ")
         offered = (
