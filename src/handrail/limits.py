@@ -21,6 +21,7 @@ class Limits:
     state_cache_bytes: int = _limit(32 * MIB, "matcher states that one grammar keeps")
     term_cache_bytes: int = _limit(128 * MIB, "automaton states that a process's grammars share")
 
+    connections: int = _limit(8192, "open connections, or as many as the system allows")
     header_bytes: int = _limit(MIB, "size of a request's headers, while they are incomplete")
     body_bytes: int = _limit(16 * MIB, "size of a request body")
     json_nesting: int = _limit(256, "depth of nesting in a request body")

@@ -4,10 +4,12 @@ Each lane has few threads, so any number of slow requests get a bounded share of
 """
 
 import asyncio
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from handrail.grammar.meter import stoppable
 from handrail.limits import Limits
 from handrail.pipeline.refusals import past_limit
 
@@ -25,13 +27,21 @@ class Lane:
         self._waiting = 0
 
     async def run(self, work: Callable[..., T], *arguments: Any) -> T:
+        """If the caller is cancelled, work that waits never starts, and a compile stops."""
         if self._waiting >= getattr(self._limits, self._limit):
             what = f"too many {self._name} requests are waiting"
             raise past_limit(what, self._limits, self._limit, status=429)
+        abandoned = threading.Event()
+
+        def stoppable_work() -> T:
+            with stoppable(abandoned):
+                return work(*arguments)
+
         self._waiting += 1
         try:
-            return await asyncio.get_running_loop().run_in_executor(self._pool, work, *arguments)
+            return await asyncio.get_running_loop().run_in_executor(self._pool, stoppable_work)
         finally:
+            abandoned.set()
             self._waiting -= 1
 
 

@@ -9,6 +9,7 @@ import sys
 import uvicorn
 import uvloop
 
+from handrail.server.http.connections import connection_class
 from handrail.server.logs import log
 from handrail.server.process.model_process import StartError
 from handrail.server.process.supervisor import Supervisor
@@ -69,7 +70,7 @@ async def _prepare(settings: Settings, supervisor: Supervisor) -> uvicorn.Server
     service = Service(settings, info, supervisor)
     config = uvicorn.Config(
         create_app(service, settings.api_key, settings.allowed_origins),
-        http="h11",  # The other parser, httptools, buffers headers without end.
+        http=connection_class(settings.limits),
         h11_max_incomplete_event_size=settings.limits.header_bytes,
         lifespan="off",
         ws="none",

@@ -93,13 +93,16 @@ class _BodyRoute(APIRoute):
 
         async def handle(request: HttpRequest) -> Response:
             call = Call(request)
-            service = call.service
-            raw = await _read(request, service.limits)
+            answering = answer(await _read(request, call.service.limits), request, call)
+            return await _unless_gone(answering, request)
+
+        async def answer(raw: bytes, request: HttpRequest, call: Call) -> Response:
+            limits = call.service.limits
             request.state.body_bytes = len(raw)
             if len(raw) <= SMALL_BODY_BYTES:
-                body = parse_body(raw, model, service.limits)
+                body = parse_body(raw, model, limits)
             else:
-                body = await service.lanes.large.run(parse_body, raw, model, service.limits)
+                body = await call.lane.run(parse_body, raw, model, limits)
             del raw
             reply = await self.endpoint(body=body, call=call)
             if isinstance(reply, Response):
@@ -107,6 +110,19 @@ class _BodyRoute(APIRoute):
             return Response(to_json(reply), media_type="application/json")
 
         return handle
+
+
+async def _unless_gone(work: Coroutine[Any, Any, Response], request: HttpRequest) -> Response:
+    """Cancels the work if the client leaves. The body has been read, so no other message comes."""
+    working, leaving = asyncio.create_task(work), asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
+        if not working.done():
+            raise _gone()
+        return working.result()
+    finally:
+        working.cancel()
+        leaving.cancel()
 
 
 async def _read(request: HttpRequest, limits: Limits) -> bytes:
