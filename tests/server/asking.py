@@ -7,6 +7,8 @@ CHAT, TEXT = "/v1/chat/completions", "/v1/completions"
 KEY = "correct-horse"
 CRASH_SEED, PACED_SEED = 7001, 7002  # See faults/sitecustomize.py.
 SMALL_LIMITS = {
+    "connections": 40,
+    "stored_response_bytes": 20_000,
     "body_bytes": 200_000,
     "json_nesting": 20,
     "json_values": 20_000,

@@ -8,7 +8,7 @@ import jsonschema
 import pytest
 from asking import FLAG, MESSAGES, TEXT, answer, ask, post, refusal, schema_format, streamed, tool
 
-FLAG_TEXT = r'\{"on": (true|false)\}'
+FLAG_TEXT = r'\{\s*"on":\s*(true|false)\s*\}'
 TAG = {
     "type": "structural_tag",
     "format": {

@@ -1,17 +1,21 @@
 """Faults, deaths and rude clients, each beside a bystander whose greedy output must not change."""
 
 import os
+import select
 import signal
+import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
+import httpx
 import pytest
 from asking import (
     CHAT,
     CRASH_SEED,
     ENDLESS,
     PACED_SEED,
+    SMALL_LIMITS,
     answer,
     ask,
     chat_body,
@@ -86,6 +90,29 @@ def test_slow_compiles_hold_up_nobody_and_cannot_pile_up(guarded, gate_file):
         finally:
             gate_file.touch()
     assert sorted(each.result().status_code for each in slow) == [200, 200, 429]
+
+
+def test_a_compile_stops_when_its_client_leaves(guarded, gate_file):
+    spinning = gate_file.with_name("spinning")
+    with open_request(guarded, chat_body(regex="compile without end")):
+        wait_for(spinning.exists)
+    wait_for(lambda: not spinning.exists())
+    assert guarded.metric("sequences") == 0
+
+
+def test_silent_connections_give_way_and_a_running_reply_does_not(guarded):
+    address, most = ("127.0.0.1", guarded.port), SMALL_LIMITS["connections"]
+    with bystander(guarded), ExitStack() as stack:
+        silent = [stack.enter_context(socket.create_connection(address)) for _ in range(3 * most)]
+        assert httpx.get(f"{guarded.url}/health", trust_env=False).status_code == 200
+        closed, _, _ = select.select(silent, [], [], 0)
+        assert len(closed) >= 2 * most
+
+
+def test_headers_that_trickle_in_run_out_of_time(guarded):
+    with socket.create_connection(("127.0.0.1", guarded.port)) as connection:
+        connection.sendall(b"GET /health HTTP/1.1\r\nSlow: ")
+        wait_for(lambda: select.select([connection], [], [], 0.2)[0] or not connection.send(b"a"))
 
 
 def test_a_slow_compile_in_the_parser_holds_up_nobody(guarded, gate_file):

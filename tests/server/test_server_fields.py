@@ -6,11 +6,14 @@ import pytest
 from asking import CHAT, MESSAGES, TEXT, refusal, schema_format
 
 RESPONSES, CLAUDE = "/v1/responses", "/v1/messages"
+OLLAMA, GENERATE = "/api/chat", "/api/generate"
 BODIES = {
     CHAT: {"messages": MESSAGES, "max_tokens": 16},
     TEXT: {"prompt": "Say:", "max_tokens": 16},
     RESPONSES: {"input": MESSAGES, "max_output_tokens": 16},
     CLAUDE: {"messages": MESSAGES, "max_tokens": 16},
+    OLLAMA: {"messages": MESSAGES, "options": {"num_predict": 16}, "stream": False},
+    GENERATE: {"prompt": "Say:", "options": {"num_predict": 16}, "stream": False},
 }
 SEVEN = {"type": "integer", "const": 7}
 FLAT = {"type": "json_schema", "schema": SEVEN}
@@ -31,7 +34,15 @@ def text_of(path, response):
         TEXT: lambda: reply["choices"][0]["text"],
         RESPONSES: lambda: reply["output"][0]["content"][0]["text"],
         CLAUDE: lambda: reply["content"][0]["text"],
+        OLLAMA: lambda: reply["message"]["content"],
+        GENERATE: lambda: reply["response"],
     }[path]()
+
+
+def refused(response):
+    """The field that the error names. In Ollama's shape, an error is only its message."""
+    error = refusal(response)
+    return error.split(": ")[0] if isinstance(error, str) else error["param"]
 
 
 def warnings_of(server, path, stream, **fields):
@@ -95,7 +106,7 @@ def test_a_constraint_that_is_not_read_is_refused(tiny, path):
         ({"text": {"format": FLAT}, "regex": "8"}, "regex"),
         ({"regex": "7", "extra_body": {"regex": "8"}}, "extra_body.regex"),
     ]:
-        assert refusal(send(tiny, path, **fields))["param"].startswith(param), fields
+        assert refused(send(tiny, path, **fields)).startswith(param), fields
 
 
 @every_endpoint
@@ -111,20 +122,20 @@ def test_history_that_is_not_read_is_refused(tiny, path):
         ("context", [1, 2]),
         *(each for each in others if each[0] not in BODIES[path]),
     ]:
-        assert refusal(send(tiny, path, **{name: value}))["param"] == name
+        assert refused(send(tiny, path, **{name: value})) == name
 
 
-@pytest.mark.parametrize("path", [CHAT, RESPONSES, CLAUDE])
+@pytest.mark.parametrize("path", [CHAT, RESPONSES, CLAUDE, OLLAMA])
 def test_a_part_of_a_message_that_is_not_read_is_refused(tiny, path):
     field = "input" if path == RESPONSES else "messages"
     for name, value in [("images", ["aGk="]), ("function_call", {"name": "a"})]:
         response = send(tiny, path, **{field: [MESSAGES[0] | {name: value}]})
-        assert refusal(response)["param"] == f"{field}[0].{name}"
+        assert refused(response) == f"{field}[0].{name}"
 
 
 def test_a_tool_s_schema_under_another_name_is_refused(tiny):
     tools = [{"type": "function", "function": {"name": "a", "input_schema": SEVEN}}]
-    assert refusal(send(tiny, CHAT, tools=tools))["param"] == "tools[0].function.input_schema"
+    assert refused(send(tiny, CHAT, tools=tools)) == "tools[0].function.input_schema"
 
 
 @every_endpoint

@@ -99,7 +99,9 @@ def read_text(content: Any, param: str, kinds: tuple[str, ...] = ("text",)) -> s
 
 
 def _read_call(call: Any, param: str) -> Call:
-    kind = "custom" if expect(call, Mapping, param).get("type") == "custom" else "function"
+    # A custom call that a client gathered from a stream has no `type`.
+    custom = expect(call, Mapping, param).get("type") == "custom" or call.get("custom")
+    kind = "custom" if custom else "function"
     call_id = expect(call.get("id") or "", str, f"{param}.id")
     param = f"{param}.{kind}"
     body = expect(call.get(kind), Mapping, param)

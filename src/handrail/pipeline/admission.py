@@ -37,15 +37,21 @@ class Plan:
 
     @property
     def warnings(self) -> list[str]:
-        return shown([*self.job.warnings, *(self.grammar.notes if self.grammar else ())])
+        warnings = list(self.job.warnings)
+        limit = min(request.params.max_tokens or 0 for request in self.requests)
+        if limit < (self.job.params.max_tokens or 0):
+            name = self.job.field_names.get("max_tokens", "max_tokens")
+            warnings.append(f"{name} was lowered to {limit}: the context has room for no more")
+        return shown([*warnings, *(self.grammar.notes if self.grammar else ())])
 
     def sequences(self, job_id: str, first_index: int = 0) -> Iterator[tuple[Request, Reader]]:
         """The request for each sequence, and the reader of its outputs."""
+        warnings = self.warnings
         for index, first in enumerate(self.requests, first_index):
             for choice in range(self.job.params.n):
                 request = replace(first, id=f"{job_id}.{index}.{choice}", index=choice)
                 completion = Completion(index, choice, prompt_token_ids=first.prompt)
-                completion.warnings += self.warnings
+                completion.warnings += warnings
                 parser = (self.turn or _PLAIN_TEXT).parser()
                 yield request, Reader(completion, parser, self.job.field_names)
 
@@ -77,11 +83,6 @@ class Admission:
                 prompts, params = [turn.prompt_ids], replace(params, keep_special_tokens=markers)
             constraint = job.constraint if turn is None else turn.constraint
             requests = [self._request(job, prompt, params, constraint, param) for prompt in prompts]
-        limit = min(request.params.max_tokens or 0 for request in requests)
-        if limit < (params.max_tokens or 0):
-            name = job.field_names.get("max_tokens", "max_tokens")
-            warning = f"{name} was lowered to {limit}, which is all that the context has room for"
-            job = replace(job, warnings=(*job.warnings, warning))
         return Plan(job, requests, turn)
 
     def turn(self, job: Job, conversation: Conversation) -> Turn:

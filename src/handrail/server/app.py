@@ -16,6 +16,7 @@ from handrail.server.protocols import (
     chat_completions,
     check,
     completions,
+    ollama,
     responses,
     status,
 )
@@ -26,6 +27,7 @@ _PROTOCOLS = (
     completions.protocol,
     responses.protocol,
     anthropic.protocol,
+    ollama.protocol,
     check.protocol,
     status.protocol,
 )

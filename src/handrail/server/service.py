@@ -36,7 +36,7 @@ class Service:
         self.created = int(time.time())
         self.supervisor = supervisor
         self.vocabulary = info.vocabulary
-        chat = Chat(
+        self.chat = chat = Chat(
             info.tokenizer,
             tool_call_parser=settings.tool_call_parser,
             reasoning_parser=settings.reasoning_parser,

@@ -37,6 +37,7 @@ def break_front_end():
     from handrail.chat import Parser
     from handrail.chat.checking import Check
     from handrail.errors import RequestError, WorkLimitError
+    from handrail.grammar.meter import spend
     from handrail.pipeline.admission import Admission
 
     feed, check_grammar = Parser.feed, Admission.compile
@@ -59,6 +60,14 @@ def break_front_end():
         source = getattr(plan.constraint, "source", "")
         if source == "break the compiler":
             raise ZeroDivisionError(source)
+        if source == "compile without end":
+            spinning = Path(os.environ["HANDRAIL_TEST_GATE"]).with_name("spinning")
+            spinning.touch()
+            try:
+                while True:
+                    spend(1000)
+            finally:
+                spinning.unlink()
         if source == "wait for the gate":
             if compiler.limits.compile_work <= 300_000:
                 raise RequestError("too slow") from WorkLimitError("too slow")

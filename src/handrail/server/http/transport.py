@@ -3,7 +3,7 @@
 import asyncio
 import json
 from collections.abc import AsyncIterator, Callable, Coroutine
-from typing import Annotated, Any, get_type_hints
+from typing import Annotated, Any, NamedTuple, get_type_hints
 
 from fastapi import APIRouter, Depends, Response
 from fastapi import Request as HttpRequest
@@ -31,11 +31,7 @@ SHORT_REPLY_TOKENS = 256
 """More tokens than this are turned into JSON on a thread."""
 _CHUNK_BYTES = 64 << 10
 _JSON = [(b"content-type", b"application/json")]
-_EVENTS = [
-    (b"content-type", b"text/event-stream; charset=utf-8"),
-    (b"cache-control", b"no-cache"),
-    (b"x-accel-buffering", b"no"),
-]
+_UNBUFFERED = [(b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
 # ASCII only: some clients split events at Unicode's other line breaks.
 _encoder = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False)
 
@@ -48,6 +44,17 @@ def event(data: dict[str, Any], name: str | None = None) -> bytes:
     """One server-sent event."""
     line = b"data: %b\n\n" % to_json(data)
     return line if name is None else b"event: %b\n%b" % (name.encode(), line)
+
+
+class Framing(NamedTuple):
+    """How a stream parts its messages."""
+
+    media_type: bytes
+    frame: Callable[[dict[str, Any]], bytes]
+
+
+SERVER_SENT_EVENTS = Framing(b"text/event-stream; charset=utf-8", event)
+JSON_LINES = Framing(b"application/x-ndjson", lambda data: to_json(data) + b"\n")
 
 
 class Call:
@@ -149,17 +156,26 @@ def _gone() -> RequestError:
     return RequestError("the client left or stopped reading", status=CLIENT_GONE)
 
 
-def respond(generation: Generation, stream: bool | None, events: Events, whole: Whole) -> Response:
+def respond(
+    generation: Generation,
+    stream: bool | None,
+    events: Events,
+    whole: Whole,
+    framing: Framing = SERVER_SENT_EVENTS,
+) -> Response:
     """Send the generation as `events` or as a `whole`, and free its slots however that ends."""
-    return _Reply(generation, events if stream else None, whole)
+    return _Reply(generation, events if stream else None, whole, framing)
 
 
 class _Reply(Response):
-    def __init__(self, generation: Generation, events: Events | None, whole: Whole) -> None:
+    def __init__(
+        self, generation: Generation, events: Events | None, whole: Whole, framing: Framing
+    ) -> None:
         super().__init__()
         self._generation = generation
         self._events = events
         self._whole = whole
+        self._framing = framing
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         generation = self._generation
@@ -195,7 +211,7 @@ class _Reply(Response):
         await self._write(payload, more=False)
 
     async def _send_events(self, events: Events, scope: Scope) -> None:
-        await self._start(_EVENTS)
+        await self._start([(b"content-type", self._framing.media_type), *_UNBUFFERED])
         last = b""
         try:
             async for chunk in events(self._generation):
@@ -205,7 +221,7 @@ class _Reply(Response):
             if error.status == CLIENT_GONE:
                 raise
             scope["state"]["status"] = error.status
-            last = event(scope["state"]["error_body"](error))
+            last = self._framing.frame(scope["state"]["error_body"](error))
         await self._write(last, more=False)
 
     async def _start(self, headers: list[tuple[bytes, bytes]]) -> None:

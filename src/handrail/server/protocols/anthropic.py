@@ -1,10 +1,11 @@
 """Anthropic's Messages API, mapped onto the internal request."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any, Literal
 
 from fastapi import Response
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from handrail.chat import Tool
 from handrail.chat.messages import GivenMessage, read_text
@@ -17,6 +18,7 @@ from handrail.server.http.transport import Caller, Protocol, respond
 from handrail.server.protocols.anthropic_output import message_error, message_events, whole_message
 from handrail.server.protocols.constraints import FormatHolder
 from handrail.server.protocols.fields import Generating
+from handrail.server.protocols.unknown_fields import ignored
 from handrail.server.settings import Defaults
 
 protocol = Protocol(message_error)
@@ -24,8 +26,10 @@ protocol = Protocol(message_error)
 _BLOCKS = {
     "system": ("text",),
     "user": ("text", "tool_result"),
-    "assistant": ("text", "thinking", "tool_use"),
+    "assistant": ("text", "thinking", "redacted_thinking", "tool_use"),
 }
+_BILLING = "x-anthropic-billing-header:"
+"""Begins a block of Claude Code's that differs in each request, and would defeat the cache."""
 
 
 class InputMessage(Body):
@@ -34,10 +38,18 @@ class InputMessage(Body):
 
 
 class MessagesTool(Body):
-    type: Literal["custom"] = "custom"
-    name: str
+    """A tool with a schema. Of one that Anthropic defines, only the type is read."""
+
+    type: str = "custom"
+    name: str = ""
     description: str | None = None
-    input_schema: dict[str, Any]
+    input_schema: dict[str, Any] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _skip_built_in(cls, data: Any) -> Any:
+        built_in = isinstance(data, dict) and data.get("type") not in (None, "custom")
+        return {"type": data["type"]} if built_in and "input_schema" not in data else data
 
 
 class MessagesToolChoice(Body):
@@ -49,6 +61,11 @@ class MessagesToolChoice(Body):
 class Thinking(Body):
     type: Literal["enabled", "disabled", "adaptive"] = "adaptive"
     budget_tokens: int | None = Field(default=None, ge=0)
+    display: str | None = None
+
+
+class ContextManagement(Body):
+    edits: Items[dict[str, Any]] = Field([])
 
 
 class OutputConfig(FormatHolder):
@@ -62,12 +79,20 @@ class CountBody(Generating):
     tool_choice: MessagesToolChoice = MessagesToolChoice()
     thinking: Thinking = Thinking()
     output_config: OutputConfig = OutputConfig()
+    context_management: ContextManagement = ContextManagement()
     stop_sequences: Items[str] | None = None
     chat_template_kwargs: dict[str, Any] | None = None
 
     def job(self, defaults: Defaults) -> Job:
         field_names = {"stop": "stop_sequences"} if self.stop_sequences else {}
-        return self.job_for(_conversation(self), defaults, field_names, stop=self.stop_sequences)
+        edits = self.context_management.edits
+        warnings = [
+            ignored(f"context_management.edits[{at}]", "the whole conversation was read")
+            for at, edit in enumerate(edits)
+            if edit.get("keep") not in ("all", {"type": "all"})
+        ]
+        conversation = _conversation(self, warnings)
+        return self.job_for(conversation, defaults, field_names, warnings, stop=self.stop_sequences)
 
 
 class MessagesBody(CountBody):
@@ -77,7 +102,10 @@ class MessagesBody(CountBody):
 @protocol.post("/v1/messages")
 async def messages(body: MessagesBody, call: Caller) -> Response:
     generation = await call.start(body.job)
-    return respond(generation, stream=body.stream, events=message_events, whole=whole_message)
+    shows = body.thinking.display != "omitted"
+    return respond(
+        generation, body.stream, partial(message_events, shows), partial(whole_message, shows)
+    )
 
 
 @protocol.post("/v1/messages/count_tokens")
@@ -86,11 +114,13 @@ async def count_tokens(body: CountBody, call: Caller) -> dict[str, Any]:
     return {"input_tokens": count} | ({"warnings": shown(job.warnings)} if job.warnings else {})
 
 
-def _conversation(body: CountBody) -> Conversation:
+def _conversation(body: CountBody, warnings: list[str]) -> Conversation:
     system = read_text(body.system, "system")
+    if system.startswith(_BILLING):
+        system = system.partition("\n")[2]
     conversation = [{"role": "system", "content": system}] if system else []
     for at, message in enumerate(body.messages):
-        conversation += _messages(message, f"messages[{at}].content")
+        conversation += _messages(message, f"messages[{at}].content", warnings)
     last = conversation[-1]
     prefilled = last["role"] == "assistant" and not last["tool_calls"]
     if prefilled and not last["content"]:
@@ -98,10 +128,7 @@ def _conversation(body: CountBody) -> Conversation:
     serial = body.tool_choice.disable_parallel_tool_use
     return Conversation(
         conversation,
-        [
-            Tool(t.name, t.input_schema, t.description, param=f"tools[{at}].input_schema")
-            for at, t in enumerate(body.tools)
-        ],
+        list(_tools(body.tools, warnings)),
         _tool_choice(body.tool_choice),
         parallel_tool_calls=None if serial is None else not serial,
         thinking={"enabled": True, "disabled": False}.get(body.thinking.type),
@@ -112,13 +139,23 @@ def _conversation(body: CountBody) -> Conversation:
     )
 
 
+def _tools(tools: list[MessagesTool], warnings: list[str]) -> Iterator[Tool]:
+    for at, tool in enumerate(tools):
+        if tool.type != "custom" and tool.input_schema is None:
+            warnings.append(ignored(f"tools[{at}]", f"this server has no {tool.type[:50]} tool"))
+            continue
+        param = f"tools[{at}].input_schema"
+        schema = expect(tool.input_schema, Mapping, param)
+        yield Tool(tool.name, schema, tool.description, param=param)
+
+
 def _tool_choice(choice: MessagesToolChoice) -> str | dict[str, Any]:
     if choice.type != "tool":
         return "required" if choice.type == "any" else choice.type
     return {"type": "function", "name": expect(choice.name, str, "tool_choice.name")}
 
 
-def _messages(message: InputMessage, param: str) -> list[GivenMessage]:
+def _messages(message: InputMessage, param: str, warnings: list[str]) -> list[GivenMessage]:
     """Tool results, which are messages of their own inside, and then the message itself."""
     content = message.content
     blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
@@ -130,7 +167,10 @@ def _messages(message: InputMessage, param: str) -> list[GivenMessage]:
         if kind not in _BLOCKS[message.role]:
             kinds = ", ".join(_BLOCKS[message.role])
             raise RequestError(f"must be one of {kinds}", f"{param}[{at}].type")
-        found[kind].append(_block(block, f"{param}[{at}]"))
+        if kind == "redacted_thinking":
+            warnings.append(ignored(f"{param}[{at}]", "only Anthropic can decrypt it"))
+        else:
+            found[kind].append(_block(block, f"{param}[{at}]"))
     if found["tool_result"] and not found["text"]:
         return found["tool_result"]
     itself = {

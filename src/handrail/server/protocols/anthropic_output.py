@@ -70,14 +70,15 @@ def _message(generation: Generation, content: list[Json]) -> Json:
     }
 
 
-def whole_message(generation: Generation) -> Json:
+def whole_message(shows_thinking: bool, generation: Generation) -> Json:
     content: list[Json] = []
     for delta in generation.completions[0].deltas():
         if delta.kind == "arguments":
             # A call that the limit cut short keeps the arguments that were finished.
             content[-1]["input"] = from_json(delta.text, allow_partial=True)
         else:
-            content.append(_block(delta, delta.text))
+            shown = shows_thinking or delta.kind != "reasoning"
+            content.append(_block(delta, delta.text if shown else ""))
     return {**_message(generation, content), **_ending(generation)}
 
 
@@ -85,7 +86,7 @@ def _event(name: str, **fields: Any) -> bytes:
     return event({"type": name, **fields}, name)
 
 
-async def message_events(generation: Generation) -> AsyncIterator[bytes]:
+async def message_events(shows_thinking: bool, generation: Generation) -> AsyncIterator[bytes]:
     yield _event("message_start", message=_message(generation, []))
     index, kind = -1, ""
     try:
@@ -96,7 +97,7 @@ async def message_events(generation: Generation) -> AsyncIterator[bytes]:
                         yield _event("content_block_stop", index=index)
                     index, kind = index + 1, delta.kind
                     yield _event("content_block_start", index=index, content_block=_block(delta))
-                if delta.kind != "call":
+                if delta.kind != "call" and (shows_thinking or delta.kind != "reasoning"):
                     name, field = _DELTAS[delta.kind]
                     change = {"type": name, field: delta.text}
                     yield _event("content_block_delta", index=index, delta=change)

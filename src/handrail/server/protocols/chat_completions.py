@@ -15,7 +15,12 @@ from handrail.runtime.messages import Logprob
 from handrail.server.http.body import Items
 from handrail.server.http.transport import Caller, Protocol
 from handrail.server.protocols.fields import Choosing
-from handrail.server.protocols.openai_replies import ChoiceFields, ReplyFields, Writer, token_text
+from handrail.server.protocols.openai_replies import (
+    ChoiceFields,
+    ReplyFields,
+    Writer,
+    scored_tokens,
+)
 from handrail.server.protocols.unknown_fields import beyond, judged
 from handrail.server.settings import Defaults
 
@@ -186,16 +191,7 @@ class _ChatWriter(Writer[ChatBody]):
     def _logprobs(self, logprobs: list[Logprob]) -> dict[str, Any] | None:
         if not self.body.logprobs:
             return None
-        content = [
-            self._scored(entry.token_id, entry.logprob)
-            | {"top_logprobs": [self._scored(*other) for other in entry.top]}
-            for entry in logprobs
-        ]
-        return {"content": content}
-
-    def _scored(self, token_id: int, logprob: float) -> dict[str, Any]:
-        spelling = self.spelling(token_id)
-        return {"token": token_text(spelling), "logprob": logprob, "bytes": list(spelling)}
+        return {"content": scored_tokens(self.generation.vocabulary, logprobs)}
 
 
 def _call_keys(custom: bool) -> tuple[str, str]:
@@ -212,6 +208,8 @@ def _add_call_delta(calls: list[dict[str, Any]], part: Delta) -> None:
     kind, key = _call_keys(part.custom)
     if part.kind == "call":
         calls.append({"index": part.index, **_call(part.id, part.text, "", part.custom)})
+        if part.custom:  # A chunk's only type is "function", and the SDK's helper fails on another.
+            del calls[-1]["type"]
     elif calls and calls[-1]["index"] == part.index:
         calls[-1][kind][key] += part.text
     else:

@@ -71,7 +71,7 @@ class Generating(Sampling, Constrained):
     ) -> Job:
         """`sampling` holds the fields of `SamplingParams` that the protocol names otherwise."""
         warnings = tuple(chain(warnings_for(self), warnings))
-        if self.model and self.model not in (defaults.model, ANY_MODEL):
+        if self.model and self.model.removesuffix(":latest") not in (defaults.model, ANY_MODEL):
             warnings += (ignored("model", f"this server has only {defaults.model!r}"),)
         field_names = field_names | self.constraint_name()
         given = chain(

@@ -8,9 +8,11 @@ from fastapi import Response
 from pydantic import BaseModel
 
 from handrail.pipeline.reply import Completion, Update
+from handrail.runtime.messages import Logprob
 from handrail.server.generation import Generation
 from handrail.server.http.transport import SHORT_REPLY_TOKENS, event, respond
 from handrail.server.protocols.fields import Choosing
+from handrail.vocabulary import Vocabulary
 
 S = TypeVar("S", bound=Choosing)
 
@@ -170,3 +172,16 @@ class Writer(Generic[S]):
 def token_text(spelling: bytes) -> str:
     """A token may hold part of a character. Escapes keep such tokens apart."""
     return spelling.decode(errors="backslashreplace")
+
+
+def scored_tokens(vocabulary: Vocabulary, logprobs: list[Logprob]) -> list[dict[str, Any]]:
+    """Log-probabilities in the shape that chat has, and other protocols have taken from it."""
+
+    def scored(token_id: int, logprob: float) -> dict[str, Any]:
+        spelling = vocabulary.decode([token_id], specials=True)
+        return {"token": token_text(spelling), "logprob": logprob, "bytes": list(spelling)}
+
+    return [
+        scored(entry.token_id, entry.logprob) | {"top_logprobs": [scored(*x) for x in entry.top]}
+        for entry in logprobs
+    ]

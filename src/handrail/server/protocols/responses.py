@@ -1,29 +1,41 @@
-"""OpenAI's Responses API, stateless, mapped onto the internal request."""
+"""OpenAI's `/v1/responses`."""
 
-from collections.abc import Mapping
-from functools import partial
-from typing import Any, Literal
+from collections.abc import Iterator
+from functools import cache, partial
+from typing import Any
 
 from fastapi import Response
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from handrail.chat import Tool
-from handrail.chat.messages import GivenMessage, read_arguments, read_text
+from handrail.chat.messages import GivenMessage
 from handrail.chat.tools import expect, read_format
 from handrail.errors import RequestError
 from handrail.pipeline.job import Conversation, Job
 from handrail.server.http.body import Body, Items
-from handrail.server.http.transport import Caller, Protocol, respond
-from handrail.server.protocols.constraints import FormatHolder, TextFormat
+from handrail.server.http.transport import Caller, Protocol, respond, to_json
+from handrail.server.protocols.constraints import JsonFormat
 from handrail.server.protocols.fields import Generating
-from handrail.server.protocols.responses_output import response_events, whole_response
-from handrail.server.protocols.unknown_fields import beyond, judged
+from handrail.server.protocols.responses_input import (
+    add_items,
+    full_name,
+    item_warnings,
+    with_instructions,
+)
+from handrail.server.protocols.responses_output import ResponseWriter
+from handrail.server.protocols.responses_store import Store
+from handrail.server.protocols.unknown_fields import ignored
+from handrail.server.service import Service
 from handrail.server.settings import Defaults
 
 protocol = Protocol()
 
-_TEXT_PARTS = ("input_text", "output_text", "text")
-_MESSAGE_KEYS = ("type", "id", "status", "role", "content", "phase")
+_TOOL_TYPES = ("function", "custom", "namespace")
+_LOGPROBS = "message.output_text.logprobs"
+# Reasoning comes back in the clear, and is taken back so: there is nothing to encrypt.
+_INCLUDED = (_LOGPROBS, "reasoning.encrypted_content")
+_ECHOED = {"instructions", "tool_choice", "parallel_tool_calls", "max_output_tokens", "metadata"}
+_ECHOED |= {"temperature", "top_p", "top_logprobs", "previous_response_id", "store"}
 
 
 class ReasoningOptions(Body):
@@ -31,123 +43,155 @@ class ReasoningOptions(Body):
 
 
 class ResponseTool(Body):
-    type: Literal["function", "custom"]
-    name: str
+    """A function, a custom tool or a namespace of them. Of any other, only the type is read."""
+
+    type: str
+    name: str | None = None
     description: str | None = None
     parameters: dict[str, Any] | None = None
     format: dict[str, Any] | None = None
     strict: bool | None = None
+    tools: Items["ResponseTool"] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _skip_built_in(cls, data: Any) -> Any:
+        built_in = isinstance(data, dict) and data.get("type") not in _TOOL_TYPES
+        return {"type": data.get("type")} if built_in else data
 
 
 class ResponsesBody(Generating):
-    input: Any = Field(description="A string, or an array of items.")
+    input: Any = Field(None, description="A string, or an array of items.")
     instructions: str | None = None
+    previous_response_id: str | None = None
+    store: bool = True
     tools: Items[ResponseTool] = Field([])
     tool_choice: Any = "auto"
     parallel_tool_calls: bool | None = None
-    text: FormatHolder = FormatHolder(format=TextFormat(type="text"))
     reasoning: ReasoningOptions = ReasoningOptions()
-    # Reasoning comes back in the clear, and is taken back so: there is nothing to encrypt.
-    include: Items[Literal["reasoning.encrypted_content"]] = Field([])
+    include: Items[str] = Field([])
+    top_logprobs: int | None = None
     max_output_tokens: int | None = Field(None, ge=1)
     metadata: dict[str, Any] = Field({})
     thinking_budget: int | None = None
     chat_template_kwargs: dict[str, Any] | None = None
 
-    def job(self, defaults: Defaults) -> Job:
-        warnings: list[str] = []
-        conversation = Conversation(
-            _messages(self, warnings),
-            [_tool(tool, f"tools[{at}]") for at, tool in enumerate(self.tools)],
-            self.tool_choice,
-            self.parallel_tool_calls,
-            reasoning_effort=self.reasoning.effort,
-            thinking_budget=self.thinking_budget,
-            chat_template_kwargs=self.chat_template_kwargs,
+    def echo(self) -> dict[str, Any]:
+        """The settings that a response repeats."""
+        defaults = {"parallel_tool_calls": True, "temperature": 1.0, "top_p": 1.0}
+        tools = [t.model_dump(exclude_none=True) for t in self.tools if t.type in _TOOL_TYPES]
+        form, given = {"type": "text"}, self.text and self.text.format
+        if isinstance(given, JsonFormat):
+            form = {"type": "json_object"}
+            if isinstance(given.schema_, dict):
+                flat = given.model_dump(by_alias=True, exclude_none=True)
+                form = {"name": "response", **flat, "type": "json_schema"}
+        reasoning = {"effort": self.reasoning.effort}
+        echoed = self.model_dump(include=_ECHOED, exclude_none=True)
+        return (
+            defaults | echoed | {"tools": tools, "text": {"format": form}, "reasoning": reasoning}
         )
-        limit = self.max_output_tokens
-        field_names = {"messages": "input"} | ({"max_tokens": "max_output_tokens"} if limit else {})
-        return self.job_for(conversation, defaults, field_names, warnings, max_tokens=limit)
+
+
+class _Reading:
+    """Reads one body into a job, and notes what its response will need."""
+
+    def __init__(self, body: ResponsesBody, store: Store) -> None:
+        self._body = body
+        self._store = store
+        self._warnings: list[str] = []
+        self.history = b""
+        self.namespaces: dict[str, str] = {}
+        """By the full name of each tool that has one."""
+
+    def job(self, defaults: Defaults) -> Job:
+        body, limit = self._body, self._body.max_output_tokens
+        conversation = Conversation(
+            with_instructions(body.instructions, self._messages()),
+            list(self._tools(body.tools, "tools")),
+            _tool_choice(body.tool_choice),
+            body.parallel_tool_calls,
+            reasoning_effort=body.reasoning.effort,
+            thinking_budget=body.thinking_budget,
+            chat_template_kwargs=body.chat_template_kwargs,
+        )
+        self._warnings += [ignored(f"include {x}") for x in body.include if x not in _INCLUDED]
+        logprobs = body.top_logprobs or (0 if _LOGPROBS in body.include else None)
+        names = {"messages": "input", "logprobs": "top_logprobs"}
+        names |= {"max_tokens": "max_output_tokens"} if limit else {}
+        return body.job_for(
+            conversation, defaults, names, self._warnings, max_tokens=limit, logprobs=logprobs
+        )
+
+    def _messages(self) -> list[GivenMessage]:
+        body, items = self._body, self._body.input
+        messages: list[GivenMessage] = []
+        if body.previous_response_id:
+            messages, output = self._store.conversation(body.previous_response_id)
+            add_items(messages, output)
+            items = items or []
+        items = [{"role": "user", "content": items}] if isinstance(items, str) else items
+        if not isinstance(items, list) or not (items or messages):
+            raise RequestError("must be a string, or an array of at least one item", "input")
+        add_items(messages, self._store.resolved(items))
+        self._warnings += item_warnings(items)
+        self.history = to_json(messages) if body.store else b""
+        return messages
+
+    def _tools(
+        self, tools: list[ResponseTool], field: str, namespace: str | None = None
+    ) -> Iterator[Tool]:
+        for at, tool in enumerate(tools):
+            param, description = f"{field}[{at}]", tool.description
+            if tool.type not in _TOOL_TYPES:
+                self._warnings.append(ignored(param, f"this server has no {tool.type[:50]} tool"))
+                continue
+            name = full_name(namespace, expect(tool.name, str, f"{param}.name"))
+            if namespace:
+                self.namespaces[name] = namespace
+            if tool.type == "namespace":
+                yield from self._tools(tool.tools or [], f"{param}.tools", name)
+            elif tool.type == "function":
+                yield Tool(name, tool.parameters, description, param=f"{param}.parameters")
+            else:
+                param = f"{param}.format"
+                yield Tool(name, None, description, True, read_format(tool.format, param), param)
+
+
+def _tool_choice(choice: Any) -> Any:
+    """The choice, with each tool in it under its full name."""
+
+    def named(tool: Any) -> Any:
+        if isinstance(tool, dict) and tool.get("namespace") and "name" in tool:
+            return tool | {"name": full_name(tool["namespace"], tool["name"])}
+        return tool
+
+    if isinstance(choice, dict) and isinstance(choice.get("tools"), list):
+        return choice | {"tools": list(map(named, choice["tools"]))}
+    return named(choice)
+
+
+@cache
+def _store(service: Service) -> Store:
+    return Store(service.limits)
 
 
 @protocol.post("/v1/responses")
-async def responses(body: ResponsesBody, call: Caller) -> Response:
-    generation = await call.start(body.job)
-    echoed = {"instructions", "tools", "tool_choice", "parallel_tool_calls", "text", "reasoning"}
-    echoed |= {"max_output_tokens", "temperature", "top_p", "metadata"}
-    settings = body.model_dump(include=echoed, by_alias=True, exclude_none=True)
-    settings = {"parallel_tool_calls": True, "temperature": 1.0, "top_p": 1.0} | settings
-    return respond(
-        generation,
-        stream=body.stream,
-        events=partial(response_events, settings),
-        whole=partial(whole_response, settings),
-    )
+async def create_response(body: ResponsesBody, call: Caller) -> Response:
+    store = _store(call.service)
+    reading = _Reading(body, store)
+    generation = await call.start(reading.job)
+    keep = partial(store.keep, reading.history) if body.store else None
+    writer = ResponseWriter(generation, body.echo(), reading.namespaces, keep)
+    return respond(generation, body.stream, writer.events, writer.whole)
 
 
-def _tool(tool: ResponseTool, param: str) -> Tool:
-    if tool.type == "function":
-        return Tool(tool.name, tool.parameters, tool.description, param=f"{param}.parameters")
-    param = f"{param}.format"
-    return Tool(tool.name, None, tool.description, True, read_format(tool.format, param), param)
+@protocol.get("/v1/responses/{response_id}")
+async def retrieve_response(response_id: str, call: Caller) -> Response:
+    return Response(_store(call.service).response(response_id), media_type="application/json")
 
 
-def _messages(body: ResponsesBody, warnings: list[str]) -> list[GivenMessage]:
-    items = [{"role": "user", "content": body.input}] if isinstance(body.input, str) else body.input
-    if not isinstance(items, list) or not items:
-        raise RequestError("must be a string, or an array of at least one item", "input")
-    messages: list[GivenMessage] = []
-    if body.instructions:
-        messages.append({"role": "system", "content": body.instructions})
-    for at, item in enumerate(items):
-        message = _message(expect(item, Mapping, f"input[{at}]"), f"input[{at}]")
-        if "role" in item:
-            warnings += judged(beyond(item, _MESSAGE_KEYS), ("input", at))
-        if messages and _continues(messages[-1], message):
-            calls = message.pop("tool_calls", [])
-            messages[-1].setdefault("tool_calls", []).extend(calls)
-            messages[-1].update(message)
-        else:
-            messages.append(message)
-    # Templates take one system message, and both of these roles give instructions.
-    count = next((at for at, m in enumerate(messages) if m["role"] != "system"), len(messages))
-    if count > 1:
-        joined = "\n\n".join(message["content"] for message in messages[:count])
-        messages[:count] = [{"role": "system", "content": joined}]
-    return messages
-
-
-def _continues(last: GivenMessage, message: GivenMessage) -> bool:
-    """One turn of the assistant is a series of items: reasoning, then text, then calls."""
-    if not last["role"] == message["role"] == "assistant" or "reasoning_content" in message:
-        return False
-    return "content" not in message or "content" not in last
-
-
-def _message(item: Mapping[str, Any], param: str) -> GivenMessage:
-    def text(key: str) -> str:
-        return str(expect(item.get(key), str, f"{param}.{key}"))
-
-    def parts(key: str, kinds: tuple[str, ...] = _TEXT_PARTS) -> str:
-        return read_text(item.get(key), f"{param}.{key}", kinds)
-
-    kind = item.get("type") or "message"
-    if kind == "message":
-        role = item.get("role")
-        if role not in ("system", "developer", "user", "assistant"):
-            raise RequestError("must be system, developer, user or assistant", f"{param}.role")
-        return {"role": "system" if role == "developer" else role, "content": parts("content")}
-    if kind == "reasoning":
-        thought = parts("content", ("reasoning_text",)) or parts("summary", ("summary_text",))
-        return {"role": "assistant", "reasoning_content": thought}
-    if kind == "function_call":
-        arguments = read_arguments(item.get("arguments"), f"{param}.arguments")
-        call = {"id": text("call_id"), "function": {"name": text("name"), "arguments": arguments}}
-        return {"role": "assistant", "tool_calls": [call]}
-    if kind == "custom_tool_call":
-        custom = {"name": text("name"), "input": text("input")}
-        call = {"id": text("call_id"), "type": "custom", "custom": custom}
-        return {"role": "assistant", "tool_calls": [call]}
-    if kind in ("function_call_output", "custom_tool_call_output"):
-        return {"role": "tool", "tool_call_id": text("call_id"), "content": parts("output")}
-    raise RequestError("only messages, reasoning, calls and outputs are supported", f"{param}.type")
+@protocol.delete("/v1/responses/{response_id}")
+async def delete_response(response_id: str, call: Caller) -> dict[str, Any]:
+    _store(call.service).delete(response_id)
+    return {"id": response_id, "object": "response", "deleted": True}
