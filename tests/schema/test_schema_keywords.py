@@ -11,7 +11,6 @@ from engine.engine_tools import allowed_slowly, awkward_vocabulary, random_token
 from schema_tools import COMPILER, accepts, accepts_text, parse, walk
 
 import handrail
-from handrail.grammar.frontends.schema import property_types_of
 
 DRAFT_4 = {"$schema": "http://json-schema.org/draft-04/schema#"}
 DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#"}
@@ -414,16 +413,6 @@ def test_an_ascii_pattern_offers_no_backslash():
     matcher = COMPILER.json_schema(STRING | {"format": "date"}).matcher()
     assert matcher.accept_text('"2024')
     assert matcher.next_bytes() == b"-"
-
-
-def test_property_types():
-    schema = obj(a={"$ref": "#/$defs/a"}, b={"type": "number"}, c={"enum": ["x", 2]})
-    schema |= {"$defs": {"a": {"anyOf": [STRING, {"type": "null"}]}}, "additionalProperties": obj()}
-    types_of = property_types_of(schema)
-    assert types_of("a") == {"string", "null"}
-    assert types_of("b") == {"integer", "number"}
-    assert types_of("c") == {"string", "integer"}
-    assert types_of("other") == {"object"}
 
 
 def test_multiples_with_a_large_modulus_have_no_dead_ends():

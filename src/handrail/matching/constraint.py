@@ -8,7 +8,6 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from decimal import Decimal
 from functools import cache
 from typing import Any, ClassVar
 
@@ -21,12 +20,11 @@ from handrail.grammar.frontends.lark import lower_lark
 from handrail.grammar.frontends.regex import parse_regex
 from handrail.grammar.frontends.schema import lower_schema
 from handrail.grammar.frontends.schema.options import DEFAULT_OPTIONS, WHITESPACE, JsonOptions
-from handrail.grammar.frontends.source import load_json
+from handrail.grammar.frontends.source import json_text, load_json
 from handrail.grammar.frontends.tags import lower_styled, lower_tag
 from handrail.grammar.terms import Term
 from handrail.native.callstack import needs_large_stack
 
-MOST_DIGITS = 4000  # of an integer, which takes quadratic time to write out
 EMBEDDED = {"type": "embedded"}
 """The format that stands, in a `StructuralTag`, for its `embedded` constraint."""
 _usual_options = cache(JsonOptions)
@@ -157,7 +155,7 @@ class JsonSchema(Source):
     def of_schema(schema: Any, options: JsonOptions, style: str = "json") -> "JsonSchema":
         if not isinstance(schema, (str, bytes, dict, bool, Mapping)):
             schema = _schema_of_type(schema)
-        return JsonSchema(_json_text(schema), options, style)
+        return JsonSchema(json_text(schema), options, style)
 
     def lower(self, context: Context) -> Term:
         schema = load_json(self.source, context)
@@ -180,7 +178,7 @@ class StructuralTag(Source):
     ) -> "StructuralTag":
         if hasattr(tag, "model_dump_json"):
             tag = tag.model_dump_json()
-        return StructuralTag(_json_text(tag), options, bool(strict), embedded)
+        return StructuralTag(json_text(tag), options, bool(strict), embedded)
 
     @property
     def children(self) -> tuple[Constraint, ...]:
@@ -283,30 +281,3 @@ def _schema_of_type(annotation: Any) -> dict[str, Any]:
         return dict(annotation.json_schema(schema_generator=AcceptedValues))
     except pydantic.PydanticUserError as error:
         raise GrammarError(f"this type has no JSON Schema: {error.message}") from None
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return dict(value)
-    if isinstance(value, Decimal) and value.is_finite():
-        whole = value == value.to_integral_value() and value.adjusted() < MOST_DIGITS
-        number = int(value) if whole else float(value)
-        if Decimal(repr(number)) == value:
-            return number
-        raise ValueError(f"{value} has more digits than a float; pass the JSON as text")
-    raise ValueError(f"a {type(value).__name__} is not JSON")
-
-
-_encoder = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=_plain)
-
-
-@needs_large_stack
-def _json_text(value: Any) -> str:
-    if isinstance(value, str):
-        return str(value)
-    try:
-        return value.decode() if isinstance(value, bytes) else _encoder.encode(value)
-    except RecursionError:
-        raise GrammarError("the JSON is nested too deeply") from None
-    except (TypeError, ValueError) as error:
-        raise GrammarError(f"this is not JSON: {error}") from None

@@ -1,11 +1,15 @@
-"""Reads the JSON text of a schema or a tag."""
+"""Reads and writes the JSON text of a schema or a tag."""
 
 import json
+from collections.abc import Mapping
 from decimal import Decimal, InvalidOperation
 from typing import Any, NoReturn
 
 from handrail.errors import GrammarError
 from handrail.grammar.context import Context
+from handrail.native.callstack import needs_large_stack
+
+MOST_DIGITS = 4000  # of an integer, which takes quadratic time to write out
 
 
 def _refuse_constant(name: str) -> NoReturn:
@@ -29,3 +33,31 @@ def load_json(text: str, context: Context) -> Any:
         raise
     except (ValueError, InvalidOperation):
         raise GrammarError("a number in the JSON has too many digits") from None
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, Decimal) and value.is_finite():
+        whole = value == value.to_integral_value() and value.adjusted() < MOST_DIGITS
+        number = int(value) if whole else float(value)
+        if Decimal(repr(number)) == value:
+            return number
+        raise ValueError(f"{value} has more digits than a float; pass the JSON as text")
+    raise ValueError(f"a {type(value).__name__} is not JSON")
+
+
+_encoder = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=_plain)
+
+
+@needs_large_stack
+def json_text(value: Any) -> str:
+    """The JSON of a value. A string is taken to be JSON already."""
+    if isinstance(value, str):
+        return str(value)
+    try:
+        return value.decode() if isinstance(value, bytes) else _encoder.encode(value)
+    except RecursionError:
+        raise GrammarError("the JSON is nested too deeply") from None
+    except (TypeError, ValueError) as error:
+        raise GrammarError(f"this is not JSON: {error}") from None
