@@ -15,6 +15,7 @@ from handrail.errors import (
     WorkLimitError,
 )
 from handrail.grammar.frontends.schema.options import JsonOptions
+from handrail.grammar.frontends.schema.quotes import Quote
 from handrail.limits import Limits
 from handrail.matching.bitmask import allocate_bitmask, apply_bitmask
 from handrail.matching.compiler import Compiler, Grammar
@@ -45,6 +46,7 @@ __all__ = [
     "MatcherError",
     "Mismatch",
     "OutputError",
+    "Quote",
     "RequestError",
     "SamplingParams",
     "Vocabulary",

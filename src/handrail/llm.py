@@ -136,7 +136,7 @@ class LLM:
         shared = Prompt("", constraint=constraint, params=params, **settings)
         params.check(self.engine.info.vocabulary, self._limits)
         if constraint is not None:
-            self.engine.compiler.compile(constraint)
+            self.engine.compiler.compile(constraint.quoting(...))
         if self._iterating:
             raise HandrailError("this LLM is still answering: finish or close the earlier call")
         self._iterating = True

@@ -177,3 +177,11 @@ def test_the_command_gives_a_result_or_an_error_for_each_line(tiny, tmp_path, ca
     Ticket.model_validate(records[1]["output"])
     assert generate(tiny, "-i", source, "-o", source) == 1
     assert "overwrite" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("raw", [False, True])
+def test_a_quote_is_a_span_of_its_own_prompt(llm, raw):
+    schema = {"type": "string", "x-quote": True, "minLength": 5, "maxLength": 8}
+    prompts = ["the harbour budget", "1234567890"]
+    found = llm.generate(prompts, schema, raw=raw)
+    assert [quote in prompt for quote, prompt in zip(found, prompts, strict=True)] == [True, True]

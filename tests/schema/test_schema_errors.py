@@ -72,7 +72,13 @@ def test_a_schema_that_admits_nothing(part, words):
 @pytest.mark.parametrize(
     ("part", "keyword"),
     [
-        ({"patternProperties": {chr(97 + i): {"minLength": i} for i in range(24)}}, None),
+        (
+            {
+                "not": {"patternProperties": {chr(97 + i): {"minLength": i} for i in range(24)}},
+                "type": "object",
+            },
+            None,
+        ),
         (
             {
                 "allOf": [

@@ -37,9 +37,11 @@ class Check:
     """Follows a call's arguments as they are written. Once they stray, it knows nothing."""
 
     def __init__(self, tool: Tool) -> None:
-        loose = Constraint.json_schema(tool.schema, extra_keys=True, any_order=True)
         self._matcher = None
         with suppress(GrammarError):
+            loose = Constraint.json_schema(tool.schema, extra_keys=True, any_order=True).quoting(
+                ...
+            )
             self._matcher = _compiler().compile(tool.grammar or loose).matcher()
 
     def accept(self, text: str) -> None:

@@ -134,7 +134,9 @@ def _calls(layout: Layout) -> Constraint:
 def _tags(layout: Layout, tool: Tool) -> list[Tag]:
     """One tag for each way to write a call up to the tool's name."""
     family = layout.family
-    arguments = Named(_arguments(layout, tool), tool.param, tool.name, layout.choice.lenient)
+    arguments = Named(
+        _arguments(layout, tool), tool.param, tool.name, layout.choice.lenient, tool.notes
+    )
     rests: dict[str, list[str]] = {}
     for head in family.heads:
         before, after = head.split("$name")

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from handrail.chat.formats import NAME
 from handrail.errors import RequestError
+from handrail.grammar.frontends.schema.repairs import repaired
 from handrail.matching.constraint import Constraint, Source
 
 INPUT = "input"  # the only argument of a custom tool, as the model sees it
@@ -25,6 +26,7 @@ class Tool:
     grammar: Source | None = None  # of a custom tool's input
     param: str = field(default="tools", compare=False)  # the request field that errors name
     given: Mapping[str, Any] | None = field(default=None, compare=False, repr=False)
+    notes: tuple[str, ...] = field(default=(), compare=False)  # on how `parameters` was read
 
     @property
     def schema(self) -> dict[str, Any]:
@@ -102,9 +104,14 @@ def _read_tool(tool: Mapping[str, Any], param: str) -> Tool:
         param = f"{param}.format"
         return Tool(name, None, description, True, read_format(body.get("format"), param), param)
     param = f"{param}.parameters"
-    parameters = expect(body.get("parameters", {}), Mapping, param)
-    given = {"type": kind, "function": body} if "parameters" in body else None
-    return Tool(name, parameters, description, param=param, given=given)
+    sloppy = body.get("parameters", {})
+    parameters, notes = repaired({} if sloppy == [] else expect(sloppy, Mapping, param))
+    given = (
+        {"type": kind, "function": body | {"parameters": parameters}}
+        if "parameters" in body
+        else None
+    )
+    return Tool(name, parameters, description, param=param, given=given, notes=tuple(notes))
 
 
 def read_format(form: Any, param: str) -> Source | None:

@@ -85,19 +85,20 @@ class Chat:
         block: Block = "closed"
         if not continuing:
             prompt, block = self._with_block(prompt, thinking, prefill if in_thought else None)
+        texts = [message["content"] for message in read if message["role"] != "assistant"]
         turn = Turn(
             self.family,
             offered,
             tool_choice=tool_choice,
             parallel_tool_calls=parallel_tool_calls,
-            response=response,
+            response=response and response.quoting(texts),
             reasoning=self.reasoning,
             block=block,
             thinking_budget=thinking_budget,
             first_index=calls,
             continuing=continuing,
             prefill=prefill,
-            options=options,
+            options=options.quoting(texts),
         )
         framed = turn.has_tools or self.family.channels
         turn.markers = self._all_markers if framed else self._block_markers

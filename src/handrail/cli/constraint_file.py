@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from handrail import Compiler, Constraint, Grammar, Vocabulary
+from handrail.cli.sibling_files import sibling_files
 from handrail.errors import GrammarError, HandrailError
 from handrail.grammar.frontends.schema.options import DEFAULT_OPTIONS, WHITESPACE, JsonOptions
 
@@ -71,13 +72,17 @@ def add_grammar_arguments(
         metavar="MODEL",
         help="a hub id or folder, for a constraint that names a model's tokens",
     )
+    parser.add_argument(
+        "--quote-source", metavar="PATH", help="the text that `x-quote` strings are spans of"
+    )
     add_constraint_options(parser, defaults)
 
 
 def compile_file(args: argparse.Namespace) -> Grammar:
     vocabulary = _vocabulary(args.tokenizer)
+    texts = [read_text(args.quote_source)] if args.quote_source else None
     try:
-        return Compiler(vocabulary).compile(read_constraint(args.file, args))
+        return Compiler(vocabulary).compile(read_constraint(args.file, args).quoting(texts or ...))
     except GrammarError as error:
         raise HandrailError(f"{args.file}: {error}") from None
 
@@ -122,7 +127,16 @@ def read_constraint(path: str | Path, args: argparse.Namespace) -> Constraint:
     kind = kind or _kind_of(value)
     if kind == "choice":
         return Constraint.choice(value)
-    return Constraint.of(kind, source, json_options(args))
+    resources = sibling_files(Path(path), source, _read_json)
+    return Constraint.of(kind, source, json_options(args).updated(resources=resources))
+
+
+def _read_json(path: Path) -> str:
+    try:
+        text = read_text(path)
+        return _yaml_as_json(text) if path.suffix.lower() in _YAML_SUFFIXES else text
+    except GrammarError as error:
+        raise GrammarError(f"in {path}, {error}") from None
 
 
 def _pattern_in(source: str) -> str:

@@ -148,7 +148,7 @@ def _load(args: argparse.Namespace, constraint: Constraint | None) -> tuple[LLM,
 
     llm = LLM(**asdict(engine_config(args)))
     if constraint is not None:
-        llm.engine.compiler.compile(constraint)
+        llm.engine.compiler.compile(constraint.quoting(...))
     settings = _given(args, *_SAMPLING, "system", "raw")
     info = llm.engine.info
     defaults = Defaults(json_options(args), model=args.model, sampling=info.sampling_defaults)

@@ -162,12 +162,13 @@ class Named(_Wrapper):
     param: str
     tool: str | None = None
     optional: bool = False
+    notes: tuple[str, ...] = ()
 
     def lower(self, context: Context) -> Term:
         if (term := context.memo.get(self)) is not None:
             return term
         label = "" if self.tool is None else f"tool {self.tool!r}: "
-        own, before = replace(context, notes=[]), steps_left()
+        own, before = replace(context, notes=list(self.notes)), steps_left()
         try:
             term = context.memo[self] = satisfiable(self.body.lower(own))
         except GrammarError as error:

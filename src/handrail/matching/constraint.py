@@ -7,7 +7,7 @@ them. To add a kind, write a frozen dataclass that has a `kind` and a `lower` me
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, ClassVar
 
@@ -19,7 +19,12 @@ from handrail.grammar.frontends.ebnf import lower_ebnf
 from handrail.grammar.frontends.lark import lower_lark
 from handrail.grammar.frontends.regex import parse_regex
 from handrail.grammar.frontends.schema import lower_schema
-from handrail.grammar.frontends.schema.options import DEFAULT_OPTIONS, WHITESPACE, JsonOptions
+from handrail.grammar.frontends.schema.options import (
+    DEFAULT_OPTIONS,
+    WHITESPACE,
+    JsonOptions,
+    Texts,
+)
 from handrail.grammar.frontends.source import json_text, load_json
 from handrail.grammar.frontends.tags import lower_styled, lower_tag
 from handrail.grammar.terms import Term
@@ -51,6 +56,10 @@ class Constraint:
     def size(self) -> int:
         """About how many characters it would take to write down."""
         return 1 + sum(child.size for child in self.children)
+
+    def quoting(self, texts: Texts) -> "Constraint":
+        """This leaf, with `texts` as the source for `x-quote` if it needs one."""
+        return self
 
     def walk(self) -> Iterator["Constraint"]:
         """This node and every node under it, parents first and from left to right."""
@@ -149,13 +158,22 @@ class JsonSchema(Source):
     """How the value is spelled: one of the styles of a structural tag's `json_schema` format."""
 
     def __hash__(self) -> int:
-        return hash(self.source)  # a compile hashes several times, and a string keeps its hash
+        # A compile hashes several times, and a string keeps its hash.
+        return hash((self.source, self.options.quote_source))
 
     @staticmethod
     def of_schema(schema: Any, options: JsonOptions, style: str = "json") -> "JsonSchema":
         if not isinstance(schema, (str, bytes, dict, bool, Mapping)):
             schema = _schema_of_type(schema)
-        return JsonSchema(json_text(schema), options, style)
+        source = json_text(schema)
+        return JsonSchema(source, options.for_text(source), style)
+
+    def quoting(self, texts: Texts) -> Constraint:
+        return replace(self, options=self.options.quoting(texts).for_text(self.source))
+
+    @property
+    def size(self) -> int:
+        return len(self.source) + self.options.size
 
     def lower(self, context: Context) -> Term:
         schema = load_json(self.source, context)
@@ -180,13 +198,16 @@ class StructuralTag(Source):
             tag = tag.model_dump_json()
         return StructuralTag(json_text(tag), options, bool(strict), embedded)
 
+    def quoting(self, texts: Texts) -> Constraint:
+        return replace(self, options=self.options.quoting(texts).for_text(self.source))
+
     @property
     def children(self) -> tuple[Constraint, ...]:
         return () if self.embedded is None else (self.embedded,)
 
     @property
     def size(self) -> int:
-        return len(self.source) + (self.embedded.size if self.embedded else 0)
+        return len(self.source) + self.options.size + (self.embedded.size if self.embedded else 0)
 
     def lower(self, context: Context) -> Term:
         embedded = None if self.embedded is None else satisfiable(self.embedded.lower(context))

@@ -81,8 +81,10 @@ class Admission:
                 turn, param = self.turn(job, source), "messages"
                 markers = [*params.keep_special_tokens, *turn.markers]
                 prompts, params = [turn.prompt_ids], replace(params, keep_special_tokens=markers)
-            constraint = job.constraint if turn is None else turn.constraint
-            requests = [self._request(job, prompt, params, constraint, param) for prompt in prompts]
+            requests = []
+            for prompt in prompts:
+                constraint = self._quoting(job, prompt) if turn is None else turn.constraint
+                requests.append(self._request(job, prompt, params, constraint, param))
         return Plan(job, requests, turn)
 
     def turn(self, job: Job, conversation: Conversation) -> Turn:
@@ -131,6 +133,13 @@ class Admission:
         return Request(
             "", prompt, params, constraint, cache_scope=job.sharing.scope, reuse_points=points
         )
+
+    def _quoting(self, job: Job, prompt: list[int]) -> Constraint | None:
+        """The constraint for one raw prompt, which is the source of its `x-quote` strings."""
+        if job.constraint is None or job.constraint.quoting(...) == job.constraint:
+            return job.constraint
+        text = self._info.vocabulary.decode(prompt).decode(errors="replace")
+        return job.constraint.quoting([text])
 
     def _encode(self, prompt: str | list[int], add_special_tokens: bool) -> list[int]:
         if not isinstance(prompt, str):

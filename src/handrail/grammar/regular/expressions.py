@@ -176,6 +176,12 @@ def automaton(cls: type, *arguments: Hashable) -> Any:
     return state
 
 
+def charge(size: int) -> None:
+    """Count the bytes of a table that computed states keep alive towards the cache's limit."""
+    global stored_bytes
+    stored_bytes += size
+
+
 @cython.cfunc
 def _remember(key: tuple, regex: Regex) -> cython.int:
     _by_key[key] = regex

@@ -25,7 +25,7 @@ async def check_constraint(body: Constrained, call: Caller) -> dict[str, Any]:
     def constraint(defaults: Defaults) -> Constraint:
         if (given := body.constraint(defaults)) is None:
             raise RequestError("there is no constraint to check", "response_format")
-        return given
+        return given.quoting(...)
 
     with renaming(body.constraint_name()):
         return {"notes": await call.service.notes(constraint, call.lane)}

@@ -9,13 +9,10 @@
 4. `lowering` writes terms for what has a value, and leaves their spelling to a `syntax`.
 """
 
-from collections.abc import Callable
-from functools import lru_cache
 from typing import Any
 
 from handrail.errors import GrammarError, WorkLimitError
 from handrail.grammar.context import Context
-from handrail.grammar.frontends.schema.algebra import shapes_of
 from handrail.grammar.frontends.schema.alphabet import spellable_values
 from handrail.grammar.frontends.schema.diagnosis import why_empty
 from handrail.grammar.frontends.schema.emptiness import settle
@@ -26,11 +23,11 @@ from handrail.grammar.frontends.schema.lowering import Lowerer
 from handrail.grammar.frontends.schema.nodes import ANY_VALUE, Node, both
 from handrail.grammar.frontends.schema.options import DEFAULT_OPTIONS, JsonOptions
 from handrail.grammar.frontends.schema.reader import KEYWORDS, read_document
+from handrail.grammar.frontends.schema.references import References
 from handrail.grammar.frontends.schema.scalars import (
     ALL,
     ARRAY,
     BOOLEAN,
-    FRACTION,
     INTEGER,
     NUMBER,
     OBJECT,
@@ -40,11 +37,8 @@ from handrail.grammar.frontends.schema.scalars import NULL_ as NULL
 from handrail.grammar.frontends.schema.shapes import spellable
 from handrail.grammar.frontends.schema.syntax import JsonSyntax, Lowering, Syntax
 from handrail.grammar.frontends.schema.wrappers import unwrapped
-from handrail.grammar.meter import metered
 from handrail.grammar.scopes import without_names
 from handrail.grammar.terms import Term
-from handrail.limits import Limits
-from handrail.native.callstack import needs_large_stack
 
 __all__ = [
     "ALL",
@@ -63,12 +57,8 @@ __all__ = [
     "Syntax",
     "json_syntax",
     "lower_schema",
-    "property_types_of",
     "spellable",
 ]
-
-TYPE_NAMES = {NULL: "null", BOOLEAN: "boolean", NUMBER: "integer", FRACTION: "number"}
-TYPE_NAMES |= {STRING: "string", ARRAY: "array", OBJECT: "object"}
 
 
 def lower_schema(
@@ -86,61 +76,41 @@ def lower_schema(
     """
     schema, inside = unwrapped(schema, KEYWORDS)
     where += inside
-    lowering = Lowerer(options)
+    references = References(schema, options.resources, context)
     try:
         syntax = syntax or guidance_syntax(schema) or json_syntax(options.whitespace)
-        root, costly, notes = read_document(
-            schema, context.limits.grammar_nesting, options.infer_types
-        )
-        if inside:
-            notes.insert(0, f"the schema is taken from {inside}, since what holds it is not one")
-        unspellable = context.vocabulary.unspellable
-        alphabet = spellable_values(schema, unspellable, notes) if unspellable else None
-        for limit in (within, alphabet):
-            if limit is not None:
-                root = both(root, limit)
-                costly.insert(0, root)
-        if settle(costly, lowering.search, context.limits.mask_work):
-            notes.append("arrays that are valid only by repeating an item are not generated")
-        if not lowering.search.height(root):
-            if options.infer_types:  # then only what is valid by the letter may be left
-                exact = options.updated(infer_types=False)
-                return lower_schema(
-                    schema, context, exact, where=where, syntax=syntax, within=within
-                )
-            empty = why_empty(root, lowering.search)
-            empty.reason += "" if alphabet is None else " in characters that the vocabulary spells"
-            raise empty
-        term = lowering.value(root, syntax)
-    except GrammarError as error:
-        raise placed(error, schema, where) from None
-    except RecursionError:
-        raise placed(WorkLimitError("the schema is nested too deeply"), schema, where) from None
+        term, notes = _lowered(references, options, syntax, within)
+    except (GrammarError, RecursionError) as error:
+        deep = WorkLimitError("the schema is nested too deeply")
+        documents = {where: schema} | {f"{uri}#": each for uri, each in references.others.items()}
+        raise placed(error if isinstance(error, GrammarError) else deep, documents, where) from None
+    if inside:
+        notes.insert(0, f"the schema is taken from {inside}, since what holds it is not one")
     if notes:
         context.notes += [note for note in notes if note not in context.notes]
     return without_names(term) if context.names_as_text else term
 
 
-@needs_large_stack
-def property_types_of(schema: Any) -> Callable[[str], frozenset[str]]:
-    """A function that gives the JSON types which a member of the schema's objects may have."""
-    limits = Limits()
-    lowering = Lowerer(JsonOptions(extra_keys=True))
-    try:
-        with metered(limits.compile_work):
-            shapes = shapes_of(read_document(schema, limits.grammar_nesting, False)[0], OBJECT)
-    except GrammarError as error:
-        raise placed(error, schema, "") from None
-
-    @lru_cache(maxsize=256)
-    @needs_large_stack
-    def types_of(key: str) -> frozenset[str]:
-        # Where some case declares the key, a case that merely tolerates it has no say.
-        declaring = [shape for shape in shapes if key in shape.properties]
-        kinds = 0
-        with metered(limits.compile_work):
-            for shape in declaring or shapes:
-                kinds |= lowering.kinds(shape.value_at(key))
-        return frozenset(name for kind, name in TYPE_NAMES.items() if kinds & kind)
-
-    return types_of
+def _lowered(
+    references: References, options: JsonOptions, syntax: Syntax, within: Node | None
+) -> tuple[Term, list[str]]:
+    """The term for the document of `references`, and the notes on it."""
+    context, lowering = references.context, Lowerer(options)
+    root, costly, notes = read_document(references, options)
+    alphabet = None
+    if unspellable := context.vocabulary.unspellable:
+        documents = [references.document, *references.others.values(), options.quote_source]
+        alphabet = spellable_values(documents, unspellable, notes)
+    for limit in (within, alphabet):
+        if limit is not None:
+            root = both(root, limit)
+            costly.insert(0, root)
+    if settle(costly, lowering.search, context.limits.mask_work):
+        notes.append("arrays that are valid only by repeating an item are not generated")
+    if lowering.search.height(root):
+        return lowering.value(root, syntax), notes
+    if options.infer_types:  # what is valid only by the letter may be left
+        return _lowered(references, options.updated(infer_types=False), syntax, within)
+    empty = why_empty(root, lowering.search)
+    empty.reason += "" if alphabet is None else " in characters that the vocabulary spells"
+    raise empty

@@ -31,6 +31,12 @@ if not cython.compiled:
     )
     from handrail.grammar.frontends.schema.scalars import OBJECT, STRING, Scalars, as_regex
     from handrail.grammar.frontends.schema.shapes import as_test, intersect, subtract, ways_to_fail
+    from handrail.grammar.frontends.schema.tagging import (
+        FEW_CONDITIONS,
+        loose_tags,
+        required_keys,
+        switched,
+    )
     from handrail.grammar.meter import spend
     from handrail.grammar.regular.expressions import ANYTHING, NOTHING, complement, union
     from handrail.grammar.regular.languages import matches
@@ -39,16 +45,22 @@ if not cython.compiled:
 MAX_SHAPES = cython.declare(cython.Py_ssize_t, 4096)
 MAX_DEBTS = cython.declare(cython.Py_ssize_t, 256)
 SMALL_PRODUCT = cython.declare(cython.Py_ssize_t, 16)
+NO_KEYS = cython.declare(frozenset, frozenset())
 
 
 def shapes_of(node: Node, kind: cython.int) -> tuple:
     """The shapes of `kind`, which is ARRAY or OBJECT. Some of them may have no member."""
-    return _shapes(node, kind, False, 0)
+    return _shapes(node, kind, False, 0, NO_KEYS)
 
 
 @cython.cfunc
-def _shapes(node: Node, kind: cython.int, tracking: cython.bint, depth: cython.int) -> tuple:
-    """With `tracking`, each way in which members can be evaluated has a shape of its own."""
+def _shapes(
+    node: Node, kind: cython.int, tracking: cython.bint, depth: cython.int, given: frozenset
+) -> tuple:
+    """With `tracking`, each way in which members can be evaluated has a shape of its own.
+
+    The caller keeps only objects that have the keys `given`, so others may be left out.
+    """
     if not scalars_of(node).kinds & kind:
         return ()
     own: tuple = node.own_objects if kind == OBJECT else node.own_arrays
@@ -59,7 +71,10 @@ def _shapes(node: Node, kind: cython.int, tracking: cython.bint, depth: cython.i
         return own
     if node.memo is None:
         node.memo = {}
-    shapes = node.memo.get(kind + tracking)
+    if given:
+        given &= loose_tags(node, depth)
+    key: object = (kind + tracking, given) if given else kind + tracking
+    shapes = node.memo.get(key)
     if shapes is not None:
         return shapes
     if depth > MAX_DEPTH:
@@ -67,20 +82,25 @@ def _shapes(node: Node, kind: cython.int, tracking: cython.bint, depth: cython.i
     try:
         if node.names is not None and kind == OBJECT:
             own = tuple([_named(shape, scalars_of(node.names)) for shape in own])
-        found = _operate(node, list(own), kind, tracking or leftover is not None, depth + 1)
+        found = _operate(node, list(own), kind, tracking or leftover is not None, depth + 1, given)
         if leftover is not None and kind == OBJECT:
             found = [_limit_properties(shape, leftover) for shape in found]
         elif leftover is not None:
             found = [_limit_items(shape, leftover) for shape in found]
     except GrammarError as error:
         raise blame(error, node.source) from None
-    shapes = node.memo[kind + tracking] = tuple(found)
+    shapes = node.memo[key] = tuple(found)
     return shapes
 
 
 @cython.cfunc
 def _operate(
-    node: Node, shapes: list, kind: cython.int, tracking: cython.bint, depth: cython.int
+    node: Node,
+    shapes: list,
+    kind: cython.int,
+    tracking: cython.bint,
+    depth: cython.int,
+    given: frozenset,
 ) -> list:
     """Applies the node's operator to its operands, given its own `shapes`.
 
@@ -90,17 +110,23 @@ def _operate(
     i: cython.Py_ssize_t
     j: cython.Py_ssize_t
     if node.operator == ALL_OF:
-        return _conjoin(node, shapes, kind, tracking, depth, False)
+        if kind == OBJECT and loose_tags(node, depth):
+            given |= required_keys(node, depth)
+        return _conjoin(node, shapes, kind, tracking, depth, given, False)
     if node.operator == NOT:
-        return _difference(shapes, _shapes(operands[0], kind, False, depth))
+        return _difference(shapes, _shapes(operands[0], kind, False, depth, NO_KEYS))
 
-    branches = [_shapes(operand, kind, tracking, depth) for operand in operands]
+    if node.operator == IF_ELSE:
+        given = NO_KEYS
+    branches = [_shapes(operand, kind, tracking, depth, given) for operand in operands]
     found: list = []
     if node.operator == IF_ELSE:
         if not tracking and operands[1] is ANY_VALUE and operands[2] is ANY_VALUE:
             return shapes
         found = _product([as_test(shape, True) for shape in branches[0]], list(branches[1]))
-        return found + _difference(list(branches[2]), _shapes(operands[0], kind, False, depth))
+        return found + _difference(
+            list(branches[2]), _shapes(operands[0], kind, False, depth, NO_KEYS)
+        )
     if node.operator == ANY_OF:
         for branch in branches:
             spend(len(branch))
@@ -110,7 +136,12 @@ def _operate(
                 return shapes
             found += branch
         return list(dict.fromkeys(found))
-    tests = [_shapes(operand, kind, False, depth) for operand in operands]
+    tests = [_shapes(operand, kind, False, depth, given) for operand in operands]
+    if given:  # branches that differ in a required tag are plainly apart, and need no subtracting
+        tagged: ObjectShape = ANY_OBJECT.copy()
+        tagged.required = dict.fromkeys(sorted(given))
+        branches = [_product(list(branch), [tagged]) for branch in branches]
+        tests = [tuple(_product(list(test), [tagged])) for test in tests]
     tags = _tags(tests) if kind == OBJECT and len(tests) > SMALL_PRODUCT else None
     rivals: list = [j for j in range(len(tests)) if tests[j]] if tags is None else []
     for i in range(len(branches)):
@@ -132,23 +163,27 @@ def _conjoin(
     kind: cython.int,
     tracking: cython.bint,
     depth: cython.int,
+    given: frozenset,
     with_debts: cython.bint,
 ) -> list:
     """Starts from the node's own keywords, which prunes early. Keys still come in written order."""
     shapes: list = own
     i: cython.Py_ssize_t
-    for i in range(len(node.operands)):
-        operand: Node = node.operands[node.lead - 1 - i if i < node.lead else i]
+    operands: tuple = node.operands
+    if kind == OBJECT and len(operands) > node.lead + FEW_CONDITIONS:
+        operands = operands[: node.lead] + switched(node, given, depth)
+    for i in range(len(operands)):
+        operand: Node = operands[node.lead - 1 - i if i < node.lead else i]
         if operand.operator == NOT:
-            shapes = _difference(shapes, _shapes(operand.operands[0], kind, False, depth))
+            shapes = _difference(shapes, _shapes(operand.operands[0], kind, False, depth, NO_KEYS))
         elif shapes:
-            others = list(_shapes(operand, kind, tracking, depth))
+            others = list(_shapes(operand, kind, tracking, depth, given))
             if with_debts and len(others) > 1:
                 others = _as_debts(others)
             limit: cython.Py_ssize_t = max(SMALL_PRODUCT, len(shapes) + len(others))
             shapes = _product(others, shapes) if i < node.lead else _product(shapes, others)
             if len(shapes) > limit and kind == OBJECT and not (tracking or with_debts):
-                return _conjoin(node, own, kind, tracking, depth, True)
+                return _conjoin(node, own, kind, tracking, depth, given, True)
     return shapes
 
 

@@ -1,12 +1,10 @@
-"""Divides values by the tests that they pass, and keys by the patterns that they match."""
+"""Divides values by the tests that they pass."""
 
 from collections.abc import Callable, Hashable, Iterator
-from functools import cache
 from typing import Any, NamedTuple, Protocol
 
 from handrail.grammar.frontends.schema.nodes import (
     ANY_VALUE,
-    NO_VALUE,
     NOT,
     UNBOUNDED,
     Node,
@@ -21,8 +19,8 @@ from handrail.grammar.frontends.schema.nodes import (
 from handrail.grammar.frontends.schema.scalars import ALL, CONTAINERS
 from handrail.grammar.frontends.schema.shapes import enumeration
 from handrail.grammar.meter import spend
-from handrail.grammar.regular.expressions import Regex, complement, intersection
-from handrail.grammar.regular.languages import count, is_empty, matches
+from handrail.grammar.regular.expressions import Regex
+from handrail.grammar.regular.languages import count
 
 # Up to this many tests, a slot is divided once by all of them. Past it (a long unique array has
 # one for each earlier item), only by those that are still open.
@@ -44,15 +42,6 @@ class Cell(NamedTuple):
 
     node: Node
     passed: int  # a bit for each test that all its values pass
-
-
-class KeyClass(NamedTuple):
-    """Keys that nothing names, and that every pattern treats alike."""
-
-    keys: Regex
-    room: int  # how many there are, or UNBOUNDED
-    node: Node
-    excluded: tuple[Node, ...]  # what each excluded shape asks of their values
 
 
 def bits_of(mask: int) -> Iterator[int]:
@@ -140,52 +129,6 @@ def named_keys(shape: ObjectShape) -> list[str]:
         keys.update(other.properties)
         keys.update(other.required)
     return list(keys)
-
-
-def key_classes(shape: ObjectShape) -> list[KeyClass]:
-    if shape.classes is None:
-        shape.classes = [] if shape.rest is NO_VALUE else _divide_keys(shape)
-    return shape.classes
-
-
-def _divide_keys(shape: ObjectShape) -> list[KeyClass]:
-    """Splits all keys by each pattern in turn, of the shape and of those that it excludes."""
-    shapes = (shape, *shape.excluded)
-    overlap = cache(lambda a, b: not is_empty(intersection([a, b])))
-
-    def keys_of(inside: tuple[Regex, ...], outside: tuple[Regex, ...]) -> Regex:
-        spend(30 + 4 * len(outside) * (1 + len(inside)))
-        relevant = [each for each in outside if all(overlap(each, other) for other in inside)]
-        return intersection([*inside, *map(complement, relevant)])
-
-    # A region is the patterns that its keys match, those that they do not, and their values.
-    regions: list[tuple[Any, Any, Any]] = [((), (), tuple(each.rest for each in shapes))]
-    for i, each in enumerate(shapes):
-        for pattern, value in sorted(each.patterns, key=lambda pair: pair[1] is not NO_VALUE):
-            finer = []
-            for region in regions:
-                spend(10)
-                inside, outside, nodes = region
-                if not all(overlap(pattern, other) for other in inside) or is_empty(
-                    keys_of((*inside, pattern), outside)
-                ):
-                    finer.append(region)
-                    continue
-                if i or value is not NO_VALUE:
-                    tighter = (*nodes[:i], both(nodes[i], value), *nodes[i + 1 :])
-                    finer.append(((*inside, pattern), outside, tighter))
-                if not inside or not is_empty(keys_of(inside, (*outside, pattern))):
-                    finer.append((inside, (*outside, pattern), nodes))
-            regions = finer
-    classes = []
-    for inside, outside, nodes in regions:
-        keys = keys_of(inside, outside)
-        room = size_of(keys)
-        if room < UNBOUNDED:
-            room -= sum(matches(keys, key) for key in named_keys(shape))
-        if room:
-            classes.append(KeyClass(keys, room, nodes[0], nodes[1:]))
-    return classes
 
 
 def _split_at_points(

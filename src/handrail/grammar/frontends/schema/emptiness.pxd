@@ -3,6 +3,7 @@ from handrail.grammar.meter cimport begin, end, spend
 from handrail.grammar.frontends.schema.algebra cimport close, shapes_of
 from handrail.grammar.frontends.schema.nodes cimport *
 from handrail.grammar.frontends.schema.scalars cimport *
+from handrail.grammar.frontends.schema.tagging cimport loose_tags
 
 @cython.final
 cdef class Search:

@@ -5,8 +5,8 @@ import cython
 
 from handrail.errors import GrammarError
 from handrail.grammar.frontends.schema.array_plans import ArrayPlanner
-from handrail.grammar.frontends.schema.cells import key_classes
 from handrail.grammar.frontends.schema.faults import TooComplexError, blame
+from handrail.grammar.frontends.schema.key_classes import key_classes
 from handrail.grammar.frontends.schema.object_plans import ObjectPlanner
 from handrail.grammar.meter import steps_left
 
@@ -31,6 +31,7 @@ if not cython.compiled:
         Scalars,
         has_strings,
     )
+    from handrail.grammar.frontends.schema.tagging import loose_tags
     from handrail.grammar.meter import begin, end, spend
 
 
@@ -170,6 +171,8 @@ def settle(nodes: list, search: Search, mask_work: int) -> bool:
         node = pending.pop()
         try:
             _try_strings(scalars_of(node), mask_work // 4)
+            if node.operands and not (node.is_whole or node.merged) and loose_tags(node, 0):
+                continue  # it is worked out with the node around it, which may require the tags
             shapes: tuple = shapes_of(node, ARRAY) + shapes_of(node, OBJECT)
             _check_width(scalars_of(node), shapes, mask_work)
             spend(len(shapes) // 2)
@@ -219,7 +222,7 @@ def _children(shape: Shape, search: Search) -> list:
         members: ObjectShape = cython.cast(ObjectShape, shape)
         children += members.properties.values()
         if members.patterns:
-            children += [each.node for each in key_classes(members)]
+            children += [each.node for each in key_classes(members, search)]
         if members.excluded:
             children += ObjectPlanner(members, search).nested_cells()
     spend(1 + len(children) // 2)

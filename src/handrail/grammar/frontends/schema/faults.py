@@ -12,7 +12,7 @@ COSTLY_KEYWORDS = (
     *("oneOf", "not", "if", "unevaluatedProperties", "unevaluatedItems", "dependentSchemas"),
     *("dependencies", "allOf", "anyOf", "dependentRequired", "contains", "uniqueItems"),
     *("patternProperties", "propertyNames", "minProperties", "pattern", "format", "multipleOf"),
-    *("enum", "const", "$ref", "properties", "prefixItems", "items"),
+    *("x-quote", "enum", "const", "$ref", "properties", "prefixItems", "items"),
 )
 
 
@@ -42,10 +42,11 @@ def blame(error: GrammarError, source: Any) -> GrammarError:
     return SchemaError(error.reason, source)
 
 
-def placed(error: GrammarError, document: Any, where: str) -> GrammarError:
-    """The error as users see it, with a JSON pointer. `where` points to the document."""
+def placed(error: GrammarError, documents: dict[str, Any], where: str) -> GrammarError:
+    """The error as users see it, with a JSON pointer. `documents` are by their own pointers."""
     source = getattr(error, "source", None)
-    path = _path_to(source, document)
+    places = ((start, _path_to(source, document)) for start, document in documents.items())
+    where, path = next(((start, path) for start, path in places if path is not None), (where, []))
     if not isinstance(error, WorkLimitError):
         return GrammarError(error.reason, _pointer(where, [*path, *getattr(error, "path", ())]))
     for keyword in COSTLY_KEYWORDS:
@@ -55,13 +56,17 @@ def placed(error: GrammarError, document: Any, where: str) -> GrammarError:
     return WorkLimitError(error.reason, _pointer(where, path))
 
 
+def escaped(key: str) -> str:
+    """A key as a step of a JSON pointer."""
+    return key.replace("~", "~0").replace("/", "~1")
+
+
 def _pointer(where: str, path: list[str | int]) -> str:
-    steps = (str(step).replace("~", "~0").replace("/", "~1") for step in path)
-    pointer = where + "".join(f"/{step}" for step in steps)
+    pointer = where + "".join(f"/{escaped(str(step))}" for step in path)
     return pointer.encode(errors="backslashreplace").decode() or "the root"
 
 
-def _path_to(target: Any, document: Any) -> list[str | int]:
+def _path_to(target: Any, document: Any) -> list[str | int] | None:
     pending: list[tuple[Any, Any]] = [(document, None)] if target is not None else []
     while pending:
         value, trail = pending.pop()
@@ -74,4 +79,4 @@ def _path_to(target: Any, document: Any) -> list[str | int]:
         if isinstance(value, dict | list):
             children = value.items() if isinstance(value, dict) else enumerate(value)
             pending += [(child, (step, trail)) for step, child in children]
-    return []
+    return None

@@ -65,8 +65,13 @@ def read_pattern(pattern: Any, schema: dict[str, Any], *path: str) -> Regex:
         raise SchemaError(f"bad pattern: {error}", schema, *path) from None
 
 
-def read_strings(schema: dict[str, Any], notes: dict[str, None]) -> tuple[Regex, Regex]:
-    """The strings that may be generated, and a superset of those that are valid."""
+def read_strings(
+    schema: dict[str, Any], quoted: Regex, notes: dict[str, None]
+) -> tuple[Regex, Regex]:
+    """The strings that may be generated, and a superset of those that are valid.
+
+    Only the first are kept to `quoted`, of which a validator knows nothing.
+    """
     strings = possible = ANYTHING
     if "format" in schema:
         name = _format_name(schema)
@@ -83,6 +88,8 @@ def read_strings(schema: dict[str, Any], notes: dict[str, None]) -> tuple[Regex,
         if schema["pattern"].startswith(PYDANTIC_DECIMAL):
             anchored = read_pattern(schema["pattern"] + "$", schema, "pattern")
             strings = intersection([strings, anchored])
+    if quoted is not ANYTHING:
+        strings = intersection([strings, quoted])
     if "minLength" in schema or "maxLength" in schema:
         low, high = read_count(schema, "minLength", 0), read_count(schema, "maxLength", UNBOUNDED)
         high = -1 if high == UNBOUNDED else high

@@ -12,7 +12,7 @@ from typing import Any
 import cython
 
 from handrail.grammar.frontends.schema.array_walker import ArrayWalker
-from handrail.grammar.frontends.schema.cells import key_classes
+from handrail.grammar.frontends.schema.key_classes import key_classes
 from handrail.grammar.frontends.schema.naming import can_be_blank, name_of
 from handrail.grammar.frontends.schema.numbers import INTEGERS, NO_NUMBERS
 from handrail.grammar.frontends.schema.object_walker import ObjectWalker
@@ -155,7 +155,7 @@ class Lowerer:
         members: ObjectShape = cython.cast(ObjectShape, shape)
         if is_plain(shape):
             if not members.patterns or all(
-                [each.room == UNBOUNDED for each in key_classes(members)]
+                [each.room == UNBOUNDED for each in key_classes(members, self.search)]
             ):
                 return _start(Keys(self, node, members, syntax, self.strict_order))
             search = self.search
@@ -251,7 +251,7 @@ class Keys:
     numbers: dict  # by spelling
     required: list  # their numbers, ascending
     movable: list  # the numbers of those that can have a value, in the order of their spellings
-    classes: list  # the regex and the node of each class of undeclared keys
+    classes: list  # `keys`, `node` and `is_exact` of each class of undeclared keys
     states: dict
     ways_out: dict
 
@@ -281,10 +281,10 @@ class Keys:
             if is_movable and search.height(self.nodes[number]):
                 self.movable.append(number)
         if shape.patterns:
-            classes = [(each.keys, each.node) for each in key_classes(shape)]
+            classes = [(each.keys, each.node, each.is_exact) for each in key_classes(shape, search)]
         else:
-            classes = [(ANYTHING, shape.rest)]
-        self.classes = [pair for pair in classes if search.height(pair[1])]
+            classes = [(ANYTHING, shape.rest, True)]
+        self.classes = [each for each in classes if search.height(each[1])]
         self.ranked = ranked
 
     @cython.cfunc
@@ -389,8 +389,9 @@ class Members(Lazy):
         if keys.classes and (keys.lowering.any_order or not missing):
             taken = self.taken or keys.ranked
             options = [term]
-            for regex, node in keys.classes:
-                options.append(keys.syntax.free_key(regex, taken, partial(self.after_other, node)))
+            for regex, node, is_exact in keys.classes:
+                then = partial(self.after_other, node, is_exact)
+                options.append(keys.syntax.free_key(regex, taken, then))
             term = alt(options)
         term = seq(keys.syntax.first_key if self.first else keys.syntax.next_key, term)
         self.body = term if missing else alt([term, self.close()])
@@ -407,13 +408,15 @@ class Members(Lazy):
             due += 1
         return seq(keys.member(number), keys.state(gone, due, self.taken))
 
-    def after_other(self, node: Node, word: bytes | None) -> Term:
+    def after_other(self, node: Node, is_exact: bool, word: bytes | None) -> Term:
         keys: Keys = self.keys
         taken = self.taken
         if word is not None:
             taken = list(taken or keys.ranked or ())
             spend(len(taken) // 4)
             insort(taken, word)
+            if not is_exact:
+                node = keys.shape.value_at(keys.syntax.read_key(word))
         count: Any = len(keys.nodes)  # a Python integer, whose shifts do not overflow
         gone = (1 << count) - 1 if keys.strict else self.gone
         return seq(keys.syntax.member(word, node, keys.lowering), keys.state(gone, self.due, taken))

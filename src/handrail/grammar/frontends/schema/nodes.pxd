@@ -26,6 +26,7 @@ cdef class Node:
     cdef readonly bint shared
     cdef bint merged
     cdef bint busy
+    cdef bint is_whole
     cdef Scalars scalars
     cdef public dict memo
     cdef dict terms

@@ -70,6 +70,7 @@ class Node:
     shared: cython.bint
     merged: cython.bint  # made by `both`
     busy: cython.bint
+    is_whole: cython.bint  # it describes some value alone, not only as a branch of another node
 
     scalars: "Scalars | None"
     memo: Any

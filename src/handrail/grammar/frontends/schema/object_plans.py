@@ -12,9 +12,9 @@ from handrail.grammar.frontends.schema.cells import (
     Divider,
     Heights,
     bits_of,
-    key_classes,
     named_keys,
 )
+from handrail.grammar.frontends.schema.key_classes import key_classes
 from handrail.grammar.frontends.schema.nodes import (
     UNBOUNDED,
     Node,
@@ -73,7 +73,7 @@ class ObjectPlanner:
             Slot(key, shape.value_at(key), [other.value_at(key) for other in excluded], search)
             for key in keys
         ]
-        classes = key_classes(shape)
+        self.classes = classes = key_classes(shape, search)
         self.slots += [Slot(each.keys, each.node, list(each.excluded), search) for each in classes]
         self.start = Progress(0, (1 << len(excluded)) - 1, 0, tuple(each.room for each in classes))
 

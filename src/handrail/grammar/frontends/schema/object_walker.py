@@ -157,13 +157,16 @@ class ObjectState(Lazy):
         return [(node, after) for node, after in outcomes if planner.plan(after) is not None]
 
     def _after(self, number: int, before: Progress, word: bytes | None) -> Term:
-        walker, taken = self.walker, self.taken
+        walker, taken, outcomes = self.walker, self.taken, self._outcomes(number, before)
         if word is not None and number >= walker.planner.named:
             taken = list(taken or walker.ranked)
             insort(taken, word)
+            if not walker.planner.classes[number - walker.planner.named].is_exact:
+                node = walker.shape.value_at(walker.syntax.read_key(word))
+                outcomes = [(node, after) for _, after in outcomes]
         return alt(
             seq(walker.syntax.member(word, node, walker.lowering), walker.state(after, taken))
-            for node, after in self._outcomes(number, before)
+            for node, after in outcomes
         )
 
     def way_out(self) -> Term:

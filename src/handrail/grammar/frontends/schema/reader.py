@@ -22,7 +22,8 @@ from handrail.grammar.frontends.schema.keywords import (
     read_strings,
 )
 from handrail.grammar.frontends.schema.numbers import NO_NUMBERS
-from handrail.grammar.frontends.schema.references import References, draft_of
+from handrail.grammar.frontends.schema.quotes import spans_of
+from handrail.grammar.frontends.schema.references import identifier_of
 from handrail.grammar.frontends.schema.wrappers import is_bare_properties
 
 if not cython.compiled:
@@ -80,7 +81,7 @@ RARE = cython.declare(cython.int, 2048)  # spares everyday arrays and objects ma
 LONG_LIST = cython.declare(cython.int, 1000)  # an `enum` past this may be too wide for masks
 GROUPS = cython.declare(dict, {})
 for _group, _keywords in [
-    (STRING, "minLength maxLength pattern"),
+    (STRING, "minLength maxLength pattern x-quote"),
     (NUMBER, "minimum maximum exclusiveMinimum exclusiveMaximum multipleOf"),
     (STRING | NUMBER, "format"),
     (ARRAY, "items prefixItems minItems maxItems"),
@@ -107,23 +108,22 @@ class Scope:
     """The resource that references are relative to, and the dynamic anchors that are bound."""
 
     resource: Any
+    draft: cython.int
     bound: tuple
     resolved: dict
 
-    def __init__(self, resource: Any, bound: tuple) -> None:
-        self.resource, self.bound, self.resolved = resource, bound, {}
+    def __init__(self, resource: Any, draft: int, bound: tuple) -> None:
+        self.resource, self.draft, self.bound, self.resolved = resource, draft, bound, {}
 
 
-def read_document(
-    document: Any, max_nesting: int, infer_types: bool
-) -> tuple[Node, list[Node], list[str]]:
+def read_document(references: Any, options: Any) -> tuple[Node, list[Node], list[str]]:
     """The root, the nodes that may be costly to work out, and notes for the user."""
-    reader: Reader = Reader(document, max_nesting, False)
+    reader: Reader = Reader(references, options.quote_source, False)
     root = reader.read_all()
     if reader.met_dynamic:  # only then is it worth indexing the document to follow its scopes
-        reader = Reader(document, max_nesting, True)
+        reader = Reader(references, options.quote_source, True)
         root = reader.read_all()
-    if infer_types and reader.met_typeless:
+    if options.infer_types and reader.met_typeless:
         root = with_implied_types(root)
         reader.costly.insert(0, root)
     return root, reader.costly, list(reader.notes)
@@ -136,7 +136,7 @@ class Reader:
 
     document: Any
     references: Any
-    draft: cython.int
+    quote_source: Any
     max_nesting: cython.int
     depth: cython.int
     dynamic: cython.bint
@@ -148,12 +148,11 @@ class Reader:
     costly: list
     notes: dict
 
-    def __init__(self, document: Any, max_nesting: int, dynamic: bool) -> None:
-        self.document, self.dynamic = document, dynamic
-        self.draft = draft_of(document)
-        self.references = References(document, self.draft)
-        self.max_nesting = min(max_nesting, MAX_DEPTH)
-        self.scope = Scope(None, ())
+    def __init__(self, references: Any, quote_source: Any, dynamic: bool) -> None:
+        self.references, self.document = references, references.document
+        self.quote_source, self.dynamic = quote_source, dynamic
+        self.max_nesting = min(references.context.limits.grammar_nesting, MAX_DEPTH)
+        self.scope = Scope(None, 0, ())
         self.targets, self.pending, self.costly, self.notes = {}, [], [], {}
 
     @cython.cfunc
@@ -163,6 +162,7 @@ class Reader:
         if is_bare_properties(self.document, KEYWORDS):
             self.notes["this allows any JSON: did you mean to put it inside `properties`?"] = None
         root: Node = self.target(self.document, self.document)
+        root.is_whole = True
         node: Node
         while self.pending:
             node, self.scope = self.pending.pop()
@@ -175,7 +175,7 @@ class Reader:
         if resource is self.scope.resource:
             return self.scope
         bound = self.references.enter(resource, self.scope.bound) if self.dynamic else ()
-        return Scope(resource, bound)
+        return Scope(resource, self.references.draft_at(resource), bound)
 
     @cython.cfunc
     def target(self, schema: Any, resource: Any) -> Node:
@@ -214,6 +214,12 @@ class Reader:
     @cython.cfunc
     def child(self, value: Any, holder: Any, step: Any) -> Node:
         """The node of `value`, which is `holder[step]`."""
+        node: Node = self.branch(value, holder, step)
+        node.is_whole = True
+        return node
+
+    @cython.cfunc
+    def branch(self, value: Any, holder: Any, step: Any) -> Node:
         if isinstance(value, dict):
             return self.read(value, None)
         if value is True or value is False:
@@ -230,12 +236,14 @@ class Reader:
         if not isinstance(values, list):
             raise SchemaError(f"`{keyword}` must be a list of schemas", schema, keyword)
         spend(len(values))
+        if GROUPS[keyword] == APPLIES:
+            return tuple([self.branch(value, values, i) for i, value in enumerate(values)])
         return tuple([self.child(value, values, i) for i, value in enumerate(values)])
 
     @cython.cfunc
     def read(self, schema: dict, node: Node | None) -> Node:
         """The node of `schema`. If `node` is given, it is filled in."""
-        if not (self.draft and schema.get("nullable") is True):
+        if not (self.scope.draft and schema.get("nullable") is True):
             return self.read_keywords(schema, node)
         # No draft has this keyword. Zod adds it to a schema of any form, to allow null too.
         options = (self.read_keywords(schema, None), of_kinds(NULL_))
@@ -256,10 +264,10 @@ class Reader:
             elif len(keyword) <= LONGEST_NAME and (hint := _HINTS.note(keyword)):
                 self.notes[hint] = None
         kinds: cython.int = self.types(schema)
-        overruled: cython.bint = groups & APPLIES and 0 < self.draft <= 7 and "$ref" in schema
+        overruled: cython.bint = groups & APPLIES and 0 < self.scope.draft <= 7 and "$ref" in schema
         if overruled:
             if groups & ~(APPLIES | IDENTIFIES) or kinds != ALL:
-                self.notes[f"draft {self.draft} ignores the keywords beside `$ref`"] = None
+                self.notes[f"draft {self.scope.draft} ignores the keywords beside `$ref`"] = None
             groups, kinds = APPLIES, ALL
         groups &= kinds | ~ALL
         if not groups & ~(IDENTIFIES | RARE) and node is None:
@@ -270,7 +278,7 @@ class Reader:
             raise SchemaError(reason, schema)
         outer: Scope = self.scope
         if groups & IDENTIFIES and groups & (CONTAINERS | APPLIES):
-            self.scope = self.enter(schema) if self.references.is_resource(schema) else outer
+            self.scope = self.enter(schema) if identifier_of(schema, outer.draft) else outer
         self.depth += 1
         try:
             spend(4)
@@ -297,7 +305,7 @@ class Reader:
         own: Scalars = of_kinds(kinds).own
         numbers, loose, strings, possible = own.numbers, own.loose, own.strings, own.possible
         if groups & STRING:
-            strings, possible = read_strings(schema, self.notes)
+            strings, possible = read_strings(schema, self.quoted(schema), self.notes)
         if groups & NUMBER:
             numbers = read_numbers(schema, not kinds & FRACTION)
             loose = numbers if kinds & FRACTION else NO_NUMBERS
@@ -331,6 +339,18 @@ class Reader:
             self.costly.append(node)
 
     @cython.cfunc
+    def quoted(self, schema: dict) -> Any:
+        """The strings that `x-quote` leaves."""
+        flag = schema.get("x-quote", False)
+        if flag is False or (flag is True and self.quote_source is ...):
+            return ANYTHING
+        if flag is not True:
+            raise SchemaError("`x-quote` must be true or false", schema, "x-quote")
+        if self.quote_source is None:
+            raise SchemaError("`x-quote` needs a `quote_source` to quote", schema, "x-quote")
+        return spans_of(self.quote_source, self.references.context)
+
+    @cython.cfunc
     def types(self, schema: dict) -> cython.int:
         names = schema.get("type")
         if names is None and "type" not in schema:
@@ -343,7 +363,7 @@ class Reader:
                     reason = f"{str(name)[:80]!r} is not a type; use one of {', '.join(TYPES)}"
                     raise SchemaError(reason, schema, "type")
                 kinds |= TYPES[name]
-        if not self.draft and schema.get("nullable") is True:  # OpenAPI 3.0
+        if not self.scope.draft and schema.get("nullable") is True:  # OpenAPI 3.0
             kinds |= NULL_
         return kinds
 
@@ -357,7 +377,7 @@ class Reader:
         elif "prefixItems" in schema:
             shape.prefix = self.children(schema, "prefixItems")
         shape.rest = self.optional(schema, rest_keyword)
-        if rest_keyword == "items" and 0 < self.draft <= 2019:  # there it means every item
+        if rest_keyword == "items" and 0 < self.scope.draft <= 2019:  # there it means every item
             shape.prefix = tuple([both(item, shape.rest) for item in shape.prefix])
         shape.evaluated = UNBOUNDED if rest_keyword in schema else len(shape.prefix)
         if "minItems" in schema:
@@ -373,11 +393,11 @@ class Reader:
             tally: ArrayShape = ANY_ARRAY.copy()
             tally.rest = self.optional(schema, "contains")
             tally.low = read_count(schema, "minContains", 1)
-            if 0 < self.draft <= 7:  # there `contains` always needs an item
+            if 0 < self.scope.draft <= 7:  # there `contains` always needs an item
                 tally.low = max(tally.low, 1)
             tally.high = read_count(schema, "maxContains", UNBOUNDED)
             shape.tallies = (tally,) if tally.low or tally.high < UNBOUNDED else ()
-            shape.evaluated_by = () if self.draft == 2019 else (tally.rest,)
+            shape.evaluated_by = () if self.scope.draft == 2019 else (tally.rest,)
         if "unevaluatedItems" in schema:
             node.unevaluated_items = self.optional(schema, "unevaluatedItems")
         return shape
@@ -389,7 +409,9 @@ class Reader:
         properties: dict = {}
         # A boolean is draft 3's flag, which the parent reads. Without one, it is a mistake.
         is_flag = isinstance(schema.get("required"), bool)
-        if "required" in schema and not (is_flag and (self.draft or schema is not self.document)):
+        if "required" in schema and not (
+            is_flag and (self.scope.draft or schema is not self.document)
+        ):
             shape.required = _keys(schema, "required")
         if "properties" in schema:
             declared: dict = _mapping(schema, "properties")

@@ -1,10 +1,17 @@
-"""Finds what a reference points to, inside one document. Nothing is ever fetched."""
+"""Finds what a reference points to: in the schema, in a given resource or in a metaschema.
 
+Nothing is ever fetched.
+"""
+
+import posixpath
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 from urllib.parse import unquote, urljoin
 
 from handrail.errors import GrammarError
+from handrail.grammar.context import Context
+from handrail.grammar.frontends.source import load_json
 from handrail.grammar.meter import spend
 
 # The values of these are data, in which `$id` means nothing.
@@ -22,7 +29,8 @@ SCHEMA_KEYWORDS = frozenset(
     ]
 )
 RECURSIVE_ANCHOR = ""  # `$recursiveAnchor` is a dynamic anchor without a name
-_MISSING = object()
+METASCHEMA_HOST = "//json-schema.org/"
+MISSING = object()
 
 
 def draft_of(document: Any) -> int:
@@ -37,19 +45,33 @@ def draft_of(document: Any) -> int:
     return 0
 
 
+def identifier_of(schema: dict[str, Any], draft: int, is_root: bool = False) -> str:
+    """The address that the references inside `schema` are relative to, if it sets one."""
+    name = schema.get("id" if draft == 4 else "$id")
+    if not isinstance(name, str) or (0 < draft <= 7 and "$ref" in schema and not is_root):
+        return ""
+    return name.partition("#")[0]
+
+
 class Index:
-    """The identifiers and anchors of a document.
+    """The identifiers and anchors of some documents. A *resource* is a schema with an address.
 
     Those under an unknown keyword, such as OpenAPI's `components`, count only where no real
     subschema has the same name.
     """
 
-    def __init__(self, document: Any, references: "References") -> None:
-        self.resources: dict[str, Any] = {"": document}
-        self.bases: dict[int, str] = {id(document): ""}
+    def __init__(self) -> None:
+        self.resources: dict[str, Any] = {}
+        self.bases: dict[int, str] = {}
         self.anchors: dict[tuple[int, str], Any] = {}
         self.dynamic: dict[int, dict[str, Any]] = {}
-        pending = [(document, document, "")]
+
+    def add(self, document: Any, uri: str, draft: int) -> list[Any]:
+        """Indexes a document that was found at `uri`, and returns its resources."""
+        self.resources.setdefault(uri, document)
+        self.bases[id(document)] = uri
+        found = [document]
+        pending = [(document, document, uri)]
         unknown: list[tuple[Any, Any, str]] = []
         while pending or unknown:
             value, resource, base = (pending or unknown).pop()
@@ -58,11 +80,11 @@ class Index:
                 pending += [(item, resource, base) for item in value]
             elif isinstance(value, dict):
                 spend(15 + 2 * len(value))
-                if references.is_resource(value):
-                    resource = value
-                    base = _joined(base, value[references.id_keyword].partition("#")[0])
+                if address := identifier_of(value, draft, value is document):
+                    resource, base = value, joined(base, address)
                     self.bases[id(value)] = base
                     self.resources.setdefault(base, value)
+                    found.append(value)
                 self._add_anchors(value, resource)
                 for keyword, child in value.items():
                     if keyword in MAP_KEYWORDS and isinstance(child, dict):
@@ -71,6 +93,7 @@ class Index:
                         pending.append((child, resource, base))
                     elif keyword not in DATA_KEYWORDS and isinstance(child, dict | list):
                         unknown.append((child, resource, base))
+        return found
 
     def _add_anchors(self, schema: dict[str, Any], resource: Any) -> None:
         for keyword in ("$anchor", "$dynamicAnchor", "$id", "id"):
@@ -85,23 +108,53 @@ class Index:
 
 
 class References:
-    """Resolves the references of one document. It is indexed only if one of them needs that."""
+    """Resolves the references of a schema. A document is indexed only once one needs that."""
 
-    def __init__(self, document: Any, draft: int) -> None:
-        self.document = document
-        self.draft = draft
-        self.id_keyword = "id" if draft == 4 else "$id"
+    def __init__(self, document: Any, given: Iterable[tuple[str, str]], context: Context) -> None:
+        self.document, self.context = document, context
+        self.draft = draft_of(document)
+        self.others: dict[str, Any] = {}
+        """The other documents that have been read, by URI."""
+        self._unread = {joined("", uri.removesuffix("#")): text for uri, text in given}
+        self._drafts: dict[int, int] = {}  # of their resources
 
     @cached_property
     def index(self) -> Index:
-        return Index(self.document, self)
+        index = Index()
+        index.add(self.document, "", self.draft)
+        return index
 
-    def is_resource(self, schema: dict[str, Any]) -> bool:
-        """Whether the references inside `schema` are relative to it."""
-        name = schema.get(self.id_keyword)
-        if not isinstance(name, str) or name[:1] in ("", "#"):
-            return False
-        return schema is self.document or not (0 < self.draft <= 7 and "$ref" in schema)
+    def draft_at(self, resource: Any) -> int:
+        return self._drafts.get(id(resource), self.draft)
+
+    def _add(self, uri: str, document: Any) -> None:
+        self.others[uri] = document
+        draft = draft_of(document) or self.draft
+        self._drafts |= dict.fromkeys(map(id, self.index.add(document, uri, draft)), draft)
+
+    def _read(self, uri: str) -> None:
+        text = self._unread.pop(uri)
+        spend(len(text) // 8)
+        try:
+            document = load_json(text, self.context)
+        except GrammarError as error:
+            raise GrammarError(f"in the resource {uri[:200]!r}, {error}") from None
+        self._add(uri, document)
+
+    def _resource_at(self, address: str, base: str) -> Any:
+        """A resource answers to the URI that it was given under, and to its own `$id`."""
+        uri, known = joined(base, address), self.index.resources
+        # Under a base such as "https://example.com/a.json", "b.json" may be given by that name.
+        for name in (uri, joined("", address)) if ":" in base else (uri,):
+            if name not in known and name in self._unread:
+                self._read(name)
+            if name in known:
+                return known[name]
+        if METASCHEMA_HOST in uri and (metaschema := _metaschema(uri)) is not None:
+            self._add(uri, metaschema)
+        while uri not in known and self._unread:
+            self._read(next(iter(self._unread)))
+        return known.get(uri)
 
     def resolve(self, reference: str, resource: Any) -> tuple[Any, Any]:
         """The schema that `reference` means inside `resource`, and the resource that holds it."""
@@ -109,17 +162,15 @@ class References:
         address, _, fragment = reference.partition("#")
         fragment = unquote(fragment)
         if address:
-            base = self.index.bases.get(id(resource), "")
-            resource = self.index.resources.get(_joined(base, address))
+            resource = self._resource_at(address, self.index.bases.get(id(resource), ""))
             if resource is None:
-                raise GrammarError(
-                    f"{reference[:200]!r} is outside this schema, and is not fetched"
-                )
+                reason = "is outside this schema and its `resources`, and is not fetched"
+                raise GrammarError(f"{reference[:200]!r} {reason}")
         target, holder = self._find(fragment, resource)
-        if target is _MISSING and not address:
+        if target is MISSING and not address:
             # Many schemas give each part an identifier, and still mean the document by "#".
             target, holder = self._find(fragment, self.document)
-        if target is _MISSING:
+        if target is MISSING:
             raise GrammarError(f"{reference[:200]!r} points to nothing")
         if not isinstance(target, dict | bool):
             raise GrammarError(f"{reference[:200]!r} points to something that is not a schema")
@@ -127,16 +178,11 @@ class References:
 
     def _find(self, fragment: str, resource: Any) -> tuple[Any, Any]:
         if fragment and fragment[0] != "/":
-            return self.index.anchors.get((id(resource), fragment), _MISSING), resource
-        value = resource
+            return self.index.anchors.get((id(resource), fragment), MISSING), resource
+        value, draft = resource, self.draft_at(resource)
         for step in fragment.split("/")[1:]:
-            if isinstance(value, dict):
-                value = value.get(step.replace("~1", "/").replace("~0", "~"), _MISSING)
-            elif isinstance(value, list) and step.isascii() and step.isdigit() and len(step) < 10:
-                value = value[int(step)] if int(step) < len(value) else _MISSING
-            else:
-                return _MISSING, resource
-            if isinstance(value, dict) and self.id_keyword in value and self.is_resource(value):
+            value = child_at(value, step)
+            if isinstance(value, dict) and identifier_of(value, draft):
                 resource = value
         return value, resource
 
@@ -157,9 +203,32 @@ class References:
         return target, holder
 
 
-def _joined(base: str, address: str) -> str:
+def unescaped(step: str) -> str:
+    return step.replace("~1", "/").replace("~0", "~")
+
+
+def child_at(value: Any, step: str) -> Any:
+    """Where one step of a JSON pointer leads, or `MISSING`."""
+    if isinstance(value, dict):
+        return value.get(unescaped(step), MISSING)
+    is_index = isinstance(value, list) and step.isascii() and step.isdigit() and len(step) < 10
+    return value[int(step)] if is_index and int(step) < len(value) else MISSING
+
+
+def joined(base: str, address: str) -> str:
+    """An address, made relative to what `base` is relative to."""
     spend(150 + len(base) + len(address))
+    if ":" not in base + address and not address.startswith("//"):  # `urljoin` drops a leading ..
+        return posixpath.normpath(posixpath.join(posixpath.dirname(base), address))
     try:
         return urljoin(base, address)
     except ValueError:
         return address
+
+
+def _metaschema(uri: str) -> Any:
+    """The document at an address of json-schema.org, under either scheme, or None."""
+    from jsonschema_specifications import REGISTRY  # slow to import, and seldom needed
+
+    names = (f"{scheme}:{uri.partition(':')[2]}" for scheme in ("http", "https"))
+    return next((REGISTRY.contents(name) for name in names if name in REGISTRY), None)

@@ -88,6 +88,11 @@ class Syntax:
         """KEY, with whatever ends it."""
         raise NotImplementedError
 
+    def read_key(self, spelled: bytes) -> str:
+        """The inverse of `spell_key`, which in every syntax is JSON's spelling or the bare key."""
+        key: str = json.loads(b'"' + spelled) if self.spell_key("") else spelled.decode()
+        return key
+
     def free_key(self, keys: Regex, taken: list[bytes], then: Callable[..., Term]) -> Term:
         """KEY for any of `keys` whose spelling is not `taken`, and `then` as for `distinct`."""
         raise NotImplementedError

@@ -14,7 +14,7 @@ WRAPPER_TYPES = ("json_schema", "json_object", "function")
 def unwrapped(document: Any, keywords: Set[str]) -> tuple[Any, str]:
     """The schema and its JSON pointer, if `document` is the part of a request that holds it."""
     pointer = ""
-    while isinstance(document, dict):
+    while isinstance(document, dict) and not document.keys().isdisjoint(HOLDERS):
         holder = next((key for key in HOLDERS if isinstance(document.get(key), dict)), None)
         if holder is None or any(
             key in keywords and not (key == "type" and value in WRAPPER_TYPES)
