@@ -59,10 +59,11 @@ INVOKE = '<invoke name="weather">\n' + elements('<parameter name="{k}">{v}</para
 KIMI_ARGUMENTS = elements(kimi("argument", "{v}", ' key="{k}" type="{type}"'))
 KIMI_CALLS = kimi("tools", kimi("call", KIMI_ARGUMENTS, ' tool="weather" index="1"'))
 PLAMO_ARGUMENTS = plamo("tool_arguments", ARGUMENTS, "<|plamo:constrain|>json<|plamo:msg|>")
-HARMONY = "<|channel|>commentary to=functions.weather <|constrain|>json<|message|>"
+HARMONY = " to=functions.weather<|channel|>commentary <|constrain|>json<|message|>"
 CALLS = [
     ARGUMENTS,
     f"[{PARAMETERS_CALL}]",
+    f"[{CALL}]",
     PARAMETERS_CALL,
     f"<|python_tag|>{TIGHT_CALL}",
     f"<tool_call>\n{CALL}\n</tool_call>",
@@ -104,6 +105,7 @@ CALLS = [
     f"<ernie:tool_call>\n{INVOKE}</invoke>\n</ernie:tool_call>",
     plamo("tool_requests", plamo("tool_request", plamo("tool_name", "weather") + PLAMO_ARGUMENTS)),
     f"{HARMONY}{ARGUMENTS}<|call|>",
+    f"<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant{HARMONY}{ARGUMENTS}",
     f"<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant{HARMONY}{ARGUMENTS}<|call|>",
     " to=weather<|channel|>analysis <|constrain|>xml<|message|>"
     + elements('<rfl:parameter name="{k}">\n{v}\n</rfl:parameter>', "\n"),
@@ -114,14 +116,11 @@ REPLIES += [thought + "Let me look.\n" + reply for thought in THOUGHTS for reply
 
 MARKER = re.compile(
     r"(<\|[^<>]+\|>|<｜[^<>｜]+｜>|｜DSML｜|\[TOOL_CALLS]|<ctrl\d>"
-    r"|</?(?:think|arg_key|arg_value|(?:\w+[:_])?tool_calls?)>)"
+    r"|\n</rfl:parameter>|</?(?:think|arg_key|arg_value|(?:\w+[:_])?tool_calls?)>)"
 )
 STRAY = "<|stray|>"
-# SGLang's grammars for Inkling give these by id.
-IDS = {"<|message_model|>": 200001, "<|end_message|>": 200010}
-IDS |= {"<|content_invoke_tool_json|>": 200049}
 NAMES = sorted({"<eos>", "<think>", STRAY, *MARKER.findall("".join(REPLIES))})
-IDS = {name: 256 + index for index, name in enumerate(NAMES)} | IDS
+IDS = {name: 256 + index for index, name in enumerate(NAMES)}
 EOS = IDS["<eos>"]
 
 
@@ -164,16 +163,15 @@ def check(kind, source):
     taken = list(filter(is_taken_by_xgrammar, REPLIES))
     assert [reply for reply in taken if not is_in_our_masks(ours, [*encode(reply), EOS])] == []
     # A call is this grammar's own if the grammar looks into it, and does not take it as free text.
-    calls = [reply for reply in taken if not is_taken_by_xgrammar(_broken(reply))]
+    damage = ("weather", "bad\n"), ('"days"', "days")
+    calls = [r for r in taken if not all(is_taken_by_xgrammar(r.replace(*d)) for d in damage)]
     assert calls, "no reply is in this family's format"
     for call in calls:
+        if call.endswith("<|call|>"):  # which for these models is a stop token
+            assert ours.matcher([EOS, IDS["<|call|>"]]).accept_tokens(encode(call))
         if '"Oslo"' in call:
             assert is_in_our_masks(ours, [*encode(call.replace("Oslo", "Os<|stray lo")), EOS])
             assert not is_in_our_masks(ours, encode(call.replace("Oslo", f"Os{STRAY}lo")))
-
-
-def _broken(reply):
-    return reply.replace("weather", "bad\n").replace('"days"', "days")
 
 
 def _in_the_new_shape(legacy):

@@ -130,9 +130,12 @@ class TestWithoutAServer:
         assert not framed.try_accept_tokens(answer)
         assert framed.try_accept_tokens([cases.THINK_END, *answer])
 
-    def test_every_tool_parsers_grammar_takes_its_familys_own_tokens(self, subtests):
+    def test_every_tool_parsers_grammar_takes_its_familys_own_tokens(self, subtests, monkeypatch):
         from sglang.srt.function_call.function_call_parser import FunctionCallParser
+        from sglang.srt.parser.inkling_tokenizer import INKLING_SPECIAL_TOKEN_IDS
 
+        for name in INKLING_SPECIAL_TOKEN_IDS.keys() & native_calls.IDS.keys():
+            monkeypatch.setitem(INKLING_SPECIAL_TOKEN_IDS, name, native_calls.IDS[name])
         for name in FunctionCallParser.ToolCallParserEnum:
             with subtests.test(name):
                 for kind, source in tool_grammars(name):

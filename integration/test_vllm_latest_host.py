@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from importlib.resources import files
 from types import SimpleNamespace
 
 import cases
@@ -22,6 +23,7 @@ from vllm.v1.request import Request
 from vllm.v1.structured_output import StructuredOutputManager
 
 from handrail.hosts.settings import HostError
+from handrail.hosts.vllm import _backend
 
 DRAFTS = 3
 
@@ -134,6 +136,27 @@ def test_a_stop_string_ends_the_free_text_but_not_a_thought_or_a_call(manager, p
     assert detokenizer.output_text == f"{thought}<f>[1,2]</f> and so"
 
 
+# A checkpoint supplies this to the parsers that take their format from it.
+BEAM_CALLS = {
+    "open_pattern": r" to=(?P<name>[^\s<]+)<\|channel\|>analysis <\|constrain\|>xml<\|message\|>",
+    "close": ["<|end|><|start|>assistant", "<|call|>"],
+    "repeats": True,
+    "content": "xml-inline",
+    "content_args": {
+        "tag_pattern": r'<rfl:parameter name="(?P<key>[^"]+)">\n(?P<value>.*?)\n</rfl:parameter>',
+        "value_parser": {"name": "text", "args": {"strip": False}},
+    },
+    "transform": {"type": "function", "function": {"name": "{name}", "arguments": "{content}"}},
+}
+BEAM_TEMPLATE = {
+    "start_anchor": "<|start|>assistant",
+    "fields": {
+        "content": {"open": "<|channel|>final<|message|>", "close": "<|return|>"},
+        "tool_calls": BEAM_CALLS,
+    },
+}
+
+
 class AnyMarker(dict):
     """A vocabulary that has each marker that a parser asks for."""
 
@@ -152,9 +175,13 @@ class AnyTokenizer:
     all_special_ids = tuple(native_calls.IDS.values())
     all_special_tokens = tuple(native_calls.IDS)
     control_ids = AnyMarker(native_calls.IDS)
+    response_template = BEAM_TEMPLATE
 
     def get_vocab(self):
         return self.control_ids
+
+    def convert_tokens_to_ids(self, name):
+        return self.control_ids[name]
 
     def encode(self, text, **options):
         return [self.control_ids[text]]
@@ -166,6 +193,8 @@ def test_a_tool_parsers_grammar_takes_its_familys_own_tokens(config, name):
     model = SimpleNamespace(architecture="Cohere2ForCausalLM", hf_config=None)
     model.hf_overrides = model.hf_text_config = None
     for strict, choice in native_calls.REQUESTS:
+        if name == "hf" and (strict or choice != "auto"):
+            continue  # vLLM itself refuses these
         request = ChatCompletionRequest(
             messages=[], tools=[native_calls.tool(strict)], tool_choice=choice
         )
@@ -175,3 +204,40 @@ def test_a_tool_parsers_grammar_takes_its_familys_own_tokens(config, name):
             native_calls.check("structural_tag", constraint.structural_tag)
         elif constraint:
             native_calls.check("json_schema", json.dumps(constraint.json))
+
+
+@pytest.mark.parametrize("version", ["v11", "v13"])
+def test_mistrals_lark_grammars_take_its_own_tokens(config, tmp_path, version):
+    """Newer Mistral tokenizers have grammars of their own. One is made here from an older file."""
+    from mistral_common.tokens.tokenizers.base import SpecialTokens
+    from transformers.tokenization_mistral_common import MistralCommonBackend
+    from vllm.tokenizers.mistral import MistralTokenizer
+
+    tekken = json.loads((files("mistral_common") / "data" / "tekken_240911.json").read_text())
+    tekken["config"] |= {"version": version, "default_vocab_size": 3000}
+    tekken["special_tokens"] = [
+        {"rank": rank, "token_str": name.value, "is_control": True}
+        for rank, name in enumerate(SpecialTokens)
+    ]
+    tekken["vocab"], tekken["multimodal"] = tekken["vocab"][:2000], None
+    (tmp_path / "tekken.json").write_text(json.dumps(tekken))
+    tokenizer = MistralTokenizer(MistralCommonBackend(str(tmp_path / "tekken.json")))
+    backend = _backend(tokenizer, len(tokenizer))
+    vocabulary, kind = backend.vocabulary, ParserManager.get_parser("mistral", None, True)
+
+    def encode(*parts):
+        ids = vocabulary.special_tokens
+        return [t for p in parts for t in ([ids[p]] if p in ids else vocabulary.encode(p))]
+
+    thought = ["[THINK]", "Hm.", "[/THINK]"] if version == "v13" else []
+    start = [*thought, "[TOOL_CALLS]", "weather", "[ARGS]"]
+    for strict, choice in native_calls.REQUESTS:
+        request = ChatCompletionRequest(
+            messages=[{"role": "user", "content": "Hello"}],
+            tools=[native_calls.tool(strict)],
+            tool_choice=choice,
+        )
+        source = kind(tokenizer, request.tools).adjust_request(request).structured_outputs.grammar
+        grammar = backend.compile("grammar", source)
+        assert native_calls.is_in_our_masks(grammar, encode(*start, native_calls.ARGUMENTS, "</s>"))
+        assert not native_calls.is_in_our_masks(grammar, encode(*start, '{"city": "', "[INST]"))
