@@ -34,6 +34,8 @@ class Limits:
     stop_token_ids: int = _limit(256, "stop token ids in one request")
     messages: int = _limit(8192, "messages in one request")
     tools: int = _limit(1024, "tools in one request")
+    images: int = _limit(8, "images in one request")
+    image_pixels: int = _limit(64_000_000, "pixels in one image")
     stored_response_bytes: int = _limit(64 * MIB, "responses kept for `previous_response_id`")
     queue_length: int = _limit(1024, "sequences that are waiting or running")
     slow_requests: int = _limit(64, "large bodies, and slow compiles, that wait for their turn")

@@ -15,6 +15,7 @@ from handrail.grammar.frontends.schema.options import GENERATION_OPTIONS
 from handrail.limits import Limits
 from handrail.matching.constraint import Constraint
 from handrail.pipeline.admission import Admission, Plan
+from handrail.pipeline.images import with_local_images
 from handrail.pipeline.job import Conversation, Job, RawPrompts
 from handrail.pipeline.reply import Completion, Reader
 from handrail.pipeline.sharing import Sharing
@@ -145,7 +146,7 @@ class LLM:
         try:
             for index, prompt in enumerate(prompts):
                 try:
-                    plan = self._admission.plan(self._job(prompt, shared))
+                    plan = self._admission.plan(with_local_images(self._job(prompt, shared)))
                     plan = self._admission.compile(plan, self.engine.compiler)
                 except RequestError as error:
                     for choice in range((getattr(prompt, "params", None) or params).n):

@@ -83,6 +83,7 @@ def tiny_config(config_class, vocabulary, **overrides):
         settings["v_head_dim"] = 12
     tokens = {"vocab_size": vocabulary, "vocab_size_per_layer_input": vocabulary}
     tokens |= {"pad_token_id": 1, "bos_token_id": 1, "eos_token_id": 0, "is_decoder": True}
+    tokens["tie_word_embeddings"] = False  # or a random model only repeats its last token
     settings |= {name: value for name, value in tokens.items() if name in names}
     if config_class.sub_configs:
         default = config_class()
@@ -158,11 +159,12 @@ def check_rewind(runner, model):
         every = Query(scale="model", scored=range(290))
         return [row.scores for row in runner.sample([every] * sum(x.wanted for x in spans))]
 
-    last_rows(Span(LONG[:38], 0, [0, 1], 0))
-    last_rows(Span([*LONG[38:40], 5, 6, 7], 38, [0, 1], 0))
+    fork = [*LONG[:40], 5, 6, 7, 9, 9]
+    last_rows(Span(LONG[:38], 0, [0, 1], 0, LONG))
+    last_rows(Span(fork[38:43], 38, [0, 1], 0, fork))
     runner.copy_page(1, 2)
-    found = last_rows(Span(LONG[40:42], 40, [0, 1], 1), Span([9, 9], 43, [0, 2], 1))
-    for row, tokens in zip(found, (LONG[:42], [*LONG[:40], 5, 6, 7, 9, 9]), strict=True):
+    found = last_rows(Span(LONG[40:42], 40, [0, 1], 1, LONG), Span(fork[43:], 43, [0, 2], 1, fork))
+    for row, tokens in zip(found, (LONG[:42], fork), strict=True):
         with torch.no_grad():
             truth = model(input_ids=torch.tensor([tokens]), use_cache=False).logits[0, -1]
         error = np.abs(row - truth.log_softmax(-1)[:290].numpy()).max()

@@ -65,12 +65,12 @@ def test_snapshots_keep_checkpoints_within_their_budget(budget, kept):
     snapshots, tokens, last = Snapshots(budget), np.arange(70), None
     for length in range(1, 71):
         snapshots.begin_pass()
-        assert snapshots.longest(tokens[: length - 1]) is last
-        last = snapshots.add(tokens[:length], length, 1, last, is_branch=False)
+        assert snapshots.longest("a", tokens[: length - 1]) is last
+        last = snapshots.add("a", tokens[:length], length, 1, last, is_branch=False)
     snapshots.begin_pass()
-    found = {snapshots.longest(tokens[:length]) for length in range(1, 71)} - {None}
+    found = {snapshots.longest("a", tokens[:length]) for length in range(1, 71)} - {None}
     assert sorted(snapshot.state for snapshot in found) == kept
-    assert snapshots.longest(tokens + 1) is None
+    assert snapshots.longest("a", tokens + 1) is snapshots.longest("b", tokens) is None
 
 
 def test_longrope_changes_frequencies_for_each_sequence_alone(tmp_path):

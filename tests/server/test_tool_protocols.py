@@ -296,7 +296,7 @@ PICTURE = [{"role": "user", "content": [{"type": "image", "source": {}}]}]
         ("responses", {"text": {"format": {"type": "json_schema"}}}, "text.format.schema"),
         ("responses", {"max_output_tokens": 0}, "max_output_tokens"),
         ("messages", {"max_tokens": None}, "max_tokens"),
-        ("messages", {"messages": PICTURE}, "messages[0].content[0].type"),
+        ("messages", {"messages": PICTURE}, "messages[0].content[0].source.type"),
         ("messages", {"system": 7}, "system"),
         ("messages", {"container": "a"}, "container"),
         (

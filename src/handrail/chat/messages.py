@@ -3,11 +3,13 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 from typing import Any, NotRequired, TypedDict
 
 from pydantic_core import from_json
 
 from handrail.chat.formats import Family, Reasoning, fill
+from handrail.chat.images import IMAGE_PARTS, MARK, GivenImage, image_source, read_image
 from handrail.chat.tools import INPUT, expect
 from handrail.errors import RequestError
 
@@ -43,22 +45,34 @@ class Message(TypedDict):
 
 
 def read_messages(
-    messages: Sequence[Mapping[str, Any]], family: Family, reasoning: Reasoning | None
+    messages: Sequence[Mapping[str, Any]],
+    family: Family,
+    reasoning: Reasoning | None,
+    images: list[GivenImage] | None = None,
 ) -> list[Message]:
-    """Messages whose content is a string, arguments are objects, and ids suit the family."""
+    """Messages whose content is a string, arguments are objects, and ids suit the family.
+
+    The user's images go into `images`, and leave a mark in the text. Without it they are refused.
+    """
     if not messages:
         raise RequestError("must hold at least one message", "messages")
-    read = [_read_message(each, f"messages[{at}]", reasoning) for at, each in enumerate(messages)]
+    read = [
+        _read_message(each, f"messages[{at}]", reasoning, images)
+        for at, each in enumerate(messages)
+    ]
     if family.call_id is not None:
         _rename_calls(read, family.call_id)
     return read
 
 
-def _read_message(given: Any, param: str, reasoning: Reasoning | None) -> Message:
+def _read_message(
+    given: Any, param: str, reasoning: Reasoning | None, images: list[GivenImage] | None
+) -> Message:
     role = expect(given, Mapping, param).get("role")
     if role not in _ROLES:
         raise RequestError(f"must be one of {', '.join(_ROLES)}", f"{param}.role")
-    content = read_text(given.get("content"), f"{param}.content")
+    images = images if role == "user" else None
+    content = read_text(given.get("content"), f"{param}.content", images=images)
     message = Message(role=role, content=content)
     for key in ("name", "tool_call_id"):
         if given.get(key) is not None:
@@ -82,7 +96,12 @@ def _read_message(given: Any, param: str, reasoning: Reasoning | None) -> Messag
     return message
 
 
-def read_text(content: Any, param: str, kinds: tuple[str, ...] = ("text",)) -> str:
+def read_text(
+    content: Any,
+    param: str,
+    kinds: tuple[str, ...] = ("text",),
+    images: list[GivenImage] | None = None,
+) -> str:
     """A string, or an array of parts whose types are among `kinds`, as one text."""
     if content is None or isinstance(content, str):
         return content or ""
@@ -90,12 +109,22 @@ def read_text(content: Any, param: str, kinds: tuple[str, ...] = ("text",)) -> s
         raise RequestError("must be a string or an array of text parts", param)
     texts = []
     for at, part in enumerate(content):
-        kind = expect(part, Mapping, f"{param}[{at}]").get("type")
-        if kind not in (*kinds, "refusal"):
-            raise RequestError("only text is supported", f"{param}[{at}].type")
-        key = "refusal" if kind == "refusal" else "text"
-        texts.append(expect(part.get(key), str, f"{param}[{at}].{key}"))
-    return "\n".join(texts)
+        if images is not None and isinstance(part, Mapping) and part.get("type") in IMAGE_PARTS:
+            images.append(read_image(image_source(part), f"{param}[{at}]"))
+            texts.append(MARK)
+        else:
+            texts.append(read_part(part, f"{param}[{at}]", kinds))
+    runs = groupby(texts, lambda text: text is MARK)
+    return "".join(("" if is_image else "\n").join(run) for is_image, run in runs)
+
+
+def read_part(part: Any, param: str, kinds: tuple[str, ...]) -> str:
+    kind = expect(part, Mapping, param).get("type")
+    if kind not in (*kinds, "refusal"):
+        reason = "only text is supported, and a user's images for a model that reads them"
+        raise RequestError(reason, f"{param}.type")
+    key = "refusal" if kind == "refusal" else "text"
+    return str(expect(part.get(key), str, f"{param}.{key}"))
 
 
 def _read_call(call: Any, param: str) -> Call:

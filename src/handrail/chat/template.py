@@ -8,6 +8,7 @@ from typing import Any
 from handrail.chat import history
 from handrail.chat.detection import PROBE_ARGUMENTS, PROBE_TOOL, detect_family
 from handrail.chat.formats import as_json
+from handrail.chat.images import MARK, as_parts
 from handrail.chat.messages import Call, Function, Message
 from handrail.errors import RequestError
 
@@ -157,10 +158,8 @@ class Template:
         template: str | None,
         options: Mapping[str, Any],
     ) -> str:
-        if self._takes_parts:
-            messages = [
-                {**m, "content": [{"type": "text", "text": m["content"]}]} for m in messages
-            ]
+        if self._takes_parts or any(MARK in m["content"] for m in messages):
+            messages = [{**m, "content": as_parts(m["content"])} for m in messages]
         try:
             return str(
                 self._tokenizer.apply_chat_template(

@@ -1,10 +1,11 @@
 """From a conversation to a prompt, and to the format of the reply that follows it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from handrail.chat.control import ControlTokens
 from handrail.chat.families import find_reasoning
+from handrail.chat.images import GivenImage
 from handrail.chat.layout import Block
 from handrail.chat.messages import Message, read_messages, read_text
 from handrail.chat.reply import ReplyFormat
@@ -21,6 +22,7 @@ class Turn(ReplyFormat):
     """A reply's format, with its prompt."""
 
     prompt_ids: list[int]
+    images: list[GivenImage]
     markers: frozenset[str]  # the special tokens that the parser must see spelled out
 
 
@@ -63,10 +65,17 @@ class Chat:
         continue_final_message: bool = False,
         chat_template_kwargs: Mapping[str, Any] | None = None,
         options: JsonOptions = DEFAULT_OPTIONS,
+        expand_images: Callable[[str, list[GivenImage]], str] | None = None,
     ) -> Turn:
-        """Messages, tools and `tool_choice` take the shapes of OpenAI's chat API."""
+        """Messages, tools and `tool_choice` take the shapes of OpenAI's chat API.
+
+        `expand_images` gives each image its tokens in the prompt. Without it, images are refused.
+        """
         self._control.check_length(len(messages))
-        read = read_messages(messages, self.family, self.reasoning)
+        images: list[GivenImage] = []
+        read = read_messages(
+            messages, self.family, self.reasoning, images if expand_images else None
+        )
         calls = sum(len(message.get("tool_calls", ())) for message in read)
         self._control.check_length(calls, sum(len(message["content"]) for message in read))
         offered = read_tools(tools)
@@ -107,7 +116,9 @@ class Chat:
             if turn.constraint is not None:
                 calling = turn.has_tools and continuing and response is None
                 prompt = self._with_exact_prefill(prompt, prefill, turn.markers if calling else ())
-        turn.prompt_ids = self._control.encode(prompt)
+        if expand_images and images:
+            prompt = expand_images(prompt, images)
+        turn.prompt_ids, turn.images = self._control.encode(prompt), images
         if not turn.prompt_ids:
             raise RequestError("the chat template made an empty prompt of them", "messages")
         return turn

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 from handrail.chat import Chat, ReplyFormat, Turn
 from handrail.errors import GrammarError, MatcherError, RequestError, context_overflow
 from handrail.limits import Limits
 from handrail.matching.compiler import Compiler, Grammar
 from handrail.matching.constraint import Constraint
+from handrail.pipeline import images
 from handrail.pipeline.job import Conversation, Job, RawPrompts
 from handrail.pipeline.refusals import past_limit, renaming
 from handrail.pipeline.reply import Completion, Reader, shown
@@ -85,14 +87,20 @@ class Admission:
             for prompt in prompts:
                 constraint = self._quoting(job, prompt) if turn is None else turn.constraint
                 requests.append(self._request(job, prompt, params, constraint, param))
+            if turn is not None and turn.images and self._info.vision:
+                requests[0].images = images.images_of(self._info.vision, requests[0], turn.images)
         return Plan(job, requests, turn)
 
     def turn(self, job: Job, conversation: Conversation) -> Turn:
         for name in ("messages", "tools"):
             if len(getattr(conversation, name) or ()) > getattr(self._limits, name):
                 raise past_limit(f"too many {name}", self._limits, name, name)
+        vision = self._info.vision
         return self._chat.prepare(
-            **vars(conversation), response=job.constraint, options=job.tool_options
+            **vars(conversation),
+            response=job.constraint,
+            options=job.tool_options,
+            expand_images=partial(images.expand, vision, self._limits) if vision else None,
         )
 
     def compile(self, plan: Plan, compiler: Compiler) -> Plan:

@@ -18,10 +18,11 @@ from handrail.runtime.compiling import CompileQueue
 from handrail.runtime.config import EngineConfig
 from handrail.runtime.decoding import Decoding, Surroundings
 from handrail.runtime.gates import real_tokens
-from handrail.runtime.messages import EngineStats, Output, Request
+from handrail.runtime.messages import EngineStats, Images, Output, Request
 from handrail.runtime.models.info import load_model_info
 from handrail.runtime.models.loading import load_runner
 from handrail.runtime.probes import Fork
+from handrail.runtime.runners.images import ImageRunner
 from handrail.runtime.runners.interface import Batch, Query, Readout, Span
 from handrail.runtime.scheduler import Scheduler
 from handrail.runtime.sizing import batch_limits
@@ -81,6 +82,8 @@ class Engine:
         self.abort(request.id)
         shared = self._shared
         scope = request.cache_scope if self.config.prefix_cache else object()
+        if request.images is not None:  # the tokens of an image say nothing of what it shows
+            scope = scope, request.images.digest
         decoding = Decoding(request, shared, scope)
         last = next(reversed(self._decodings.values()), None)
         if request.index and last and last.request.prompt == request.prompt:
@@ -89,6 +92,8 @@ class Engine:
         with self._contained(decoding, "admission"):
             request.params.check(shared.vocabulary, shared.limits)
             request.params.check_prompt(request.prompt, shared.vocabulary, self.context_length)
+            if request.images is not None and not isinstance(self.runner, ImageRunner):
+                raise RequestError("images are not supported for this architecture", "messages")
             if request.constraint is None:
                 decoding.start(None)
                 self._scheduler.add(decoding)
@@ -124,7 +129,7 @@ class Engine:
             for work, _ in shares:
                 timings, arrived = _owner(work).timings, _owner(work).arrived
                 timings.queue = timings.queue or perf_counter() - arrived - timings.compile
-            self._run(shares)
+            self._run(_with_whole_images(shares))
         outputs = [self._output(decoding) for decoding in list(self._changed)]
         self._changed.clear()
         return [output for output in outputs if output is not None]
@@ -263,5 +268,24 @@ def _owner(work: Work) -> Decoding:
 
 def _span(work: Work, count: int) -> Span:
     start, pages = work.computed, [page.number for page in work.pages]
-    tokens = work.tokens[start : start + count]
-    return Span(tokens, start, pages, work.rows_wanted(count), work.tokens, work.scope)
+    tokens, images = work.tokens[start : start + count], _images(work)
+    return Span(tokens, start, pages, work.rows_wanted(count), work.tokens, work.scope, images)
+
+
+def _images(work: Work) -> Images | None:
+    """A fork has its parent's images if it begins as the parent does."""
+    request = _owner(work).request
+    if (images := request.images) is None or not isinstance(work, Fork):
+        return images
+    return images if work.tokens[: images.length] == request.prompt[: images.length] else None
+
+
+def _with_whole_images(shares: Shares) -> Shares:
+    """A prompt is read up to its last image in one go. That is slow, so a pass reads one."""
+    text, reading = [], []
+    for work, count in shares:
+        if (images := _images(work)) and work.computed < images.length:
+            reading.append((work, images.length - work.computed))
+        else:
+            text.append((work, count))
+    return text + sorted(reading, key=lambda share: _owner(share[0]).arrived)[:1]

@@ -18,6 +18,14 @@ class ModelError(HandrailError):
     """A model cannot be loaded, or cannot be run correctly."""
 
 
+class Images(NamedTuple):
+    """The image files of a prompt, all of whose tokens lie within its first `length`."""
+
+    files: tuple[bytes, ...]
+    digest: bytes
+    length: int
+
+
 @dataclass
 class Request:
     """One sequence to generate. `params.n` is the caller's to fan out, with an `index` each.
@@ -38,6 +46,7 @@ class Request:
     sent_chars: int = 0
     cache_scope: str | None = None
     reuse_points: tuple[int, ...] | None = None
+    images: Images | None = None
 
 
 class Logprob(NamedTuple):

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import Counter, OrderedDict
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,16 +10,18 @@ import numpy as np
 
 from handrail.runtime.cache.pages import PAGE_SIZE
 
+_Key = tuple[Hashable, bytes]  # a cache scope, and a digest of tokens
+
 
 @dataclass(eq=False)
 class Snapshot:
     """A model's state after `length` tokens. It is never changed, so sequences can share it."""
 
-    key: bytes
+    key: _Key
     length: int
     state: Any
     size: int
-    parent: bytes | None  # the key of the snapshot that it was computed from
+    parent: _Key | None  # the key of the snapshot that it was computed from
     is_checkpoint: bool
     last_pass: int
 
@@ -34,7 +37,7 @@ class Snapshots:
         self._budget = budget
         self._size = 0
         self._pass = 0
-        self._by_key: OrderedDict[bytes, Snapshot] = OrderedDict()  # least recently used first
+        self._by_key: OrderedDict[_Key, Snapshot] = OrderedDict()  # least recently used first
         self._lengths: Counter[int] = Counter()
 
     def begin_pass(self) -> None:
@@ -46,27 +49,33 @@ class Snapshots:
             self._drop(oldest)
         self._pass += 1
 
-    def longest(self, tokens: np.ndarray) -> Snapshot | None:
+    def longest(self, scope: Hashable, tokens: np.ndarray) -> Snapshot | None:
         """The snapshot of the longest prefix of `tokens`."""
-        found = self._by_key.get(hashlib.sha256(tokens.data).digest())
+        found = self._by_key.get((scope, hashlib.sha256(tokens.data).digest()))
         if found is None:
             digest, done = hashlib.sha256(), 0
             for length in sorted(n for n in self._lengths if n < len(tokens)):
                 digest.update(tokens[done:length].data)
-                found, done = self._by_key.get(digest.digest(), found), length
+                found, done = self._by_key.get((scope, digest.digest()), found), length
         if found is not None:
             found.last_pass = self._pass
             self._by_key.move_to_end(found.key)
         return found
 
     def add(
-        self, tokens: np.ndarray, state: Any, size: int, parent: Snapshot | None, is_branch: bool
+        self,
+        scope: Hashable,
+        tokens: np.ndarray,
+        state: Any,
+        size: int,
+        parent: Snapshot | None,
+        is_branch: bool,
     ) -> Snapshot:
-        key, length = hashlib.sha256(tokens.data).digest(), len(tokens)
+        key, length = (scope, hashlib.sha256(tokens.data).digest()), len(tokens)
         is_checkpoint = is_branch or parent is None
         if parent is not None:
             is_checkpoint |= length // PAGE_SIZE > parent.length // PAGE_SIZE
-            older = self._by_key.get(parent.parent or b"")
+            older = self._by_key.get(parent.parent) if parent.parent else None
             if older is not None and not older.is_checkpoint and older.last_pass < self._pass:
                 self._drop(older)
         if (twin := self._by_key.get(key)) is not None:

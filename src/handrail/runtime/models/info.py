@@ -9,6 +9,7 @@ from handrail.errors import RequestError
 from handrail.runtime.messages import ModelError
 from handrail.runtime.models import gguf_files
 from handrail.runtime.models.source import Source, loading, locate
+from handrail.runtime.models.vision import Vision
 from handrail.sampling import SamplingParams
 from handrail.vocabulary import Vocabulary
 from handrail.vocabulary.huggingface import read_huggingface
@@ -29,6 +30,7 @@ class ModelInfo:
     vocabulary: Vocabulary
     context_length: int
     sampling_defaults: Mapping[str, Any] = field(default_factory=dict)
+    vision: Vision | None = None
 
 
 def load_model_info(
@@ -42,11 +44,11 @@ def load_model_info(
         generation = _generation_settings(source)
         declared = generation.get("eos_token_id", getattr(config, "eos_token_id", None))
         vocabulary = _vocabulary(tokenizer, config.vocab_size, declared)
-        context_length = _context_length(config)
+        context_length, vision = _context_length(config), Vision.of(source, whole)
     if max_context is not None and max_context > context_length:
         raise ModelError(f"max_context is {max_context}, but {model} reads {context_length} tokens")
     defaults = _sampling_defaults(generation)
-    return ModelInfo(model, tokenizer, vocabulary, max_context or context_length, defaults)
+    return ModelInfo(model, tokenizer, vocabulary, max_context or context_length, defaults, vision)
 
 
 def read_config(source: Source) -> Any:

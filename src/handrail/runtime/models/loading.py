@@ -15,11 +15,13 @@ from handrail.runtime.models import gguf_files
 from handrail.runtime.models.info import read_config, rope_settings
 from handrail.runtime.models.source import Source, loading, locate, one_line
 from handrail.runtime.models.streaming import streamed_model
+from handrail.runtime.models.vision import Vision
 from handrail.runtime.models.weights import load_model, quantisation
 from handrail.runtime.runners import attention
 from handrail.runtime.runners.cpu.packing import PackedModel
 from handrail.runtime.runners.cpu.runner import KernelRunner, load_kernels
 from handrail.runtime.runners.decoder import is_llama_like
+from handrail.runtime.runners.images import ImageRunner, can_read_images
 from handrail.runtime.runners.interface import Batch, Query, Runner, Span
 from handrail.runtime.runners.layout import Layout, survey
 from handrail.runtime.runners.long_rope import LongRopeRunner
@@ -66,10 +68,12 @@ class Probe(NamedTuple):
             raise ModelError("kv_cache_bytes is too small to hold two pages of this model's cache")
         length, known = len(self.tokens), np.isfinite(self.expected).all(0)
         every_token = Query(scale="model", scored=range(len(known)))
+        backwards = self.tokens[::-1]
         cuts, found = sorted({0, length // 2, length - 1, length}), []
         for start, end in pairwise(cuts):
-            other = Span(self.tokens[::-1][start:end], start, [0], 0)
-            runner.start(Batch([other, Span(self.tokens[start:end], start, [1], end - start)]))
+            other = Span(backwards[start:end], start, [0], 0, backwards)
+            span = Span(self.tokens[start:end], start, [1], end - start, self.tokens)
+            runner.start(Batch([other, span]))
             found += [readout.scores for readout in runner.sample([every_token] * (end - start))]
         if [len(row) for row in found] != [len(known)] * length:
             return False
@@ -97,10 +101,11 @@ def load_runner(config: EngineConfig, context_length: int) -> Runner:
         probe = Probe.of(model, context_length, model.dtype == torch.float32)
         try:
             layout = survey(model, probe.tokens, short_length)
+            vision = Vision.of(source, model.config) if can_read_images(layout) else None
             runner = _paged_runner(config, model, layout)
             if probe.passes(runner):
                 log.info("running %s on torch (%s, %s)", config.model, device, model.dtype)
-                return runner
+                return ImageRunner(runner, model, vision) if vision else runner
             reason = "paging changes its output"
         except (ModelError, torch.OutOfMemoryError):
             raise
@@ -147,7 +152,7 @@ def _kernel_runner(
     return None
 
 
-def _paged_runner(config: EngineConfig, model: Any, layout: Layout) -> Runner:
+def _paged_runner(config: EngineConfig, model: Any, layout: Layout) -> TorchRunner:
     """Shares `kv_cache_bytes` out among what the model must remember."""
     budget, page = cache_bytes(config), attention.page_bytes(layout.layers, model.dtype)
     if layout.states and not page:

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, Protocol
 import numpy as np
 
 from handrail.runtime.cache.pages import PAGE_SIZE
+from handrail.runtime.messages import Images
 
 NO_TOKEN = -1
 
@@ -23,6 +24,8 @@ class Span(NamedTuple):
     wanted: int
     history: Sequence[int] = ()
     scope: Hashable = None
+    images: Images | None = None
+    shift: int = 0  # added to the positions that the model sees, after an image
 
 
 class Batch:

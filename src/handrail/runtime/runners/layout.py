@@ -62,19 +62,20 @@ class PassThroughCache(DynamicCache):
         self.was_measured = True
         return self._length
 
-    def states(self) -> dict[StateKey, torch.Tensor]:
-        """Each has a row for each sequence."""
-        return {
-            (kind, index, number): tensor
-            for index, layer in enumerate(self.layers)
-            for kind in ("conv", "recurrent")
-            for number, tensor in getattr(layer, f"{kind}_states", {}).items()
-            if tensor is not None
-        }
-
     def restore(self, key: StateKey, tensor: torch.Tensor) -> None:
         kind, index, number = key
         getattr(self, f"update_{kind}_state")(tensor, index, number)
+
+
+def states_of(held: Any) -> dict[StateKey, torch.Tensor]:
+    """The recurrent states in one of transformers' caches. Each has a row for each sequence."""
+    return {
+        (kind, index, number): tensor
+        for index, layer in enumerate(held.layers)
+        for kind in ("conv", "recurrent")
+        for number, tensor in getattr(layer, f"{kind}_states", {}).items()
+        if tensor is not None
+    }
 
 
 def survey(model: Any, probe: list[int], short_length: int | None = None) -> Layout:
@@ -91,7 +92,7 @@ def survey(model: Any, probe: list[int], short_length: int | None = None) -> Lay
         return logits_of(model, tokens, positions[None], positions, held, seen), seen, held
 
     logits, seen, held = watch(0)
-    layout = Layout(tuple(seen.layers), tuple(held.states()), short_length=short_length)
+    layout = Layout(tuple(seen.layers), tuple(states_of(held)), short_length=short_length)
     if not (layout.layers or layout.states):
         raise NotImplementedError("it takes no other attention function")
     if held.was_measured and not torch.equal(far := watch(_FAR)[0], logits):

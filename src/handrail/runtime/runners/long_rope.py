@@ -13,10 +13,10 @@ from handrail.runtime.cache.pages import PAGE_SIZE
 from handrail.runtime.runners.attention import PagedKV
 from handrail.runtime.runners.interface import Batch, Span
 from handrail.runtime.runners.layout import Layout
-from handrail.runtime.runners.torch_runner import ReplayingRunner
+from handrail.runtime.runners.torch_runner import TorchRunner, replays
 
 
-class LongRopeRunner(ReplayingRunner):
+class LongRopeRunner(TorchRunner):
     """Each page has room for both sets, and the one that a sequence lacks is computed on demand."""
 
     def __init__(self, model: Any, layout: Layout, page_count: int) -> None:
@@ -54,7 +54,7 @@ class LongRopeRunner(ReplayingRunner):
             spans = [batch.spans[index] for index in chosen]
             for span in spans:
                 filled = self._filled[int(self._is_long), span.pages].reshape(-1)[: span.start]
-                for part in [] if filled.all() else self._replays(span, int(filled.argmin())):
+                for part in [] if filled.all() else replays(span, int(filled.argmin())):
                     self._fill([part])
             parts = self._fill(spans).split([span.wanted for span in spans])
             rows.update(zip(chosen, parts, strict=True))
@@ -62,6 +62,6 @@ class LongRopeRunner(ReplayingRunner):
 
     def _fill(self, spans: list[Span]) -> torch.Tensor:
         batch = Batch(spans)
-        logits = self._packed_pass(batch, self._long_kv if self._is_long else self._kv)
+        logits = self._packed_pass(batch, self._long_kv if self._is_long else self.kv)
         self._filled.reshape(2, -1)[int(self._is_long), batch.slots] = True
         return logits

@@ -11,17 +11,19 @@ from handrail.runtime.runners.interface import Batch, Span
 from handrail.runtime.runners.layout import (
     Layout,
     PassThroughCache,
+    StateKey,
     arguments_of,
     cache_argument,
     logits_of,
+    states_of,
 )
-from handrail.runtime.runners.torch_runner import ReplayingRunner
+from handrail.runtime.runners.torch_runner import TorchRunner, history, replays
 
 # How a model can go on from its own cache: by many tokens at once, by one at a time, or not at all.
 Stride = Literal["many", "one", "none"]
 
 
-class _StatefulRunner(ReplayingRunner):
+class _StatefulRunner(TorchRunner):
     """Each span starts from a snapshot. If it has none, the nearest one is brought up to it."""
 
     def __init__(self, model: Any, layout: Layout, page_count: int, state_bytes: int) -> None:
@@ -43,16 +45,27 @@ class _StatefulRunner(ReplayingRunner):
                 rows[index] = logits[len(logits) - batch.spans[index].wanted :]
         return torch.cat([rows[index] for index in sorted(rows)])
 
+    def known_length(self, span: Span) -> int:
+        return snapshot.length if (snapshot := self._nearest(span)) else 0
+
+    def keep_states(self, span: Span, states: dict[StateKey, torch.Tensor]) -> None:
+        self._keep(span, states, None, is_branch=True)
+
+    def _nearest(self, span: Span) -> Snapshot | None:
+        return self._snapshots.longest(span.scope, history(span)[: span.start])
+
     def _snapshot_before(self, span: Span) -> Snapshot | None:
-        snapshot = self._snapshots.longest(self._history(span)[: span.start])
+        snapshot = self._nearest(span)
         if (known := snapshot.length if snapshot else 0) < span.start:
-            for part in self._replays(span, known):
+            for part in replays(span, known):
                 ((_, state),) = self._extend([part], [snapshot], is_replay=True)
                 snapshot = self._keep(part, state, snapshot, is_branch=True)
         return snapshot
 
     def _keep(self, span: Span, state: Any, parent: Snapshot | None, is_branch: bool) -> Snapshot:
-        return self._snapshots.add(self._history(span), state, size_of(state), parent, is_branch)
+        return self._snapshots.add(
+            span.scope, history(span), state, size_of(state), parent, is_branch
+        )
 
     def _group(self, span: Span) -> tuple[int, bool] | None:
         """Spans of one group are extended together. None is a group of its own."""
@@ -83,13 +96,12 @@ class RecurrentRunner(_StatefulRunner):
             for key in self._layout.states:
                 held.restore(key, torch.cat([state[key] for state in states]))
         batch, count = Batch(spans), len(spans[0].tokens)
-        tokens, positions = (
-            self._tensor(array).view(-1, count) for array in (batch.tokens, batch.positions)
-        )
+        tokens = self._tensor(batch.tokens).view(-1, count)
+        positions = self._positions(batch).view(-1, count)
         wanted = self._tensor(range(count - max(span.wanted for span in spans), count))
-        paged = PagedPass(batch, self._kv, writes=not is_replay)
+        paged = PagedPass(batch, self.kv, writes=not is_replay)
         logits = logits_of(self._model, tokens, positions, wanted, held, paged)
-        after = held.states()
+        after = states_of(held)
         return [
             (rows, {key: tensor[index : index + 1].clone() for key, tensor in after.items()})
             for index, rows in enumerate(logits)
@@ -112,7 +124,7 @@ class OwnCacheRunner(_StatefulRunner):
         if short_length is None or span.start + len(span.tokens) <= short_length:
             return super()._snapshot_before(span)
         # A long sequence cannot go on from a short one's cache: see `long_rope`.
-        snapshot = self._snapshots.longest(self._history(span)[: span.start])
+        snapshot = self._nearest(span)
         return snapshot if snapshot and snapshot.length > short_length else None
 
     def _extend(
@@ -120,7 +132,7 @@ class OwnCacheRunner(_StatefulRunner):
     ) -> list[tuple[torch.Tensor, Any]]:
         """Reads whatever lies between the parent, if there is one, and the end of the span."""
         (span,), (parent,) = spans, parents
-        tokens = self._history(span).tolist()
+        tokens = history(span).tolist()
         start, state = (parent.length, copy.deepcopy(parent.state)) if parent else (0, None)
         step = 1 if parent and self._stride == "one" else len(tokens)
         rows = []

@@ -1,15 +1,15 @@
 """Runs transformers' decoder classes, on any device, over the paged cache."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import torch
 
-from handrail.runtime.cache.pages import PAGE_SIZE
 from handrail.runtime.runners.attention import PagedKV, PagedPass
 from handrail.runtime.runners.interface import Batch, Query, Readout, Span
-from handrail.runtime.runners.layout import Layout, packed_logits
+from handrail.runtime.runners.layout import Layout, StateKey, packed_logits
 from handrail.runtime.runners.readout import read_out
 
 _REPLAY_TOKENS = 256  # in one call of the model
@@ -22,14 +22,14 @@ class TorchRunner:
         self.page_count = page_count
         self._model = model
         self._layout = layout
-        self._kv = PagedKV(layout.layers, page_count, model.dtype, model.device)
+        self.kv = PagedKV(layout.layers, page_count, model.dtype, model.device)
         self._logits = torch.empty(0)
 
     def reserve(self, pages: int) -> None:
-        self._kv.reserve(pages)
+        self.kv.reserve(pages)
 
     def copy_page(self, source: int, target: int) -> None:
-        self._kv.copy_page(source, target)
+        self.kv.copy_page(source, target)
 
     @torch.no_grad()
     def start(self, batch: Batch) -> None:
@@ -38,44 +38,43 @@ class TorchRunner:
     def sample(self, queries: Sequence[Query]) -> list[Readout]:
         return list(map(read_out, self._logits.float().cpu().numpy(), queries))
 
+    def known_length(self, span: Span) -> int:
+        return span.start
+
+    def keep_states(self, span: Span, states: dict[StateKey, torch.Tensor]) -> None:
+        assert not states
+
     def _forward(self, batch: Batch) -> torch.Tensor:
-        return self._packed_pass(batch, self._kv)
+        return self._packed_pass(batch, self.kv)
 
     def _packed_pass(self, batch: Batch, kv: PagedKV) -> torch.Tensor:
-        tokens, positions, wanted = map(self._tensor, (batch.tokens, batch.positions, batch.wanted))
+        tokens, wanted = self._tensor(batch.tokens), self._tensor(batch.wanted)
+        positions = self._positions(batch)
         paged = PagedPass(batch, kv)
         return packed_logits(self._model, self._layout, tokens, positions, wanted, paged)
+
+    def _positions(self, batch: Batch) -> torch.Tensor:
+        shifts, counts = zip(*((span.shift, len(span.tokens)) for span in batch.spans), strict=True)
+        return self._tensor(batch.positions + np.repeat(shifts, counts))
 
     def _tensor(self, integers: Any) -> torch.Tensor:
         return torch.as_tensor(integers, dtype=torch.long, device=self._model.device)
 
 
-class ReplayingRunner(TorchRunner):
-    """The base of the runners that may have to compute a sequence's earlier tokens again.
+def history(span: Span) -> np.ndarray:
+    """The sequence's tokens, up to the end of `span`."""
+    return np.array(span.history[: span.start + len(span.tokens)], np.int32)
 
-    The scheduler takes a page to hold all that its tokens need. For these models it may not, so
-    each page also records its token ids, and what is missing is replayed from them. The scheduler
-    can then share prefixes, preempt, fork and rewind as for any other model.
+
+def replays(span: Span, start: int) -> list[Span]:
+    """The sequence's tokens from `start` up to `span`, in parts.
+
+    The scheduler takes a page to hold all that its tokens need. For some models it does not, and
+    their runners compute what is missing again. So the scheduler can share prefixes, preempt, fork
+    and rewind as for any other model.
     """
-
-    def __init__(self, model: Any, layout: Layout, page_count: int) -> None:
-        super().__init__(model, layout, page_count)
-        self._tokens = np.zeros((page_count, PAGE_SIZE), np.int32)
-
-    def copy_page(self, source: int, target: int) -> None:
-        super().copy_page(source, target)
-        self._tokens[target] = self._tokens[source]
-
-    def start(self, batch: Batch) -> None:
-        self._tokens.reshape(-1)[batch.slots] = batch.tokens
-        super().start(batch)
-
-    def _history(self, span: Span) -> np.ndarray:
-        """The sequence's tokens, up to the end of `span`."""
-        return self._tokens[span.pages].reshape(-1)[: span.start + len(span.tokens)]
-
-    def _replays(self, span: Span, start: int) -> list[Span]:
-        """The tokens from `start` up to `span`, in parts."""
-        tokens = self._history(span)[: span.start].tolist()
-        firsts = range(start, span.start, _REPLAY_TOKENS)
-        return [Span(tokens[at : at + _REPLAY_TOKENS], at, span.pages, 0) for at in firsts]
+    cuts = [*range(start, span.start, _REPLAY_TOKENS), span.start]
+    return [
+        span._replace(tokens=list(span.history[first:last]), start=first, wanted=0)
+        for first, last in pairwise(cuts)
+    ]

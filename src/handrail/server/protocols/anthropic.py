@@ -8,6 +8,7 @@ from fastapi import Response
 from pydantic import Field, model_validator
 
 from handrail.chat import Tool
+from handrail.chat.images import image_part
 from handrail.chat.messages import GivenMessage, read_text
 from handrail.chat.tools import expect
 from handrail.errors import RequestError
@@ -25,7 +26,7 @@ protocol = Protocol(message_error)
 
 _BLOCKS = {
     "system": ("text",),
-    "user": ("text", "tool_result"),
+    "user": ("text", "image", "tool_result"),
     "assistant": ("text", "thinking", "redacted_thinking", "tool_use"),
 }
 _BILLING = "x-anthropic-billing-header:"
@@ -170,12 +171,14 @@ def _messages(message: InputMessage, param: str, warnings: list[str]) -> list[Gi
         if kind == "redacted_thinking":
             warnings.append(ignored(f"{param}[{at}]", "only Anthropic can decrypt it"))
         else:
-            found[kind].append(_block(block, f"{param}[{at}]"))
+            found["text" if kind == "image" else kind].append(_block(block, f"{param}[{at}]"))
     if found["tool_result"] and not found["text"]:
         return found["tool_result"]
+    parts = [{"type": "text", "text": x} if isinstance(x, str) else x for x in found["text"]]
+    has_images = any(part["type"] != "text" for part in parts)
     itself = {
         "role": message.role,
-        "content": "\n".join(found["text"]),
+        "content": parts if has_images else "\n".join(found["text"]),
         "reasoning_content": "\n".join(found["thinking"]),
         "tool_calls": found["tool_use"],
     }
@@ -186,6 +189,12 @@ def _block(block: Mapping[str, Any], param: str) -> Any:
     def field(key: str, kind: type = str) -> Any:
         return expect(block.get(key), kind, f"{param}.{key}")
 
+    if block["type"] == "image":
+        source = field("source", Mapping)
+        if source.get("type") != "base64":
+            raise RequestError("must be base64, since nothing is fetched", f"{param}.source.type")
+        data = expect(source.get("data"), str, f"{param}.source.data")
+        return image_part(f"data:;base64,{data}", f"{param}.source.data")
     if block["type"] == "tool_use":
         function = {"name": field("name"), "arguments": field("input", Mapping)}
         return {"id": field("id"), "function": function}

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from handrail.chat.messages import GivenMessage, read_arguments, read_text
+from handrail.chat.images import image_part
+from handrail.chat.messages import GivenMessage, read_arguments, read_part, read_text
 from handrail.chat.tools import expect
 from handrail.errors import RequestError
 from handrail.server.protocols.unknown_fields import beyond, judged
@@ -49,6 +50,19 @@ def _continues(last: GivenMessage, message: GivenMessage) -> bool:
     return "content" not in message or "content" not in last
 
 
+def _user_content(content: list[Any], param: str) -> str | list[dict[str, Any]]:
+    """Its text, or if it has images, its parts."""
+    is_image = [isinstance(part, Mapping) and part.get("type") == "input_image" for part in content]
+    if not any(is_image):
+        return read_text(content, param, _TEXT_PARTS)
+    return [
+        image_part(part.get("image_url"), f"{param}[{at}].image_url")
+        if is_image[at]
+        else {"type": "text", "text": read_part(part, f"{param}[{at}]", _TEXT_PARTS)}
+        for at, part in enumerate(content)
+    ]
+
+
 def _message(item: Mapping[str, Any], param: str) -> GivenMessage:
     def text(key: str) -> str:
         return str(expect(item.get(key), str, f"{param}.{key}"))
@@ -64,6 +78,8 @@ def _message(item: Mapping[str, Any], param: str) -> GivenMessage:
         role = item.get("role")
         if role not in ("system", "developer", "user", "assistant"):
             raise RequestError("must be system, developer, user or assistant", f"{param}.role")
+        if role == "user" and isinstance(content := item.get("content"), list):
+            return {"role": role, "content": _user_content(content, f"{param}.content")}
         return {"role": "system" if role == "developer" else role, "content": parts("content")}
     if kind == "reasoning":
         thought = parts("content", ("reasoning_text",)) or parts("summary", ("summary_text",))

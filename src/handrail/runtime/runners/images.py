@@ -1,0 +1,160 @@
+"""Lets a paged runner answer prompts that have images.
+
+How an image enters a model differs from family to family: its own positions, attention in both
+directions, features added at several layers. So the prompt up to the end of its last image is read
+by the model's own forward pass, whole, and its keys, values and states are copied into the cache.
+From there on the sequence is text like any other.
+"""
+
+import copy
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from functools import cached_property
+from itertools import chain
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.masking_utils import sdpa_mask
+
+from handrail.runtime.cache.pages import PAGE_SIZE
+from handrail.runtime.messages import Images
+from handrail.runtime.models.vision import Vision, open_image, upright_rgb
+from handrail.runtime.runners import attention
+from handrail.runtime.runners.interface import Batch, Query, Readout, Runner, Span
+from handrail.runtime.runners.layout import Layout, StateKey, cache_argument, states_of
+
+_RECORDING = "handrail_recording"
+# Not an argument of the model, which would hand it to its vision tower as well.
+_record: ContextVar[Callable[[torch.Tensor, torch.Tensor], None]] = ContextVar("record")
+
+
+class PagedRunner(Runner, Protocol):
+    kv: attention.PagedKV
+
+    def known_length(self, span: Span) -> int:
+        """For how many of the tokens before `span` it has all that it needs."""
+        ...
+
+    def keep_states(self, span: Span, states: dict[StateKey, torch.Tensor]) -> None:
+        """Takes the recurrent states at the end of `span`."""
+        ...
+
+
+def can_read_images(layout: Layout) -> bool:
+    is_plain = all(layer.softcap is None and layer.sinks is None for layer in layout.layers)
+    return is_plain and layout.short_length is None
+
+
+def shifts_positions(model: Any) -> bool:
+    """Whether an image takes up fewer positions than tokens, as in Qwen's models."""
+    return any(hasattr(module, "rope_deltas") for module in model.modules())
+
+
+class ImageRunner:
+    """A span that starts among its images must end where they do, and want no logits."""
+
+    def __init__(self, inner: PagedRunner, model: Any, vision: Vision) -> None:
+        self.inner = inner
+        self.page_count = inner.page_count
+        self._model = model
+        self._vision = vision
+        self._shifts = np.zeros(inner.page_count, int)  # on the page of a last image's last token
+        self._has_text = False
+
+    def reserve(self, pages: int) -> None:
+        self.inner.reserve(pages)
+
+    def copy_page(self, source: int, target: int) -> None:
+        self.inner.copy_page(source, target)
+        self._shifts[target] = self._shifts[source]
+
+    def start(self, batch: Batch) -> None:
+        if any(span.images for span in batch.spans):
+            batch = Batch([text for span in batch.spans if (text := self._as_text(span))])
+        self._has_text = bool(batch.spans)
+        if self._has_text:
+            self.inner.start(batch)
+
+    def sample(self, queries: Sequence[Query]) -> list[Readout]:
+        return self.inner.sample(queries) if self._has_text else []
+
+    def _as_text(self, span: Span) -> Span | None:
+        """Reads the span's images if they are not in the cache, and returns what is left to do."""
+        if (images := span.images) is None:
+            return span
+        last_page = span.pages[(images.length - 1) // PAGE_SIZE]
+        if self.inner.known_length(span) < images.length:
+            self._shifts[last_page] = self._read(span, images)
+        if span.start < images.length:
+            assert span.start + len(span.tokens) == images.length and not span.wanted
+            return None
+        return span._replace(shift=int(self._shifts[last_page]))
+
+    @torch.no_grad()
+    def _read(self, span: Span, images: Images) -> int:
+        """Fills the cache, and returns what is added to the position of each later token."""
+        model, tokens = self._reader, list(span.history[: images.length])
+        unread = span._replace(tokens=tokens[span.start :], wanted=0)
+        slots = torch.as_tensor(Batch([unread]).slots, dtype=torch.long, device=model.device)
+        layers = iter(self.inner.kv.layers)
+
+        def record(*computed: torch.Tensor) -> None:
+            for stored, new in zip(next(layers), computed, strict=True):
+                stored[slots] = new[0, :, span.start :].transpose(0, 1).to(stored.dtype)
+
+        shifted = [module for module in model.modules() if hasattr(module, "rope_deltas")]
+        for module in shifted:
+            module.rope_deltas = None
+        _record.set(record)
+        output = model(**self._inputs(tokens, images), use_cache=True, logits_to_keep=1)
+        assert next(layers, None) is None, "a layer's keys were not recorded"
+        states = states_of(output[cache_argument(type(model))])
+        self.inner.keep_states(span._replace(tokens=tokens, start=0), states)
+        return sum(int(x.rope_deltas) for x in shifted if x.rope_deltas is not None)
+
+    def _inputs(self, tokens: list[int], images: Images) -> dict[str, Any]:
+        inputs = self._vision.inputs([upright_rgb(open_image(data)) for data in images.files])
+        alone = inputs["input_ids"][0].tolist()
+        for name, value in inputs.items():
+            if name.endswith("token_type_ids"):  # which tell an image's tokens from text
+                types = dict(zip(alone, value[0].tolist(), strict=True))
+                inputs[name] = torch.tensor([[types.get(token, 0) for token in tokens]])
+        ids = torch.tensor([tokens])
+        inputs |= {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+        device, dtype = self._model.device, self._model.dtype
+        return {
+            name: value.to(device, dtype if value.is_floating_point() else None)
+            for name, value in inputs.items()
+            if isinstance(value, torch.Tensor)
+        }
+
+    @cached_property
+    def _reader(self) -> Any:
+        """A second model on the same weights, with its own masks and its own attention."""
+        tensors = chain(self._model.parameters(), self._model.buffers())
+        model = copy.deepcopy(self._model, {id(tensor): tensor for tensor in tensors})
+        try:
+            model.set_attn_implementation("sdpa")  # the vision tower's is the costly one
+        except ValueError:
+            model.set_attn_implementation("eager")
+        attention.plug_in(model, _RECORDING)
+        return model
+
+
+def _recording(
+    module: Any,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    *rest: Any,
+    **more: Any,
+) -> Any:
+    _record.get()(key, value)
+    return sdpa_attention_forward(module, query, key, value, *rest, **more)
+
+
+AttentionInterface.register(_RECORDING, _recording)
+AttentionMaskInterface.register(_RECORDING, sdpa_mask)
