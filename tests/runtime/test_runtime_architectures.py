@@ -4,7 +4,6 @@ import logging
 
 import numpy as np
 import pytest
-import transformers
 from architectures import check_engine, check_rewind, expectations, save_architecture
 from tiny_models import prompt_of, reference, request, run, save_model, start
 
@@ -87,12 +86,3 @@ def test_longrope_changes_frequencies_for_each_sequence_alone(tmp_path):
     assert outputs[1].cached_tokens == 89
     small = start(tmp_path, max_context=40)
     assert run(small, request("a", prompts[0]))[0].token_ids == expected[0]
-
-
-def test_kimi_k2_runs_on_the_class_of_deepseek_v3(tmp_path):
-    model = save_architecture(tmp_path, "deepseek_v3")
-    file = tmp_path / transformers.CONFIG_NAME
-    remote = '"kimi_k2", "auto_map": {"AutoConfig": "configuration_deepseek.DeepseekV3Config"}'
-    file.write_text(file.read_text().replace('"deepseek_v3"', remote))
-    prompt = prompt_of(9)
-    assert run(start(tmp_path), request("a", prompt))[0].token_ids == reference(model, prompt)

@@ -5,7 +5,7 @@ from typing import Any
 
 from handrail.chat.control import ControlTokens
 from handrail.chat.families import find_reasoning
-from handrail.chat.images import GivenImage
+from handrail.chat.images import MARK, GivenImage
 from handrail.chat.layout import Block
 from handrail.chat.messages import Message, read_messages, read_text
 from handrail.chat.reply import ReplyFormat
@@ -94,7 +94,11 @@ class Chat:
         block: Block = "closed"
         if not continuing:
             prompt, block = self._with_block(prompt, thinking, prefill if in_thought else None)
-        texts = [message["content"] for message in read if message["role"] != "assistant"]
+        texts = [
+            message["content"].replace(MARK, "\n")
+            for message in read
+            if message["role"] != "assistant"
+        ]
         turn = Turn(
             self.family,
             offered,
