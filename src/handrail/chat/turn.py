@@ -23,6 +23,7 @@ class Turn(ReplyFormat):
 
     prompt_ids: list[int]
     images: list[GivenImage]
+    user_text: str  # the last message of the user
     markers: frozenset[str]  # the special tokens that the parser must see spelled out
 
 
@@ -120,6 +121,7 @@ class Chat:
             if turn.constraint is not None:
                 calling = turn.has_tools and continuing and response is None
                 prompt = self._with_exact_prefill(prompt, prefill, turn.markers if calling else ())
+        turn.user_text = next((m["content"] for m in reversed(read) if m["role"] == "user"), "")
         if expand_images and images:
             prompt = expand_images(prompt, images)
         turn.prompt_ids, turn.images = self._control.encode(prompt), images

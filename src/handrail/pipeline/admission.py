@@ -78,9 +78,11 @@ class Admission:
                 params.check(vocabulary, self._limits, len(source.prompts))
                 prompts = [self._encode(text, source.add_special_tokens) for text in source.prompts]
                 turn, param = None, "prompt"
+                are_text = [isinstance(text, str) for text in source.prompts]
             else:
                 params.check(vocabulary, self._limits)
                 turn, param = self.turn(job, source), "messages"
+                are_text = [bool(turn.prefill)]
                 markers = [*params.keep_special_tokens, *turn.markers]
                 prompts, params = [turn.prompt_ids], replace(params, keep_special_tokens=markers)
             requests = []
@@ -89,6 +91,8 @@ class Admission:
                 requests.append(self._request(job, prompt, params, constraint, param))
             if turn is not None and turn.images and self._info.vision:
                 requests[0].images = images.images_of(self._info.vision, requests[0], turn.images)
+            for request, is_text in zip(requests, are_text, strict=True):
+                request.heal, request.user_text = is_text, turn.user_text if turn else ""
         return Plan(job, requests, turn)
 
     def turn(self, job: Job, conversation: Conversation) -> Turn:

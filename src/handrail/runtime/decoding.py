@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from itertools import chain, repeat
 from time import perf_counter, thread_time
 
 import numpy as np
@@ -11,6 +12,10 @@ from handrail.errors import MatcherError, RequestError
 from handrail.limits import Limits
 from handrail.matching.compiler import Grammar
 from handrail.runtime.gates import FreeGate, GrammarGate, tokens_of
+from handrail.runtime.assist.assistant import Assistant, assistant_for
+from handrail.runtime.assist.choosing import Priors
+from handrail.runtime.healing import heal
+from handrail.runtime.lexicon import Lexicon
 from handrail.runtime.messages import Logprob, Output, Request, Timings, TokenChoice
 from handrail.runtime.probes import Inquiry, Revision, finite
 from handrail.runtime.runners.interface import NO_TOKEN, Query, Readout
@@ -34,6 +39,8 @@ class Surroundings:
     context_length: int
     limits: Limits
     append_forced: bool
+    lexicon: Lexicon
+    priors: Priors
 
 
 class Decoding(TokenSequence):
@@ -58,6 +65,8 @@ class Decoding(TokenSequence):
         self._held: list[Entry] = []
         self._planned: deque[int] = deque()  # the tokens of a revision that are still to come
         self._forced: int | None = None
+        self._assistant: Assistant | None = None
+        self._query = Query()  # the last one about the next token
         self._prompt_scores: list[Logprob | None] | None = None  # while some are still owed
 
     def start(self, grammar: Grammar | None) -> None:
@@ -72,12 +81,16 @@ class Decoding(TokenSequence):
         else:
             params.check_budget(grammar, len(prompt), shared.context_length)
             self._gate = GrammarGate(grammar, params, self._limit, self.timings)
+            self._assistant = assistant_for(self.request, self._gate.guide, self.tokens, shared.lexicon, shared.priors, self.scope)
         self._is_started = True
         for token in self.request.generated:
             if not self.finished:
-                self._append(Entry(token))
+                self._follow(token)
+                self._append(Entry(token), hold=False)
         if params.prompt_logprobs is not None and not self.request.generated:
             self._prompt_scores, self.reuse_limit = [None], 0
+        elif self.request.heal and params.assist and not self.request.generated:
+            self.inquiry = self._heal()
         self._append_forced()
 
     def rows_wanted(self, count: int) -> int:
@@ -112,6 +125,8 @@ class Decoding(TokenSequence):
     def revise(self, revision: Revision) -> None:
         """Rewinds the reply, and plans its next tokens. It must be out of the scheduler."""
         assert revision.drop <= len(self._held) and not self.pages
+        if self._assistant is not None:
+            self._assistant.rollback(revision.drop)
         if count := revision.drop:
             self._gate.rollback(count)
             self._sampler.forget(self.tokens[-count:])
@@ -169,6 +184,9 @@ class Decoding(TokenSequence):
         if params.logprobs is not None:
             is_masked = params.masked_logprobs and bool(query.draw or query.scored)
             query = query._replace(scale="mask" if is_masked else "model", top=params.logprobs)
+        if self._assistant is not None and forced is None:
+            query = self._assistant.extend(query)
+        self._query = query
         return query
 
     def _take(self, readout: Readout) -> None:
@@ -184,27 +202,72 @@ class Decoding(TokenSequence):
                 finite(readout)
             token, logprob = int(allowed[0]), _ABSENT_LOGPROB
         top = self._params.logprobs
-        self._record(token, None if top is None else Logprob(token, logprob, [*readout.top[:top]]))
+        self._record(token, None if top is None else Logprob(token, logprob, [*readout.top[:top]]), readout)
 
-    def _record(self, token: int, logprob: Logprob | None) -> None:
+    def _record(self, token: int, logprob: Logprob | None, readout: Readout | None = None) -> None:
+        """Appends a token, unless the assistant wants to look into it first."""
         forced = self._forced is not None and not self._planned
         if self._planned:
-            self._planned.popleft()
+            self._follow(self._planned.popleft())
+        elif self._assistant is not None:
+            drawn = None if readout is None or forced else (self._query, readout)
+            if inquiry := self._assistant.review(token, drawn, self._sampler.next_draw):
+                self.inquiry = self._within_bounds(inquiry, token)
+                return
         self.timings.forced_tokens += forced
-        choice = None
-        if self._params.explain_tokens:
-            allowed = len(tokens_of(self._gate.mask()))
-            choice = TokenChoice(forced or allowed == 1, allowed)
-        self._append(Entry(token, logprob, choice))
+        self._append(Entry(token, logprob, self._choice(forced)))
 
-    def _append(self, entry: Entry) -> None:
+    def _heal(self) -> Inquiry[Revision]:
+        """The reply's first tokens then spell only its own part of the token that the model reads."""
+        gate, prompt = self._gate, self.request.prompt
+
+        def may_begin(tokens: list[int]) -> bool:
+            return len(tokens) <= self._limit and gate.allows(tokens)
+
+        healing = yield from heal(prompt, self._shared.lexicon, may_begin, self._sampler.next_draw())
+        if healing is not None:
+            for token, logprob in zip(healing.rest, chain([healing.logprob], repeat(0.0)), strict=False):
+                if not self.finished:
+                    scored = None if self._params.logprobs is None else Logprob(token, logprob, [])
+                    self._follow(token)
+                    self._append(Entry(token, scored, self._choice(False)), hold=False)
+            self.tokens[len(prompt) - healing.replaced :] = [healing.token]
+        return Revision()
+
+    def _choice(self, forced: bool) -> TokenChoice | None:
+        if not self._params.explain_tokens:
+            return None
+        allowed = len(tokens_of(self._gate.mask()))
+        return TokenChoice(forced or allowed == 1, allowed)
+
+    def _follow(self, token: int) -> None:
+        if self._assistant is not None:
+            self._assistant.follow(token)
+
+    def _within_bounds(self, inquiry: Inquiry[Revision | None], token: int) -> Inquiry[Revision]:
+        """Goes on with `token` if the inquiry revises nothing, or would outgrow a limit."""
+        try:
+            probes = next(inquiry)
+            while all(len(probe.tokens) <= self._shared.context_length for probe in probes):
+                probes = inquiry.send((yield probes))
+        except StopIteration as end:
+            revision: Revision | None = end.value
+            if revision and self._may_take(revision):
+                return revision
+        return Revision(0, [token])
+
+    def _may_take(self, revision: Revision) -> bool:
+        fits = 0 < len(revision.tokens) <= self._limit - self._count + revision.drop
+        return fits and self._gate.allows(revision.tokens, revision.drop)
+
+    def _append(self, entry: Entry, hold: bool = True) -> None:
         if self._gate.accept(entry.token):
             self._gate_stopped(entry)
             return
         self.tokens.append(entry.token)
         self._sampler.observe(entry.token)
         self._held.append(entry)
-        self._release(keep=0)
+        self._release(self._assistant.hold(hold) if self._assistant else 0)
 
     def _gate_stopped(self, entry: Entry) -> None:
         self._release(keep=0, stop_tokens=1)

@@ -18,6 +18,8 @@ from handrail.runtime.compiling import CompileQueue
 from handrail.runtime.config import EngineConfig
 from handrail.runtime.decoding import Decoding, Surroundings
 from handrail.runtime.gates import real_tokens
+from handrail.runtime.assist.choosing import Priors
+from handrail.runtime.lexicon import Lexicon
 from handrail.runtime.messages import EngineStats, Images, Output, Request
 from handrail.runtime.models.info import load_model_info
 from handrail.runtime.models.loading import load_runner
@@ -63,6 +65,8 @@ class Engine:
             self.context_length,
             limits,
             config.forced_tokens,
+            Lexicon(vocabulary),
+            Priors(),
         )
         self._scheduler: Scheduler[Work] = Scheduler(
             PagePool(self.runner.page_count),

@@ -1,7 +1,7 @@
 """Which tokens a reply may take next: those of its grammar, or any but a few."""
 
 from collections import deque
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from time import perf_counter
 
 import numpy as np
@@ -54,6 +54,9 @@ class FreeGate:
 
     def forced_token(self) -> int | None:
         return None
+
+    def allows(self, tokens: Sequence[int], rollback: int = 0) -> bool:
+        return self._stop_ids.isdisjoint(tokens)
 
     def accept(self, token: int) -> bool:
         """Takes `token`, and returns whether it ends the reply."""
@@ -113,6 +116,12 @@ class GrammarGate:
             return self._forced[0]
         # Other masks hold several tokens, and can wait until the pass is under way.
         return self._only_token() if matcher.is_complete or matcher.forced_bytes() else None
+
+    def allows(self, tokens: Sequence[int], rollback: int = 0) -> bool:
+        """Whether it would take `tokens`, after taking back `rollback` others."""
+        guide = self.guide.fork()
+        guide.rollback(rollback)
+        return all(map(guide.accept, tokens))
 
     def accept(self, token: int) -> bool:
         """Takes `token`, and returns whether it ends the reply."""

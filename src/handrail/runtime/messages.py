@@ -35,6 +35,9 @@ class Request:
 
     Cached prefixes are shared only within one `cache_scope`, and, if there are `reuse_points`,
     only at those lengths of the prompt.
+
+    For `assist`: `user_text` is the last message of the user, and `heal` says that the prompt is
+    text that may break off inside a token.
     """
 
     id: str
@@ -47,6 +50,8 @@ class Request:
     cache_scope: str | None = None
     reuse_points: tuple[int, ...] | None = None
     images: Images | None = None
+    user_text: str = ""
+    heal: bool = False
 
 
 class Logprob(NamedTuple):

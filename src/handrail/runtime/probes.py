@@ -4,7 +4,10 @@ import math
 from collections.abc import Generator, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
-from handrail.runtime.runners.interface import Query, Readout
+import numpy as np
+
+from handrail.runtime.runners.interface import Draw, Query, Readout
+from handrail.runtime.runners.readout import read_out
 from handrail.runtime.scheduler import TokenSequence
 
 T = TypeVar("T")
@@ -38,6 +41,18 @@ def scoring(context: Sequence[int], continuation: Sequence[int]) -> Probe:
     return Probe([*context, *continuation[:-1]], queries)
 
 
+def decided(finding: T) -> Inquiry[T]:
+    """An inquiry that needs no probe."""
+    yield from ()
+    return finding
+
+
+def pick(ratings: Sequence[float] | np.ndarray, draw: Draw) -> int:
+    """Chooses among whole alternatives, rated as log-probabilities, as `draw` would among tokens."""
+    plain = Draw(draw.temperature, draw.min_p, draw.top_k, draw.top_p, draw.uniform)
+    return read_out(np.array(ratings, np.float32), Query(draw=plain)).token
+
+
 class Fork(TokenSequence, Generic[P]):
     """A probe on its way through the scheduler."""
 
@@ -46,7 +61,8 @@ class Fork(TokenSequence, Generic[P]):
         self._first = len(probe.tokens) - len(probe.queries)  # the position of the first query
         super().__init__(probe.tokens, parent.scope, reuse_limit=self._first)
         # Until the parent has read its prompt, a fork may learn no more from the cache than it.
-        self.reuse_points = None if parent.reached else parent.reuse_points
+        if not parent.reached:
+            self.reuse_points, self.leader = parent.reuse_points, parent.leader
         self._queries = probe.queries
         self.readouts: list[Readout] = []
 
@@ -63,6 +79,8 @@ class Fork(TokenSequence, Generic[P]):
 
     def consume(self, readouts: Sequence[Readout]) -> None:
         self.readouts += map(finite, readouts)
+        if self.is_answered and self.parent.reused is None:  # it has read the prompt in its stead
+            self.parent.reused, self.parent.reached = self.reused, self.reached
 
 
 def finite(readout: Readout) -> Readout:

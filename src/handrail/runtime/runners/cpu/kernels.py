@@ -596,7 +596,7 @@ def _norm(norm: Any) -> Norm:
 
 
 @cython.cclass
-class Stack:
+class Decoder:
     """The layers, final norm and output layer of a `packing.PackedModel`, over a KV cache."""
 
     layers: cython.pointer[Layer]

@@ -55,7 +55,7 @@ class KernelRunner:
         page = (model.kv_heads, PAGE_SIZE, padded_size)
         self.page_count = cache_bytes // (8 * len(model.layers) * int(np.prod(page)))
         self._cache = aligned_empty(len(model.layers), 2, self.page_count, *page)
-        self._stack = kernels.Stack(model, self._cache, threads)
+        self._decoder = kernels.Decoder(model, self._cache, threads)
         row_size = padded_size + pages_for(self._context_length) * PAGE_SIZE + 32
         self._scratch = (threads, _BLOCK_ROWS * row_size)
         self._room = _Room(model, 1, self._scratch)
@@ -79,7 +79,7 @@ class KernelRunner:
         hidden = self._room.hidden
         with torch.no_grad():
             hidden[:count] = self._model.embed(torch.from_numpy(batch.tokens)).numpy()
-        self._stack.forward(batch, pages, blocks, hidden, self._room)
+        self._decoder.forward(batch, pages, blocks, hidden, self._room)
 
     def sample(self, queries: Sequence[Query]) -> list[Readout]:
         needs = [needed_logits(query) for query in queries] if self._allowed_rows else []
@@ -113,7 +113,7 @@ class KernelRunner:
             # Rows that allow much come together, and so share their reading of the weights.
             order = np.argsort(np.count_nonzero(masks, axis=1))
             hidden, masks = hidden[order], masks[order]
-        self._stack.project(hidden, masks, logits)
+        self._decoder.project(hidden, masks, logits)
         if (cap := self._model.softcap) is not None:
             torch.from_numpy(logits).div_(cap).tanh_().mul_(cap)
         return [logits[row] for row in np.argsort(order)]

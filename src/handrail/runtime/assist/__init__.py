@@ -1,0 +1,1 @@
+"""Keeps the mask from making the model wrong, by revising one value of a reply at a time."""

@@ -1,0 +1,120 @@
+"""Chooses among the options of a closed value by what each means, not by its first token.
+
+One row of logits says more than which token comes next: the model raises every word that would
+be a good answer. So each option is first rated by how far the user's text raises its words, and
+by the words that it shares with that text. The leaders are then scored whole.
+"""
+
+import math
+from collections import Counter, OrderedDict
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from handrail.runtime.assist.cursor import Phase
+from handrail.runtime.assist.site import Site
+from handrail.runtime.assist.source import Source, stem, words_of
+from handrail.runtime.lexicon import Lexicon
+from handrail.runtime.probes import Inquiry, Probe, scoring
+from handrail.runtime.runners.interface import Query
+
+_SHARED_WORD_WEIGHT = 2.0
+_LIKELIHOOD_WEIGHT = 0.3
+_WHOLE_WEIGHT = 0.5
+_PRIOR_WEIGHT = 1.0
+_LEADERS = 2
+_CLOSE = 1.0  # an option whose rating is further behind the best is not scored whole
+_REMEMBERED = 1 << 16
+
+
+class Priors:
+    """What the model says after a blank text, which requests of one kind have in common."""
+
+    def __init__(self) -> None:
+        self._known: OrderedDict[int, list[float]] = OrderedDict()
+        self._size = 0
+
+    def scores(self, scope: Hashable, probes: Sequence[Probe]) -> Inquiry[list[list[float]]]:
+        """All the scores of each probe."""
+        keys = [hash((scope, *each.tokens, *(tuple(q.scored) for q in each.queries))) for each in probes]
+        found = {key: self._known[key] for key in keys if key in self._known}
+        missing = {key: probe for key, probe in zip(keys, probes, strict=True) if key not in found}
+        answers = (yield list(missing.values())) if missing else []
+        for key, readouts in zip(missing, answers, strict=True):
+            found[key] = [score for readout in readouts for score in readout.scores]
+        for key, scores in found.items():
+            self._size += len(scores) - len(self._known.pop(key, ()))
+            self._known[key] = scores
+        while self._size > _REMEMBERED:
+            self._size -= len(self._known.popitem(last=False)[1])
+        return [found[key] for key in keys]
+
+
+class Chooser:
+    def __init__(self, source: Source, lexicon: Lexicon, priors: Priors, scope: Hashable) -> None:
+        self._source, self._lexicon = source, lexicon
+        self._priors, self._scope = priors, scope
+
+    def rate(self, site: Site, literals: Sequence[bytes]) -> Inquiry[np.ndarray]:
+        """A rating for each literal, on the scale of log-probabilities."""
+        texts = [site.read(literal) for literal in literals]
+        words = [words_of(text) for text in texts]
+        if not (all(words) and len(set(map(frozenset, words))) == len(words)) and len(texts) <= 32:
+            return np.array((yield from site.scores(literals)))  # words cannot tell them apart
+        quote = b'"' if site.piece.is_quoted else b""
+        context = site.context + site.tokens(quote + quote)
+        blank = self._blank_context(site, quote)
+        ratings = yield from self._rate_words(context, blank, words)
+        leaders = np.argsort(-ratings, kind="stable")[:_LEADERS].tolist()
+        leaders = [each for each in leaders if ratings[each] > ratings.max() - _CLOSE]
+        if len(leaders) > 1:
+            whole = np.array((yield from site.scores([literals[each] for each in leaders])))
+            if blank is not None:
+                encode = self._lexicon.vocabulary.encode
+                probes = [scoring(blank, encode(texts[each])) for each in leaders if texts[each]]
+                priors = yield from self._priors.scores(self._scope, probes)
+                whole -= _PRIOR_WEIGHT * np.array(list(map(sum, priors))) if len(priors) == len(leaders) else 0
+            ratings[leaders] += _WHOLE_WEIGHT * (whole - whole.min())
+        return ratings
+
+    def _blank_context(self, site: Site, quote: bytes) -> list[int] | None:
+        """Leaves out the reply's earlier values too, since they would give the text away."""
+        prompt, path = self._source.blank_prompt, site.piece.path
+        if prompt is None or not path:
+            return prompt and prompt + self._lexicon.vocabulary.encode(quote.decode())
+        opening = b"{" if site.piece.phase == Phase.KEY else b'{"%s": ' % site.piece.key
+        return prompt + self._lexicon.vocabulary.encode((opening + quote).decode())
+
+    def _rate_words(
+        self, context: list[int], blank: list[int] | None, options: list[list[str]]
+    ) -> Inquiry[np.ndarray]:
+        counts = Counter(word for words in options for word in set(words))
+        spellings = {word: self._lexicon.first_tokens(word) for word in counts}
+        tokens = sorted({token for each in spellings.values() for token in each})
+        query = [Query(scale="model", scored=tokens)]
+
+        def by_word(scores: Sequence[float]) -> dict[str, float]:
+            known = dict(zip(tokens, scores, strict=True))
+            return {word: _total([known[t] for t in each]) for word, each in spellings.items()}
+
+        ((readout,),) = yield [Probe(context, query)]
+        likely = by_word(readout.scores)
+        usual = dict.fromkeys(likely, sum(likely.values()) / max(1, len(likely)))
+        if blank is not None:
+            usual = by_word(*(yield from self._priors.scores(self._scope, [Probe(blank, query)])))
+        ratings = np.full(len(options), -100.0)
+        for number, words in enumerate(options):
+            if words:
+                rarities = [math.log((len(options) + 1) / counts[word]) for word in words]
+                is_shared = [stem(word) in self._source.user_stems for word in words]
+                ratings[number] = (
+                    sum(likely[word] - usual[word] for word in words) / math.sqrt(len(words))
+                    + _SHARED_WORD_WEIGHT * np.dot(rarities, is_shared) / math.hypot(*rarities)
+                    + _LIKELIHOOD_WEIGHT * _total([likely[word] for word in words])
+                )
+        return ratings
+
+
+def _total(logprobs: list[float]) -> float:
+    best = max(logprobs)
+    return best + math.log(sum(math.exp(each - best) for each in logprobs))
