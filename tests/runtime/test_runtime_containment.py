@@ -19,7 +19,7 @@ BYSTANDERS = [
     request(f"bystander {i}", prompt_of(20 + 9 * i, i), PATTERN if i % 2 else None)
     for i in range(4)
 ]
-VICTIM = request("victim", [*prompt_of(60, 1), POISON], Constraint.regex("[0-9]{40}"))
+VICTIM = request("victim", [*prompt_of(60, 1), POISON], Constraint.regex("[0-9]{40}"), assist=False)
 
 
 @pytest.fixture(scope="module")

@@ -178,7 +178,7 @@ def test_forced_tokens_take_no_step(engine):
     output = answer(engine, Constraint.choice(["Ada Lovelace of London"]), max_tokens=40)
     assert (output.text, output.finish_reason) == ("Ada Lovelace of London", "stop")
     assert engine.stats().steps == 0
-    output = answer(engine, RECORD, max_tokens=100, explain_tokens=True)
+    output = answer(engine, RECORD, max_tokens=100, explain_tokens=True, assist=False)
     chosen = [choice for choice in output.choices if not choice.forced]
     assert len(output.choices) == len(output.token_ids) > len(chosen) + 5
     assert engine.stats().steps == len(chosen) and all(choice.allowed > 1 for choice in chosen)
@@ -187,7 +187,7 @@ def test_forced_tokens_take_no_step(engine):
 
 def test_the_shortcuts_can_be_turned_off(tiny, engine):
     plain = start(tiny[0], forced_tokens=False, allowed_rows=False, prefix_cache=False)
-    output = answer(plain, RECORD, max_tokens=100)
+    output = answer(plain, RECORD, max_tokens=100, assist=False)
     assert plain.stats().steps == len(output.token_ids)
     assert answer(plain, RECORD, max_tokens=100).cached_tokens == 0
     every_row = start(tiny[0], allowed_rows=False)
@@ -312,8 +312,8 @@ def test_padding_ids_are_never_generated(tmp_path):
 
 
 def test_a_slow_run_of_forced_tokens_gives_way_and_ends_the_same(engine, monkeypatch):
-    whole = answer(engine, RECORD, max_tokens=100)
+    whole = answer(engine, RECORD, max_tokens=100, assist=False)
     steps = engine.stats().steps
     monkeypatch.setattr("handrail.runtime.decoding._LONGEST_TURN", -1)
-    assert answer(engine, RECORD, max_tokens=100).token_ids == whole.token_ids
+    assert answer(engine, RECORD, max_tokens=100, assist=False).token_ids == whole.token_ids
     assert engine.stats().steps - steps == len(whole.token_ids)

@@ -11,9 +11,9 @@ import numpy as np
 from handrail.errors import MatcherError, RequestError
 from handrail.limits import Limits
 from handrail.matching.compiler import Grammar
-from handrail.runtime.gates import FreeGate, GrammarGate, tokens_of
 from handrail.runtime.assist.assistant import Assistant, assistant_for
 from handrail.runtime.assist.choosing import Priors
+from handrail.runtime.gates import FreeGate, GrammarGate, tokens_of
 from handrail.runtime.healing import heal
 from handrail.runtime.lexicon import Lexicon
 from handrail.runtime.messages import Logprob, Output, Request, Timings, TokenChoice
@@ -81,7 +81,14 @@ class Decoding(TokenSequence):
         else:
             params.check_budget(grammar, len(prompt), shared.context_length)
             self._gate = GrammarGate(grammar, params, self._limit, self.timings)
-            self._assistant = assistant_for(self.request, self._gate.guide, self.tokens, shared.lexicon, shared.priors, self.scope)
+            self._assistant = assistant_for(
+                self.request,
+                self._gate.guide,
+                self.tokens,
+                shared.lexicon,
+                shared.priors,
+                self.scope,
+            )
         self._is_started = True
         for token in self.request.generated:
             if not self.finished:
@@ -202,7 +209,9 @@ class Decoding(TokenSequence):
                 finite(readout)
             token, logprob = int(allowed[0]), _ABSENT_LOGPROB
         top = self._params.logprobs
-        self._record(token, None if top is None else Logprob(token, logprob, [*readout.top[:top]]), readout)
+        self._record(
+            token, None if top is None else Logprob(token, logprob, [*readout.top[:top]]), readout
+        )
 
     def _record(self, token: int, logprob: Logprob | None, readout: Readout | None = None) -> None:
         """Appends a token, unless the assistant wants to look into it first."""
@@ -218,15 +227,19 @@ class Decoding(TokenSequence):
         self._append(Entry(token, logprob, self._choice(forced)))
 
     def _heal(self) -> Inquiry[Revision]:
-        """The reply's first tokens then spell only its own part of the token that the model reads."""
+        """The model reads the healed token, and the reply's first tokens spell its new part."""
         gate, prompt = self._gate, self.request.prompt
 
         def may_begin(tokens: list[int]) -> bool:
             return len(tokens) <= self._limit and gate.allows(tokens)
 
-        healing = yield from heal(prompt, self._shared.lexicon, may_begin, self._sampler.next_draw())
+        healing = yield from heal(
+            prompt, self._shared.lexicon, may_begin, self._sampler.next_draw()
+        )
         if healing is not None:
-            for token, logprob in zip(healing.rest, chain([healing.logprob], repeat(0.0)), strict=False):
+            for token, logprob in zip(
+                healing.rest, chain([healing.logprob], repeat(0.0)), strict=False
+            ):
                 if not self.finished:
                     scored = None if self._params.logprobs is None else Logprob(token, logprob, [])
                     self._follow(token)

@@ -13,12 +13,12 @@ import torch
 from handrail.errors import GrammarError, MatcherError, RequestError
 from handrail.limits import Limits
 from handrail.matching.compiler import Compiler
+from handrail.runtime.assist.choosing import Priors
 from handrail.runtime.cache.pages import PAGE_SIZE, PagePool, pages_for
 from handrail.runtime.compiling import CompileQueue
 from handrail.runtime.config import EngineConfig
 from handrail.runtime.decoding import Decoding, Surroundings
 from handrail.runtime.gates import real_tokens
-from handrail.runtime.assist.choosing import Priors
 from handrail.runtime.lexicon import Lexicon
 from handrail.runtime.messages import EngineStats, Images, Output, Request
 from handrail.runtime.models.info import load_model_info

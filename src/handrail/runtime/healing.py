@@ -13,6 +13,8 @@ from handrail.runtime.probes import Inquiry, Probe, pick
 from handrail.runtime.runners.interface import Draw, Query
 
 _MOST_REPLACED = 3  # tokens
+# A prompt that ends in "is a" is left alone, although "is also" may be a little likelier.
+_BENEFIT = 4.0  # of the doubt, as a log-probability
 _MOST_TRIED = 64  # of the likeliest tokens
 
 
@@ -51,7 +53,7 @@ def heal(
         for count, before, readout in zip(counts, reached, readouts, strict=False)
         for token, score in zip(longer[count - 1], readout.scores[1:], strict=True)
     ]
-    ratings: list[float] = [reached[-1]]
+    ratings: list[float] = [reached[-1] + _BENEFIT]
     healings: list[Healing | None] = [None]
     for rating, count, token, score in sorted(rivals, reverse=True)[:_MOST_TRIED]:
         text = vocabulary.tokens[token][len(tails[count]) :]

@@ -48,7 +48,7 @@ def decided(finding: T) -> Inquiry[T]:
 
 
 def pick(ratings: Sequence[float] | np.ndarray, draw: Draw) -> int:
-    """Chooses among whole alternatives, rated as log-probabilities, as `draw` would among tokens."""
+    """Chooses among alternatives, rated as log-probabilities, as `draw` would among tokens."""
     plain = Draw(draw.temperature, draw.min_p, draw.top_k, draw.top_p, draw.uniform)
     return read_out(np.array(ratings, np.float32), Query(draw=plain)).token
 

@@ -27,6 +27,7 @@ from handrail.runtime.runners.interface import NO_TOKEN, Draw, Query, Readout
 
 # All in tokens.
 _LONGEST_HOLD = 40  # of one value: a longer one streams on
+_LONGEST_TEXT_HOLD = 12  # of a reply that is all one value
 _LOOP_CHECKS = 4  # between two looks for a loop
 _STRING_LOOP, _LIST_LOOP, _NUMBERS_LOOP = 24, 48, 192  # of repetition, that are too many
 _OVERSTAY = 12  # that a string may run on after the model has wanted to end it
@@ -68,10 +69,12 @@ class Assistant:
     def extend(self, query: Query) -> Query:
         """Adds to the query for the next token what `review` needs to know."""
         cursor = self._trail.last.cursor
+        if cursor.phase in (Phase.OUTSIDE, Phase.AFTER_KEY, Phase.AFTER_VALUE):
+            return query
         is_open = self._trail.settled < cursor.gap and self._is_held(cursor.gap)
-        if not is_open or cursor.phase in (Phase.OUTSIDE, Phase.AFTER_KEY, Phase.AFTER_VALUE):
-            if cursor.phase != Phase.STRING or self._trail.settled < cursor.gap:
-                return query
+        may_overstay = cursor.phase == Phase.STRING and self._trail.settled == cursor.gap
+        if not (is_open or may_overstay):
+            return query
         scored = self._lexicon.null_tokens if cursor.phase == Phase.BEFORE_VALUE else ()
         return Query(query.mask, query.draw, "model", scored, max(1, query.top))
 
@@ -82,8 +85,9 @@ class Assistant:
         first = count
         if may_hold and cursor.phase not in (Phase.OUTSIDE, Phase.AFTER_VALUE):
             member = cursor.path[-1].separator if cursor.path else cursor.gap
-            is_short = count - trail.index_at(cursor.gap) <= _LONGEST_HOLD
-            first = trail.index_at(member) if is_short else count
+            longest = _LONGEST_TEXT_HOLD if cursor.phase == Phase.TEXT else _LONGEST_HOLD
+            if count - trail.index_at(cursor.gap) <= longest:
+                first = trail.index_at(member)
         trail.released = max(trail.released, first)
         return count - trail.released
 

@@ -21,9 +21,9 @@ from handrail.runtime.runners.interface import Query
 _SHARED_WORD_WEIGHT = 2.0
 _LIKELIHOOD_WEIGHT = 0.3
 _WHOLE_WEIGHT = 0.5
-_PRIOR_WEIGHT = 1.0
-_LEADERS = 2
-_CLOSE = 1.0  # an option whose rating is further behind the best is not scored whole
+_PRIOR_WEIGHT = 0.7
+_FEW = 4  # options, that are all scored whole
+_CLOSE = 1.0  # of more, the best two are, if their ratings lie this close
 _REMEMBERED = 1 << 16
 
 
@@ -36,7 +36,9 @@ class Priors:
 
     def scores(self, scope: Hashable, probes: Sequence[Probe]) -> Inquiry[list[list[float]]]:
         """All the scores of each probe."""
-        keys = [hash((scope, *each.tokens, *(tuple(q.scored) for q in each.queries))) for each in probes]
+        keys = [
+            hash((scope, *each.tokens, *(tuple(q.scored) for q in each.queries))) for each in probes
+        ]
         found = {key: self._known[key] for key in keys if key in self._known}
         missing = {key: probe for key, probe in zip(keys, probes, strict=True) if key not in found}
         answers = (yield list(missing.values())) if missing else []
@@ -65,15 +67,16 @@ class Chooser:
         context = site.context + site.tokens(quote + quote)
         blank = self._blank_context(site, quote)
         ratings = yield from self._rate_words(context, blank, words)
-        leaders = np.argsort(-ratings, kind="stable")[:_LEADERS].tolist()
-        leaders = [each for each in leaders if ratings[each] > ratings.max() - _CLOSE]
+        leaders = np.argsort(-ratings, kind="stable").tolist()
+        if len(leaders) > _FEW:
+            leaders = [each for each in leaders[:2] if ratings[each] > ratings.max() - _CLOSE]
         if len(leaders) > 1:
             whole = np.array((yield from site.scores([literals[each] for each in leaders])))
-            if blank is not None:
+            if blank is not None and all(texts[each] for each in leaders):
                 encode = self._lexicon.vocabulary.encode
-                probes = [scoring(blank, encode(texts[each])) for each in leaders if texts[each]]
+                probes = [scoring(blank, encode(texts[each])) for each in leaders]
                 priors = yield from self._priors.scores(self._scope, probes)
-                whole -= _PRIOR_WEIGHT * np.array(list(map(sum, priors))) if len(priors) == len(leaders) else 0
+                whole -= _PRIOR_WEIGHT * np.array(list(map(sum, priors)))
             ratings[leaders] += _WHOLE_WEIGHT * (whole - whole.min())
         return ratings
 

@@ -51,5 +51,6 @@ def _respellings(wanted: str) -> Iterator[str]:
     bare = "".join(c for c in unicodedata.normalize("NFKD", wanted) if not unicodedata.combining(c))
     for text in dict.fromkeys([wanted, bare]):
         words, sign = re.findall(r"[^\W_]+", text), "+" * text.startswith("+")
-        for joined in [text, sign + "".join(words), *(mark.join(words) for mark in ("-", "_", " ", ""))]:
+        marks = ("-", "_", " ", "") if any(map(str.isalpha, text)) else ("", "-", " ")
+        for joined in [text, *(begin + mark.join(words) for mark in marks for begin in (sign, ""))]:
             yield from (joined, joined.lower(), joined.upper(), joined.title())

@@ -16,7 +16,9 @@ _WORDED = [
     re.compile(rf"(?<![\w:]){_DAY}(?:[\s/-]|\s(?:of|de)\s)?{_MONTH}{_YEAR}", re.IGNORECASE),
     re.compile(rf"\b{_MONTH}(?:\s|\sthe\s)?{_DAY}{_YEAR}", re.IGNORECASE),
 ]
-_YEAR_FIRST = re.compile(r"(?<!\d)(\d{4})(?:[-/.]|[年년]\s?)(\d\d?)(?:[-/.]|[月월]\s?)(\d\d?)(?!\d)[日일]?")
+_YEAR_FIRST = re.compile(
+    r"(?<!\d)(\d{4})(?:[-/.]|[年년]\s?)(\d\d?)(?:[-/.]|[月월]\s?)(\d\d?)(?!\d)[日일]?"
+)
 _YEAR_LAST = re.compile(r"(?<![\d.])(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d)(?!\d|\2\d)")
 _TIME = re.compile(
     r"(?<![\d:.+-])(\d\d?)(?:[:h.](\d\d)(?::(\d\d))?)?\s?([ap])\.?m\b\.?"

@@ -22,9 +22,10 @@ def loop_start(trail: Trail, first: int, least: int, source: Source) -> int | No
     """
     count = len(trail.notes)
     backwards = np.array([note.token for note in trail.notes[max(first, count - _WINDOW) :]])[::-1]
-    for period in np.flatnonzero(backwards[1 : _LONGEST_PERIOD + 1] == backwards[0]) + 1:
+    periods = np.flatnonzero(backwards[1 : _LONGEST_PERIOD + 1] == backwards[0]) + 1
+    for period in periods.tolist():
         differs = np.flatnonzero(backwards[period:] != backwards[:-period])
-        length = period + differs[0] if len(differs) else len(backwards)
+        length = period + int(differs[0]) if len(differs) else len(backwards)
         if length >= max(least, _LEAST_ROUNDS * period):
             stretch = trail.text[trail.before(count - length).end :].decode(errors="ignore")
             return None if stretch in source.text else trail.before(count - length + period).end

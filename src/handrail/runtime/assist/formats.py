@@ -42,7 +42,9 @@ def converted(site: Site, wanted: str, hint: str) -> Inquiry[bytes | None]:
     """The closest spelling of `wanted` that fits. The model decides what no rule can."""
     for texts in conversions(wanted):
         fitting = [each for each in dict.fromkeys(map(site.spell, texts)) if site.fits(each)]
-        if len(fitting) == len(texts) == 2 and (_DAY_FIRST.search(hint) or _MONTH_FIRST.search(hint)):
+        if len(fitting) == len(texts) == 2 and (
+            _DAY_FIRST.search(hint) or _MONTH_FIRST.search(hint)
+        ):
             return fitting[not _DAY_FIRST.search(hint)]
         if len(fitting) > 1:
             return fitting[int(np.argmax((yield from site.scores(fitting))))]
@@ -63,7 +65,8 @@ def asked_again(site: Site, wanted: str, hint: str) -> Inquiry[bytes | None]:
     first_try = json.dumps(wanted, ensure_ascii=False)
     aside = f'{site.lead.decode(errors="replace")}{first_try}, // {hint}\n  "{site.key}": "'
     context = site.context + vocabulary.encode(aside)
-    mask, tokens = allocate_bitmask(1, vocabulary.size), []
+    mask = allocate_bitmask(1, vocabulary.size)
+    tokens: list[int] = []
     for _ in range(_LONGEST_VALUE):
         guide.fill(mask)
         ((readout,),) = yield [Probe(context + tokens, [Query(mask[0], Draw())])]
@@ -91,7 +94,7 @@ def as_number(site: Site, text: str) -> bytes | None:
 
 def whole_number(site: Site, text: str, source: Source) -> bytes | None:
     """The prompt's `1,250` for a `1`, whose comma the grammar took for the end of the value."""
-    if source.support(text):
+    if source.says_number(text):
         return None
     begun = re.compile(re.escape(text) + r"[, ]\d")
     longer = [each for each in source.numbers if begun.match(source.text, each.start, each.end)]

@@ -60,7 +60,6 @@ def is_guess(
 def _earlier_values(site: Site) -> tuple[list[str], list[str]]:
     """The reply's last strings and numbers, and those of them that are in the same object."""
     trail, path = site.trail, site.piece.path
-    is_outweighed = null > max(_LIKELY_NULL, value - _LIKELY_NULL)
     earlier, siblings = [], []
     for note in trail.notes[-_RECENT_TOKENS:]:
         for piece in note.ended:

@@ -41,7 +41,9 @@ def find_numbers(text: str) -> list[Number]:
             readings.insert(match["mark"] == ",", whole.replace(",", "."))
         scale = _SUFFIXES.get(match["suffix"]) or _SCALES.get(match["scale"], 1)
         for reading in readings:
-            found.append(Number(*match.span(), Decimal(reading) * (-scale if match["sign"] else scale)))
+            found.append(
+                Number(*match.span(), Decimal(reading) * (-scale if match["sign"] else scale))
+            )
     taken = {number.end for number in found}
     for match in _WORDED.finditer(text):
         if match.end() not in taken:

@@ -88,7 +88,7 @@ class Repairs:
             return []
         if piece.phase == Phase.LITERAL:
             at = next((i for i, note in enumerate(notes) if note.denied != NO_TOKEN), at)
-            if self._source.support(site.read(site.literal)) == 1:
+            if self._source.says_number(site.read(site.literal)):
                 return []
         elif site.trail.before(site.index + at).end < piece.start:
             return []  # it wanted no quote, which does a string no harm
@@ -103,9 +103,10 @@ class Repairs:
         if wanted is None:
             return None
         hint = self._schemas.hint(site.key)
-        if site.piece.phase != Phase.TEXT and is_guess(site, notes, wanted, self._source, self._schemas):
-            if repair := self.left_out(site, draw):
-                return (yield from repair)
+        if is_guess(site, notes, wanted, self._source, self._schemas) and (
+            repair := self.left_out(site, draw)
+        ):
+            return (yield from repair)
         literal = yield from formats.converted(site, wanted, hint)
         is_short = len(wanted.split()) <= _LONGEST_REASKED
         if literal is None and hint and is_short and site.piece.is_quoted:
@@ -132,7 +133,7 @@ class Repairs:
 
 
 def _first_unseen(site: Site, notes: Sequence[Note]) -> int | None:
-    """The first token of a whole value that was forced on the model after it had begun the value."""
+    """The first token that was forced on the model after it had begun a value, now whole."""
     piece = site.piece
     for at, (before, note) in enumerate(pairwise(notes), 1):
         is_inside = piece.start < before.end < piece.end
@@ -150,7 +151,10 @@ def _likes_forced_tokens(site: Site, notes: Sequence[Note]) -> Inquiry[bool]:
     queries = [Query(scale="model", top=1)] * (stop - first)
     (readouts,) = yield [Probe(site.context + tokens, queries)]
     for before, readout in zip(notes[first - 1 :], readouts, strict=False):
-        liked, rest = trail.vocabulary.tokens[readout.top[0][0]], trail.text[before.end : site.piece.end]
+        liked, rest = (
+            trail.vocabulary.tokens[readout.top[0][0]],
+            trail.text[before.end : site.piece.end],
+        )
         if not liked or not (rest.startswith(liked) or liked.startswith(rest)):
             return False
     return True

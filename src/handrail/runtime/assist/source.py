@@ -62,13 +62,18 @@ class Source:
         if not wanted or start < 0:
             return None
         ends = list(accumulate(map(len, self._pieces)))
-        first, last = bisect.bisect_right(ends, start), bisect.bisect_left(ends, start + len(wanted))
+        first, last = (
+            bisect.bisect_right(ends, start),
+            bisect.bisect_left(ends, start + len(wanted)),
+        )
         tail = self._prompt[last + 1 :]
         return self._prompt[:first] + tail if 0 < len(tail) <= _LONGEST_TAIL else None
 
     def mentions(self, value: str) -> int:
         """How often the prompt spells `value` out, or 1 if it never does."""
-        return max(1, len(re.findall(rf"(?<!\w){re.escape(value)}(?!\w)", self.text, re.IGNORECASE)))
+        return max(
+            1, len(re.findall(rf"(?<!\w){re.escape(value)}(?!\w)", self.text, re.IGNORECASE))
+        )
 
     def date_beginning(self, text: str) -> str | None:
         """The prompt's date that begins with `text`, if just one does and `text` has a word."""
@@ -91,13 +96,13 @@ class Source:
 
     def support(self, value: str, by_stem: bool = False) -> float:
         """The share of `value` that the prompt says: 1 for a date or number in any spelling."""
-        if self._says_number(value) or self._says_date_or_time(value):
+        if self.says_number(value) or self._says_date_or_time(value):
             return 1.0
         words = words_of(value)
         said = [w for w in words if w in self.words or (by_stem and stem(w) in self.user_stems)]
         return sum(map(len, said)) / max(1, sum(map(len, words)))
 
-    def _says_number(self, value: str) -> bool:
+    def says_number(self, value: str) -> bool:
         try:
             number = Decimal(value)
         except InvalidOperation:

@@ -42,7 +42,9 @@ class Trail:
         self.cut_short = -1  # and of the last that was found in a loop
         self._has_json = has_json
         start = Cursor(phase)
-        self._start = Note(NO_TOKEN, len(self.text), *advance(start, self.text, 0, self._in_prefill))
+        self._start = Note(
+            NO_TOKEN, len(self.text), *advance(start, self.text, 0, self._in_prefill)
+        )
 
     def before(self, index: int) -> Note:
         """The note that the token at `index` follows."""
@@ -57,7 +59,11 @@ class Trail:
         return bisect.bisect_right(self.notes, offset, key=attrgetter("end"))
 
     def push(
-        self, token: int, logprob: float | None = None, null: float = -math.inf, denied: int = NO_TOKEN
+        self,
+        token: int,
+        logprob: float | None = None,
+        null: float = -math.inf,
+        denied: int = NO_TOKEN,
     ) -> Note:
         last = self.last
         self.text += self.vocabulary.tokens[token]
