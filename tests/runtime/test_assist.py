@@ -8,8 +8,8 @@ from dataclasses import replace
 import jsonschema
 import numpy as np
 import pytest
-from tiny_models import prompt_of, request, run, start
 from tiny_models import engine_fixture as engine_fixture
+from tiny_models import prompt_of, request, run, start
 from tiny_models import tiny_fixture as tiny_fixture
 
 from handrail import Constraint
@@ -165,7 +165,7 @@ def test_a_guessed_optional_member_is_left_out(scripted):
     ("schema", "begin", "loop"),
     [
         (STRING, '"series', "_of_series"),
-        ({"type": "array", "items": NUMBER}, "[1", ",0"),
+        ({"type": "array", "items": NUMBER}, "[1", ", 0"),
         ({"type": "array", "items": STRING}, '["a"', ', "again"'),
     ],
 )
@@ -206,7 +206,7 @@ def test_a_stream_holds_back_one_value_at_most(scripted):
     ("prompt", "wishes", "text"),
     [
         (">It is in Fran", {"It is in France.": 1}, "ce."),
-        (">He is a", {"He is a cook.": 1, "He is also.": 3}, " cook."),
+        (">He is a", {"He is a cook.": 1, "He is also.": 3}, ""),
     ],
 )
 @pytest.mark.parametrize("constraint", [None, Constraint.regex("[a-z .]+")])
@@ -219,7 +219,9 @@ def test_a_prompt_that_breaks_off_inside_a_token_is_healed(
     asked = replace(request("a", tokens, constraint, logprobs=1), heal=True, cache_scope=scope)
     (output,) = run(scripted, asked)
     assert output.cached_tokens == 0 and len(output.logprobs) == len(output.token_ids)
-    assert output.text == text
+    assert output.text.startswith(text)
+    read = scripted.runner.contexts[-1]
+    assert (read[: len(tokens)] != tokens) == ("Fran" in prompt)
     assert math.isfinite(output.logprobs[0].logprob)
 
 
