@@ -50,11 +50,12 @@ def _tokenization(vocabulary):
     return Tokenization(vocabulary, Trie(vocabulary.tokens), 1 << 26)
 
 
-def term_matcher(term, vocabulary, token_budget=None):
+def term_matcher(term, vocabulary, token_budget=None, arena=None):
     stops = vocabulary.stop_token_ids
     limits = handrail.Limits()
     grammar = SimpleNamespace(term=term, written=b"")
-    return new_matcher(grammar, _tokenization(vocabulary), Arena(), limits, stops, token_budget)
+    arena = arena or Arena()
+    return new_matcher(grammar, _tokenization(vocabulary), arena, limits, stops, token_budget)
 
 
 def allowed(matcher, vocabulary):

@@ -67,6 +67,11 @@ def test_blocks_brackets_and_comments():
     assert list(filter(oracle(BLOCKS), good + bad)) == good
 
 
+def test_a_terminal_that_the_newline_hides_is_no_dead_end():
+    source = 'start: "a" "\\n" "b" | "c" _NEWLINE' + END
+    assert language(COMPILER.lark(source), 2) == {"c\n"}
+
+
 def test_any_depth_and_a_pickle():
     grammar = pickle.loads(pickle.dumps(COMPILER.lark(TREE)))
     assert accepts(grammar, "".join(" " * depth + "a\n" for depth in [*range(200), 7, 8, 0]))

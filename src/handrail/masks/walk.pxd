@@ -6,6 +6,7 @@ from handrail.native.table cimport Table, untrack
 from handrail.grammar.terms cimport Distinct, Lexeme, Term, Tokens, Words, first_with, has_fresh_word
 from handrail.masks.openers cimport ALL_OPENERS, ANY_START, openers_after, head_starts
 from handrail.masks.quotients cimport NOWHERE, ROOT, Quotient, Quotients
+from handrail.masks.summaries cimport summarised_mask
 from handrail.parsing.closure cimport close, resolved
 from handrail.parsing.stacks cimport Arena, Stack
 from handrail.parsing.stepping cimport after_token, is_taken
@@ -39,6 +40,7 @@ cdef class Walk:
     cdef Ints queue
     cdef Table seen
     cdef bint guessing
+    cdef long long most_calls
     cdef int start(self, Tokenization tokenization, Arena arena) except -1
     cdef void forget(self) noexcept
     cdef int run(self, int frontier, Stack stack) except -1

@@ -24,6 +24,7 @@ if not cython.compiled:
     from handrail.grammar.terms import Distinct, Term, Tokens, Words, first_with, has_fresh_word
     from handrail.masks.openers import ALL_OPENERS, ANY_START, head_starts, openers_after
     from handrail.masks.quotients import NOWHERE, ROOT, Quotient, Quotients
+    from handrail.masks.summaries import summarised_mask
     from handrail.native.table import Table, untrack
     from handrail.native.tokensets import (
         Ints,
@@ -38,6 +39,7 @@ if not cython.compiled:
     from handrail.vocabulary.trie import Trie
 
 STEPS_BEFORE_MEMORY = cython.declare(cython.int, 24)  # only a longer walk checks for repeats
+CALLS_BEFORE_SUMMARIES = cython.declare(cython.int, 100)  # of rules, in one walk
 NAMES = cython.declare(cython.int, scopes.NAMES)
 NO_NAMES = cython.declare(cython.int, scopes.NO_NAMES)
 
@@ -143,6 +145,7 @@ class Walk:
     queue: Ints  # for `walk_words`: of frontier, low, high and depth
     seen: Table | None
     guessing: cython.bint  # the stack at hand follows a `Distinct`, whose word varies by token
+    most_calls: cython.longlong  # unless 0, `run` gives up once `arena.calls` is past this
 
     def start(self, tokenization: Tokenization, arena: Arena) -> cython.int:
         self.tokenization, self.quotients, self.arena = tokenization, tokenization.current(), arena
@@ -176,7 +179,7 @@ class Walk:
         quotient: Quotient
         head: Stack
         i: cython.int = 0
-        while i < self.places.size:
+        while i < self.places.size and not 0 < self.most_calls < self.arena.calls:
             stack = self.arena.stacks[int_at(self.places, i)]
             frontier, self.guessing = (
                 int_at(self.places, i + 1) >> 1,
@@ -384,23 +387,49 @@ _spare = cython.declare(Walk, None)
 
 
 def mask_of(tokenization: Tokenization, arena: Arena, stack: Stack) -> TokenSet:
-    """The tokens that `stack` allows, kept on it. The matcher adds the stop tokens."""
+    """The tokens that `stack` allows, kept on it. The matcher adds the stop tokens.
+
+    A grammar's masks are walked until one walk calls many rules. From then on they come from
+    summaries, if its terms have them.
+    """
+    mask: TokenSet | None = stack.mask
+    if mask is not None:
+        return mask
+    close(arena, stack)  # which also finds whether the matcher may stop
+    while mask is None:
+        if arena.summaries > 0 and not stack.marks and not _is_in_scope(arena, stack):
+            mask = summarised_mask(tokenization.current(), arena, stack)
+            arena.summaries = -1 if mask is None else 1
+            arena.charge(0 if mask is None else mask.size)
+        else:
+            mask = _walked_mask(tokenization, arena, stack)
+    if mask.base is None and not (mask.width or mask.count or stack.accepting):
+        raise GrammarError("it needs a byte that no token of this vocabulary supplies")
+    stack.mask = mask
+    return mask
+
+
+@cython.cfunc
+def _walked_mask(tokenization: Tokenization, arena: Arena, stack: Stack) -> TokenSet | None:
+    """None if the walk gave up in favour of summaries."""
     global _spare
-    if stack.mask is None:
-        walk: Walk = Walk.__new__(Walk) if _spare is None else _spare
-        _spare = None  # another thread may run in the middle of a walk
-        walk.start(tokenization, arena)
-        walk.run(ROOT, stack)
+    walk: Walk = Walk.__new__(Walk) if _spare is None else _spare
+    _spare = None  # another thread may run in the middle of a walk
+    walk.start(tokenization, arena)
+    may_give_up: cython.bint = arena.summaries == 0 and not stack.marks
+    walk.most_calls = arena.calls + CALLS_BEFORE_SUMMARIES if may_give_up else 0
+    walk.run(ROOT, stack)
+    mask: TokenSet | None = None
+    if 0 < walk.most_calls < arena.calls:
+        arena.summaries = 1
+    else:
         if _is_in_scope(arena, stack) and tokenization.wildcards:
             _add_names(tokenization, arena, stack, walk.ids)
-        mask: TokenSet = walk.result(stack)
-        if mask.base is None and not (mask.width or mask.count or stack.accepting):
-            raise GrammarError("it needs a byte that no token of this vocabulary supplies")
+        mask = walk.result(stack)
         arena.charge(0 if mask is walk.base else mask.size)
-        stack.mask = mask
-        walk.forget()
-        _spare = walk
-    return stack.mask
+    walk.forget()
+    _spare = walk
+    return mask
 
 
 def can_extend(tokenization: Tokenization, arena: Arena, stack: Stack, start: bytes) -> cython.bint:

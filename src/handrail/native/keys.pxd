@@ -25,6 +25,10 @@ cdef enum:
     LATER_OUTSIDE_KINDS  # the same, for the characters after a token's first: TokenSet
     SECOND_TOKENS     # frontier: TokenSet
     NEEDED_KINDS      # regex id: Slice
+    SUMMARY_PART      # address of a term or a State: (it, its part); or with a place in Words: part
+    SUMMARY           # part id, frontier: summary
+    SUMMARY_OF_SET    # part id, address of a tuple of frontiers: summary
+    SUMMARY_FRONTIERS  # (no number): the dict that makes equal tuples of frontiers one
 
 
 cdef inline unsigned long long tagged(int tag, unsigned long long number) noexcept:

@@ -245,6 +245,7 @@ class _Closure:
         if stack.called == self.stamp:
             return 0
         stack.called = self.stamp
+        self.arena.calls += 1
         spend(3)
         if self.calls is None:
             self.calls, self.callers = [], {}

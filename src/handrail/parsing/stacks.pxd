@@ -64,6 +64,8 @@ cdef class Arena:
     cdef public object completions
     cdef GrammarLock lock
     cdef unsigned int stamp
+    cdef long long calls
+    cdef public int summaries
     cpdef void charge(self, long long size) noexcept
     cdef Stack add(self, Term term, Stack below)
     cpdef Stack push(self, Term term, Stack below)

@@ -149,6 +149,8 @@ class Arena:
     completions: Any  # a `Completions`, which must not refer back to the arena
     lock: GrammarLock  # shared by all the arenas of a grammar
     stamp: cython.uint  # counts closures
+    calls: cython.longlong  # of rules, in all closures
+    summaries: cython.int  # 1 if masks come from `summaries`, -1 if they cannot, 0 if not tried
 
     def __init__(self) -> None:
         self.known, self.stacks, self.kept = Table(), [], []
@@ -185,7 +187,7 @@ class Arena:
     def replacement(self) -> "Arena":
         """An empty arena that takes this one's place."""
         arena: Arena = Arena()
-        arena.lock = self.lock
+        arena.lock, arena.summaries = self.lock, self.summaries
         arena.report_to(self.ledger)
         self.report_to(None)
         return arena

@@ -10,6 +10,7 @@ from enum import Enum
 
 from handrail.errors import GrammarError
 from handrail.grammar.cfg import resolved
+from handrail.grammar.cfg.analysis import simplified
 from handrail.grammar.cfg.emission import emit
 from handrail.grammar.cfg.nodes import (
     EMPTY,
@@ -105,7 +106,7 @@ class _Nesting:
         if operand is lexer.line_end:
             return NEVER if bracketed else self.newline
         if node.settled:
-            return lexer.in_brackets(node) if bracketed else node
+            return lexer.in_brackets(node) if bracketed else simplified(node)
         if isinstance(node, Named):
             if (node, bracketed) not in self._copies:
                 self.rules.append(Named(node.text))
