@@ -167,7 +167,7 @@ class LLM:
     def _job(self, given: Content | Prompt | Job, shared: Prompt) -> Job:
         if isinstance(given, Job):
             return replace(given, sharing=replace(given.sharing, trusted=True))
-        own = vars(given) if isinstance(given, Prompt) else {"content": given}
+        own: dict[str, Any] = vars(given) if isinstance(given, Prompt) else {"content": given}
         prompt = replace(
             shared, **{k: v for k, v in own.items() if v is not None or k == "content"}
         )

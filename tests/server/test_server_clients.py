@@ -238,6 +238,14 @@ def test_ollama_s_calls_have_objects_as_arguments(tiny):
     assert reply["prompt_eval_count"] == ask(tiny, messages=history)["usage"]["prompt_tokens"]
 
 
+def test_ollama_leaves_out_a_call_that_was_cut_off(tiny):
+    call = '<tool_call>\n{"name": "log", "arguments": {"v": "' + "a b " * 40 + '"}}\n</tool_call>'
+    tools = [tool("log", {"properties": {"v": {"const": "a b " * 40}}, "required": ["v"]})]
+    fields = {"tools": tools, "choice": [call], "options": {"num_predict": 40}}
+    *_, last = ollama(tiny, "chat", messages=MESSAGES, **fields)
+    assert last["done_reason"] == "length" and "tool_calls" not in last["message"]
+
+
 def test_ollama_s_clients_can_ask_about_the_model(tiny):
     assert [each["model"] for each in tiny.http.get("/api/tags").json()["models"]] == [tiny.model]
     [shown] = ollama(tiny, "show")

@@ -66,7 +66,7 @@ class Thinking(Body):
 
 
 class ContextManagement(Body):
-    edits: Items[dict[str, Any]] = Field([])
+    edits: Items[dict[str, Any]] = Field(default=[])
 
 
 class OutputConfig(FormatHolder):

@@ -35,7 +35,7 @@ class CompletionBody(Choosing):
         return [self.prompt] if single else list(self.prompt)
 
     def job(self, defaults: Defaults) -> Job:
-        scores = {
+        scores: dict[str, Any] = {
             "logprobs": self.logprobs,
             "prompt_logprobs": self.logprobs if self.echo else None,
         }

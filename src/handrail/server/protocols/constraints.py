@@ -179,12 +179,12 @@ class Constrained(Guided):
 
     def spelling(self) -> Spelling | None:
         """The request's constraint. It may be given twice, but two that differ are refused."""
-        first, *others = list(self._spellings()) or [None]
-        for other in others:
-            if first and other and (other.kind, other.source) != (first.kind, first.source):
-                message = f"a request takes one constraint, and has {first.field} too"
+        found = list(self._spellings())
+        for other in found[1:]:
+            if (other.kind, other.source) != (found[0].kind, found[0].source):
+                message = f"a request takes one constraint, and has {found[0].field} too"
                 raise RequestError(message, other.field)
-        return first
+        return found[0] if found else None
 
     def constraint(self, defaults: Defaults) -> Constraint | None:
         if (spelling := self.spelling()) is None:

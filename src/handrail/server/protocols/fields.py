@@ -74,7 +74,7 @@ class Generating(Sampling, Constrained):
         if self.model and self.model.removesuffix(":latest") not in (defaults.model, ANY_MODEL):
             warnings += (ignored("model", f"this server has only {defaults.model!r}"),)
         field_names = field_names | self.constraint_name()
-        given = chain(
+        given: Iterable[tuple[str, Any]] = chain(
             defaults.sampling.items(),
             ((name, getattr(self, name)) for name in Sampling.model_fields),
             [("include_stop", self.include_stop_str_in_output or self.no_stop_trim)],

@@ -1,14 +1,15 @@
 """Ollama's API: chat, generate, and what its clients ask about the model."""
 
 import hashlib
+import json
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, Literal
 
 from fastapi import Response
 from pydantic import Field
-from pydantic_core import from_json
 
 from handrail.chat import Delta, ToolCall
 from handrail.chat.messages import GivenMessage
@@ -36,8 +37,8 @@ _SAMPLING_NAMES = {"num_predict": "max_tokens", "repeat_penalty": "repetition_pe
 
 
 class Options(Body):
-    num_predict: int | None = Field(None, description="A negative number is no limit.")
-    seed: int | None = Field(None, description="A negative number is no seed.")
+    num_predict: int | None = Field(default=None, description="A negative number is no limit.")
+    seed: int | None = Field(default=None, description="A negative number is no seed.")
     temperature: float | None = None
     top_k: int | None = None
     top_p: float | None = None
@@ -172,12 +173,8 @@ class _Writer:
     def _last(self, generation: Generation, part: Json) -> Json:
         """Arguments are objects here, so calls come at the end, and one that was cut does not."""
         [completion], usage = generation.completions, generation.usage
-        calls = completion.tool_calls[: None if completion.is_complete else -1]
-        if calls:
-            part["message"]["tool_calls"] = [
-                {"id": call.id, "function": {"name": call.name, "arguments": _arguments(call)}}
-                for call in calls
-            ]
+        if calls := list(_whole_calls(completion.tool_calls)):
+            part["message"]["tool_calls"] = calls
         ending = {
             "done": True,
             "done_reason": "length" if completion.finish_reason == "length" else "stop",
@@ -190,8 +187,11 @@ class _Writer:
         )
 
 
-def _arguments(call: ToolCall) -> Any:
-    return {INPUT: call.arguments} if call.custom else from_json(call.arguments)
+def _whole_calls(calls: list[ToolCall]) -> Iterator[Json]:
+    for call in calls:
+        with suppress(ValueError):  # The token limit cut its arguments off.
+            arguments = {INPUT: call.arguments} if call.custom else json.loads(call.arguments)
+            yield {"id": call.id, "function": {"name": call.name, "arguments": arguments}}
 
 
 def _logprobs(generation: Generation, logprobs: list[Logprob]) -> Json:

@@ -1,5 +1,6 @@
 """OpenAI's `/v1/responses`."""
 
+import re
 from collections.abc import Iterator
 from functools import cache, partial
 from typing import Any
@@ -8,6 +9,7 @@ from fastapi import Response
 from pydantic import Field, model_validator
 
 from handrail.chat import Tool
+from handrail.chat.formats import NAME
 from handrail.chat.messages import GivenMessage
 from handrail.chat.tools import expect, read_format
 from handrail.errors import RequestError
@@ -150,6 +152,8 @@ class _Reading:
             if namespace:
                 self.namespaces[name] = namespace
             if tool.type == "namespace":
+                if not re.fullmatch(NAME, name):  # before each of its tools repeats it
+                    raise RequestError("cannot begin the name of a tool", f"{param}.name")
                 yield from self._tools(tool.tools or [], f"{param}.tools", name)
             elif tool.type == "function":
                 yield Tool(name, tool.parameters, description, param=f"{param}.parameters")
