@@ -117,12 +117,14 @@ def _parts(node: Node) -> list:
     """The shape, the place and the node of each schema that `node` has for a member or an item."""
     found: list = []
     members: ObjectShape
-    for members in node.own_objects:
+    for shape in node.own_objects:
+        members = cython.cast(ObjectShape, shape)
         found += [(members, key, part) for key, part in members.properties.items()]
         found += [(members, (i,), pair[1]) for i, pair in enumerate(members.patterns)]
         found.append((members, OTHER_KEYS, members.rest))
     items: ArrayShape
-    for items in node.own_arrays:
+    for shape in node.own_arrays:
+        items = cython.cast(ArrayShape, shape)
         found += [(items, i, part) for i, part in enumerate(items.prefix)]
         found.append((items, OTHER_ITEMS, items.rest))
     spend(len(found))
@@ -151,7 +153,6 @@ def _tested(root: Node) -> set:
     seen: set = set()
     pending: list = [(root, False)]
     node: Node
-    items: ArrayShape
     while pending:
         entry = pending.pop()
         if entry in seen:
@@ -163,8 +164,8 @@ def _tested(root: Node) -> set:
             is_test = node.operator in (NOT, ONE_OF) or (node.operator == IF_ELSE and not i)
             pending.append((operand, in_test or is_test))
         pending += [(each[2], in_test) for each in _parts(node)]
-        for items in node.own_arrays:
-            pending += [(tally.rest, True) for tally in items.tallies]
+        for shape in node.own_arrays:
+            pending += [(tally.rest, True) for tally in cython.cast(ArrayShape, shape).tallies]
         for leftover in (node.unevaluated_items, node.unevaluated_properties):
             if leftover is not None:
                 pending.append((leftover, in_test))

@@ -51,7 +51,8 @@ def _gathered(node: Node, what: str, depth: cython.int) -> frozenset:
     shape: ObjectShape
     part: Node
     spend(1 + len(node.operands))
-    for shape in node.own_objects if len(node.own_objects) == 1 else ():
+    if len(node.own_objects) == 1:
+        shape = cython.cast(ObjectShape, node.own_objects[0])
         if what == "required keys":
             keys.update(shape.required)
         elif what == "branch tags":
@@ -107,7 +108,7 @@ def _condition(node: Node) -> Any:
         return None
     if any([keyword in test.source for keyword in _OTHER_KEYWORDS]):
         return None
-    shape: ObjectShape = test.own_objects[0]
+    shape: ObjectShape = cython.cast(ObjectShape, test.own_objects[0])
     if len(shape.properties) != 1 or not shape.required.keys() <= shape.properties.keys():
         return None
     key, part = next(iter(shape.properties.items()))
