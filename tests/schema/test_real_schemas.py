@@ -36,6 +36,12 @@ def test_resources(schema, resources):
     assert accepts(COMPILER.compile(pickle.loads(pickle.dumps(grammar.constraint))), 1)
 
 
+def test_only_the_needed_part_of_a_catalogue_is_read():
+    catalogue = {f"{i}.json": {"$id": f"urn:n{i}:v1", "allOf": [INTEGER] * 100} for i in range(500)}
+    compiler = handrail.Compiler(COMPILER.vocabulary, handrail.Limits(compile_work=100_000))
+    assert accepts(compiler.json_schema({"$ref": "urn:n499:v1"}, resources=catalogue), 1)
+
+
 @pytest.mark.parametrize(
     ("resources", "words"),
     [

@@ -5,7 +5,7 @@ from typing import Any
 
 import cython
 
-from handrail.errors import GrammarError
+from handrail.errors import GrammarError, WorkLimitError
 from handrail.grammar.frontends.schema.faults import SchemaError, blame
 from handrail.grammar.frontends.schema.hints import (
     ANNOTATIONS,
@@ -202,6 +202,8 @@ class Reader:
             return self.scope.resolved[reference]
         try:
             found, holder = self.references.resolve(reference, self.scope.resource)
+        except WorkLimitError:
+            raise
         except GrammarError as error:
             raise SchemaError(error.reason, schema, keyword) from None
         if plain:

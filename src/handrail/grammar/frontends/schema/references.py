@@ -4,6 +4,7 @@ Nothing is ever fetched.
 """
 
 import posixpath
+import re
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
@@ -31,6 +32,7 @@ SCHEMA_KEYWORDS = frozenset(
 RECURSIVE_ANCHOR = ""  # `$recursiveAnchor` is a dynamic anchor without a name
 METASCHEMA_HOST = "//json-schema.org/"
 MISSING = object()
+_IDENTIFIER = re.compile(r'"\$?id"\s*+:\s*+"([^"]*+)')
 
 
 def draft_of(document: Any) -> int:
@@ -152,8 +154,9 @@ class References:
                 return known[name]
         if METASCHEMA_HOST in uri and (metaschema := _metaschema(uri)) is not None:
             self._add(uri, metaschema)
-        while uri not in known and self._unread:
-            self._read(next(iter(self._unread)))
+        for name in [] if uri in known else list(self._unread):
+            if _may_define(self._unread[name], uri) and uri not in known:
+                self._read(name)
         return known.get(uri)
 
     def resolve(self, reference: str, resource: Any) -> tuple[Any, Any]:
@@ -224,6 +227,15 @@ def joined(base: str, address: str) -> str:
         return urljoin(base, address)
     except ValueError:
         return address
+
+
+def _may_define(text: str, uri: str) -> bool:
+    """Whether some identifier in the JSON ends as `uri` does. Parsing would cost more."""
+    spend(5 + len(text) // 64)
+    ending = uri.rpartition("/")[2]
+    if not ending.isascii():  # it may be escaped
+        return True
+    return ending in text and any(ending in name for name in _IDENTIFIER.findall(text))
 
 
 def _metaschema(uri: str) -> Any:
