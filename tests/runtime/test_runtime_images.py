@@ -2,6 +2,7 @@
 
 import base64
 import io
+import threading
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from tiny_models import tiny_fixture as tiny_fixture
 from handrail import LLM, Constraint, Limits, RequestError, SamplingParams
 from handrail.runtime.cache.snapshots import Snapshots
 from handrail.runtime.models.vision import Vision, open_image, upright_rgb
+from handrail.runtime.runners.images import ImageRunner
 
 TEMPLATE = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{% for part in m.content %}"
@@ -149,6 +151,20 @@ def test_greedy_tokens_equal_generate(seeing):
     assert mixed[0].cached_tokens == len(first.prompt_token_ids) - 1 > mixed[4].cached_tokens > 16
     llm.engine.runner.inner._snapshots = Snapshots(1 << 20)  # as if all had been evicted
     assert outcome(replies(llm, prompts[2])[0]) == wanted[2]
+
+
+def test_other_replies_go_on_while_an_image_is_read(seeing, monkeypatch):
+    llm, may_go, inputs = seeing[0], threading.Event(), ImageRunner._inputs
+
+    def held_up(*arguments):
+        assert may_go.wait(60)
+        return inputs(*arguments)
+
+    monkeypatch.setattr(ImageRunner, "_inputs", held_up)
+    answers = llm.complete([asking(picture(6)), asking(("Hi",))], params=GREEDY)
+    assert next(answers).index == 1
+    may_go.set()
+    assert [reply.finish_reason for reply in answers] == ["length"]
 
 
 def test_an_image_may_be_a_file_bytes_or_a_data_url(seeing, tmp_path):

@@ -230,7 +230,7 @@ def _answers(
             except RequestError as error:
                 refused.append((record.line, {"error": str(error)}))
             else:
-                asked.append((record, job.constraint and job.constraint.kind))
+                asked.append((record, job.constraint.kind if job.constraint else None))
                 yield job
 
     for completion in llm.complete(jobs()):

@@ -31,6 +31,8 @@ from handrail.runtime.sizing import batch_limits
 
 log = logging.getLogger(__name__)
 
+_IDLE_SECONDS = 0.05  # that a step with nothing else to do waits for an image
+
 Work: TypeAlias = Decoding | Fork[Decoding]
 Shares = list[tuple[Work, int]]  # who is in a pass, and with how many tokens
 
@@ -133,7 +135,7 @@ class Engine:
             for work, _ in shares:
                 timings, arrived = _owner(work).timings, _owner(work).arrived
                 timings.queue = timings.queue or perf_counter() - arrived - timings.compile
-            self._run(_with_whole_images(shares))
+            self._run(self._with_whole_images(shares))
         outputs = [self._output(decoding) for decoding in list(self._changed)]
         self._changed.clear()
         return [output for output in outputs if output is not None]
@@ -158,6 +160,17 @@ class Engine:
         for request_id in list(self._decodings):
             self.abort(request_id)
         self._compiling.close()
+
+    def _with_whole_images(self, shares: Shares) -> Shares:
+        """A prompt sits out until its images have been read, and then takes them in one go."""
+        if isinstance(self.runner, ImageRunner):
+            shares = [(work, count) for work, count in shares if not _unread(work)]
+            for work in self._scheduler.running:
+                if images := _unread(work):
+                    if self.runner.has_read(images, work.tokens, 0 if shares else _IDLE_SECONDS):
+                        shares.append((work, images.length - work.computed))
+                    break
+        return shares
 
     def _run(self, shares: Shares, retried: bool = False) -> None:
         """Runs one pass. If it fails, runs its halves, until one request is left to blame."""
@@ -284,12 +297,7 @@ def _images(work: Work) -> Images | None:
     return images if work.tokens[: images.length] == request.prompt[: images.length] else None
 
 
-def _with_whole_images(shares: Shares) -> Shares:
-    """A prompt is read up to its last image in one go. That is slow, so a pass reads one."""
-    text, reading = [], []
-    for work, count in shares:
-        if (images := _images(work)) and work.computed < images.length:
-            reading.append((work, images.length - work.computed))
-        else:
-            text.append((work, count))
-    return text + sorted(reading, key=lambda share: _owner(share[0]).arrived)[:1]
+def _unread(work: Work) -> Images | None:
+    """Its images, if they are not in the cache yet."""
+    images = _images(work)
+    return images if images and work.computed < images.length else None

@@ -3,15 +3,18 @@
 How an image enters a model differs from family to family: its own positions, attention in both
 directions, features added at several layers. So the prompt up to the end of its last image is read
 by the model's own forward pass, whole, and its keys, values and states are copied into the cache.
-From there on the sequence is text like any other.
+From there on the sequence is text like any other. That pass can take long, so it runs on another
+thread, one prompt at a time, while the other sequences go on.
 """
 
 import copy
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future, wait
 from contextvars import ContextVar
 from functools import cached_property
 from itertools import chain
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -28,7 +31,15 @@ from handrail.runtime.runners.layout import Layout, StateKey, cache_argument, st
 
 _RECORDING = "handrail_recording"
 # Not an argument of the model, which would hand it to its vision tower as well.
-_record: ContextVar[Callable[[torch.Tensor, torch.Tensor], None]] = ContextVar("record")
+_recorded: ContextVar[list[tuple[torch.Tensor, torch.Tensor]]] = ContextVar("recorded")
+
+
+class _Prefix(NamedTuple):
+    """What a model computes for a prompt up to its last image."""
+
+    keys_values: list[tuple[torch.Tensor, torch.Tensor]]  # [1, head, token, size] for each layer
+    states: dict[StateKey, torch.Tensor]
+    shift: int  # added to the position of each later token
 
 
 class PagedRunner(Runner, Protocol):
@@ -63,6 +74,8 @@ class ImageRunner:
         self._vision = vision
         self._shifts = np.zeros(inner.page_count, int)  # on the page of a last image's last token
         self._has_text = False
+        self._images: Images | None = None  # those of the prompt that is being read, or was last
+        self._reading: Future[_Prefix] = Future()
 
     def reserve(self, pages: int) -> None:
         self.inner.reserve(pages)
@@ -87,33 +100,50 @@ class ImageRunner:
             return span
         last_page = span.pages[(images.length - 1) // PAGE_SIZE]
         if self.inner.known_length(span) < images.length:
-            self._shifts[last_page] = self._read(span, images)
+            self._shifts[last_page] = self._store(span, images)
         if span.start < images.length:
             assert span.start + len(span.tokens) == images.length and not span.wanted
             return None
         return span._replace(shift=int(self._shifts[last_page]))
 
-    @torch.no_grad()
-    def _read(self, span: Span, images: Images) -> int:
-        """Fills the cache, and returns what is added to the position of each later token."""
-        model, tokens = self._reader, list(span.history[: images.length])
+    def has_read(self, images: Images, tokens: Sequence[int], patience: float) -> bool:
+        """Starts to read a prompt, unless another is being read, and waits `patience` seconds."""
+        if self._images is None or (images is not self._images and self._reading.done()):
+            self._images, self._reading = images, Future()
+            arguments = self._reading, list(tokens[: images.length]), images
+            threading.Thread(target=self._read_into, args=arguments, daemon=True).start()
+        wait([self._reading], patience)
+        return images is self._images and self._reading.done()
+
+    def _store(self, span: Span, images: Images) -> int:
+        """Fills the cache, and returns the prefix's shift."""
+        while not self.has_read(images, span.history, patience=1):
+            pass  # only if a snapshot of recurrent states was evicted before the pages were
+        prefix, tokens = self._reading.result(), list(span.history[: images.length])
         unread = span._replace(tokens=tokens[span.start :], wanted=0)
-        slots = torch.as_tensor(Batch([unread]).slots, dtype=torch.long, device=model.device)
-        layers = iter(self.inner.kv.layers)
+        slots = torch.as_tensor(Batch([unread]).slots, dtype=torch.long, device=self._model.device)
+        for stored, computed in zip(self.inner.kv.layers, prefix.keys_values, strict=True):
+            for target, new in zip(stored, computed, strict=True):
+                target[slots] = new[0, :, span.start :].transpose(0, 1).to(target.dtype)
+        self.inner.keep_states(span._replace(tokens=tokens, start=0), prefix.states)
+        return prefix.shift
 
-        def record(*computed: torch.Tensor) -> None:
-            for stored, new in zip(next(layers), computed, strict=True):
-                stored[slots] = new[0, :, span.start :].transpose(0, 1).to(stored.dtype)
+    def _read_into(self, future: Future[_Prefix], tokens: list[int], images: Images) -> None:
+        try:
+            future.set_result(self._read(tokens, images))
+        except Exception as error:
+            future.set_exception(error)
 
+    @torch.no_grad()
+    def _read(self, tokens: list[int], images: Images) -> _Prefix:
+        model = self._reader
         shifted = [module for module in model.modules() if hasattr(module, "rope_deltas")]
         for module in shifted:
             module.rope_deltas = None
-        _record.set(record)
+        _recorded.set([])
         output = model(**self._inputs(tokens, images), use_cache=True, logits_to_keep=1)
-        assert next(layers, None) is None, "a layer's keys were not recorded"
-        states = states_of(output[cache_argument(type(model))])
-        self.inner.keep_states(span._replace(tokens=tokens, start=0), states)
-        return sum(int(x.rope_deltas) for x in shifted if x.rope_deltas is not None)
+        shift = sum(int(x.rope_deltas) for x in shifted if x.rope_deltas is not None)
+        return _Prefix(_recorded.get(), states_of(output[cache_argument(type(model))]), shift)
 
     def _inputs(self, tokens: list[int], images: Images) -> dict[str, Any]:
         inputs = self._vision.inputs([upright_rgb(open_image(data)) for data in images.files])
@@ -152,7 +182,7 @@ def _recording(
     *rest: Any,
     **more: Any,
 ) -> Any:
-    _record.get()(key, value)
+    _recorded.get().append((key, value))
     return sdpa_attention_forward(module, query, key, value, *rest, **more)
 
 
