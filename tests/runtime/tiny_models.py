@@ -12,6 +12,9 @@ from handrail.runtime.engine import Engine
 from handrail.runtime.messages import Output, Request
 from handrail.runtime.runners.interface import Query
 
+TRITON_DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")  # there, interpreted
+needs_gpu = pytest.mark.skipif(TRITON_DEVICE.type != "cuda", reason="needs a GPU")
+
 TEMPLATE = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"

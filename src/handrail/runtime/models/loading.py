@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from importlib.util import find_spec
 from itertools import pairwise
 from typing import Any, NamedTuple, get_args
 
@@ -21,7 +22,7 @@ from handrail.runtime.runners import attention
 from handrail.runtime.runners.cpu.packing import PackedModel
 from handrail.runtime.runners.cpu.runner import KernelRunner, load_kernels
 from handrail.runtime.runners.decoder import is_llama_like
-from handrail.runtime.runners.images import ImageRunner, can_read_images
+from handrail.runtime.runners.images import ImageRunner, PagedRunner, can_read_images
 from handrail.runtime.runners.interface import Batch, Query, Runner, Span
 from handrail.runtime.runners.layout import Layout, survey
 from handrail.runtime.runners.long_rope import LongRopeRunner
@@ -102,6 +103,8 @@ def load_runner(config: EngineConfig, context_length: int) -> Runner:
         try:
             layout = survey(model, probe.tokens, short_length)
             vision = Vision.of(source, model.config) if can_read_images(layout) else None
+            if fast := _cuda_runner(config, model, layout, context_length):
+                return ImageRunner(fast, model, vision) if vision else fast
             runner = _paged_runner(config, model, layout)
             if probe.passes(runner):
                 log.info("running %s on torch (%s, %s)", config.model, device, model.dtype)
@@ -116,6 +119,24 @@ def load_runner(config: EngineConfig, context_length: int) -> Runner:
         runner = _own_cache_runner(config, model, Layout(short_length=short_length), probe)
         log.warning("%s runs on its own cache, a sequence at a time: %s", config.model, reason)
         return runner
+
+
+def _cuda_runner(
+    config: EngineConfig, model: Any, layout: Layout, length: int
+) -> PagedRunner | None:
+    """None if the Triton kernels do not apply, or do not reproduce the model."""
+    if not (config.kernels and _runs_triton(model.device)) or layout.states or layout.short_length:
+        return None
+    from handrail.runtime.runners.cuda.startup import start_runner
+
+    return start_runner(config, model, layout, length)
+
+
+def _runs_triton(device: torch.device) -> bool:
+    if device.type == "cuda" and find_spec("triton") is None:
+        log.warning("Triton is not installed, so the GPU runs plain torch, several times slower")
+        return False
+    return device.type == "cuda"
 
 
 def _short_length(model_config: Any, context_length: int) -> int | None:

@@ -48,6 +48,12 @@ class Batch:
         self.slots = np.array(slots, np.int32)
         self.wanted = np.array(wanted, np.int32)
 
+    def shifted_positions(self) -> np.ndarray:
+        """The positions that the model sees."""
+        if not any(shifts := [span.shift for span in self.spans]):
+            return self.positions
+        return self.positions + np.repeat(shifts, [len(span.tokens) for span in self.spans])
+
 
 class Draw(NamedTuple):
     """How to choose one token. The steps apply in this order, after the mask.

@@ -97,7 +97,7 @@ class RecurrentRunner(_StatefulRunner):
                 held.restore(key, torch.cat([state[key] for state in states]))
         batch, count = Batch(spans), len(spans[0].tokens)
         tokens = self._tensor(batch.tokens).view(-1, count)
-        positions = self._positions(batch).view(-1, count)
+        positions = self._tensor(batch.shifted_positions()).view(-1, count)
         wanted = self._tensor(range(count - max(span.wanted for span in spans), count))
         paged = PagedPass(batch, self.kv, writes=not is_replay)
         logits = logits_of(self._model, tokens, positions, wanted, held, paged)

@@ -49,13 +49,9 @@ class TorchRunner:
 
     def _packed_pass(self, batch: Batch, kv: PagedKV) -> torch.Tensor:
         tokens, wanted = self._tensor(batch.tokens), self._tensor(batch.wanted)
-        positions = self._positions(batch)
+        positions = self._tensor(batch.shifted_positions())
         paged = PagedPass(batch, kv)
         return packed_logits(self._model, self._layout, tokens, positions, wanted, paged)
-
-    def _positions(self, batch: Batch) -> torch.Tensor:
-        shifts, counts = zip(*((span.shift, len(span.tokens)) for span in batch.spans), strict=True)
-        return self._tensor(batch.positions + np.repeat(shifts, counts))
 
     def _tensor(self, integers: Any) -> torch.Tensor:
         return torch.as_tensor(integers, dtype=torch.long, device=self._model.device)
