@@ -37,6 +37,7 @@ cdef class Quotients:
     cdef bytearray marks
     cdef void drop_repeats(self, Ints nodes) noexcept
     cdef int number_of(self, Ints nodes) except -2
+    cdef int common(self, int a, int b) except -2
     cdef int entries(self, int frontier, Ints nodes) except -1
     cdef int add_tokens(self, int frontier, State unless, Ints ids) except -1
     cdef unsigned long long starts(self, int frontier) noexcept

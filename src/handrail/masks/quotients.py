@@ -8,7 +8,7 @@ other sets. A quotient's key names no grammar, so all grammars on a vocabulary s
 Invariants, since nothing here is bounds-checked:
 
 - A frontier number is `NOWHERE`, a node of `trie`, or one that `number_of` of the same `Quotients`
-  gave. No method takes `NOWHERE`.
+  gave. Only `common` takes `NOWHERE`.
 - Every `Ints` of nodes holds nodes of `trie`, and every `TokenSet` is over its tokens.
 - `lexemes.borrowers` is raised during a scan, so that no automaton state is freed under it.
 """
@@ -19,6 +19,7 @@ import cython
 from cython.cimports.handrail.native.keys import (
     BY_BYTE,
     BY_LEXEME,
+    COMMON_NODES,
     LATER_OUTSIDE_KINDS,
     MERGED_TOKENS,
     OUTSIDE_KINDS,
@@ -162,6 +163,31 @@ class Quotients:
         nodes.size = count
         for i in range(count):
             marks[nodes.data[i] >> 3] = 0
+
+    def common(self, a: cython.int, b: cython.int) -> cython.int:
+        """The frontier of the nodes that two others share. Either may be `NOWHERE`."""
+        if a in (b, NOWHERE) or b == NOWHERE:
+            return min(a, b)
+        number = self.known.get(COMMON_NODES, a, b)
+        if number is None:
+            nodes: Ints = Ints.__new__(Ints)
+            others: Ints = Ints.__new__(Ints)
+            self.entries(a, nodes)
+            self.entries(b, others)
+            marks: cython.p_uchar = self.marks
+            count: cython.int = 0
+            i: cython.int
+            for i in range(others.size):
+                marks[others.data[i] >> 3] |= 1 << (others.data[i] & 7)
+            for i in range(nodes.size):
+                nodes.data[count] = nodes.data[i]
+                count += marks[nodes.data[i] >> 3] >> (nodes.data[i] & 7) & 1
+            for i in range(others.size):
+                marks[others.data[i] >> 3] = 0
+            nodes.size = count
+            number = self.number_of(nodes)
+            self.keep(COMMON_NODES, a, b, number, 0)
+        return number
 
     def entries(self, frontier: cython.int, nodes: Ints) -> cython.int:
         """Add the frontier's trie nodes to `nodes`."""

@@ -3,7 +3,7 @@ from handrail.grammar.regular.derivatives cimport derive, is_alive
 from handrail.grammar.regular.lexemes cimport BOUNDARY, JSON_STRING, State
 from handrail.grammar.meter cimport spend
 from handrail.grammar.regular.expressions cimport *
-from handrail.native.table cimport Table
+from handrail.native.table cimport Table, untrack
 from handrail.vocabulary.trie cimport LENGTHS, Kinds, Trie
 
 @cython.final

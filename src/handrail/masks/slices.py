@@ -10,7 +10,7 @@ from typing import Any
 
 import cython
 from cython.cimports.handrail.grammar.regular.edges import edge_start
-from cython.cimports.handrail.native.keys import NEEDED_KINDS
+from cython.cimports.handrail.native.keys import NEEDED_KINDS, TARGET_KINDS
 
 if not cython.compiled:
     from handrail.grammar.meter import spend
@@ -29,7 +29,7 @@ if not cython.compiled:
         Regex,
     )
     from handrail.grammar.regular.lexemes import BOUNDARY, JSON_STRING, State
-    from handrail.native.table import Table
+    from handrail.native.table import Table, untrack
     from handrail.vocabulary.trie import LENGTHS, Trie
 
     Kinds = Any
@@ -125,25 +125,55 @@ def _weight(kinds: Kinds, trie: Trie) -> cython.longlong:
     return total
 
 
+@cython.no_gc
+@cython.final
+@cython.cclass
+class _Branch:
+    """All the edges from one expression to another."""
+
+    target: Regex
+    kinds: Kinds
+
+
 @cython.cfunc
-def _fitting(regex: Regex, kinds: Kinds, alive: cython.bint) -> Kinds:
+def _branches(regex: Regex, known: Table) -> list:
+    r"""The edges of `regex`, by target. A class such as `\w` has hundreds, but few targets."""
+    branches: list[_Branch] | None = known.get(TARGET_KINDS, regex.id, 0)
+    if branches is None:
+        edges: Edges = derive(regex)
+        spend(2 + (edges.size >> 2))
+        by_target: dict[Regex, _Branch] = {}
+        branch: _Branch | None
+        i: cython.int
+        for i in range(edges.size):
+            branch = by_target.get(edges.targets[i])
+            if branch is None:
+                branch = by_target[edges.targets[i]] = _Branch.__new__(_Branch)
+                branch.target = edges.targets[i]
+            branch.kinds = _either(branch.kinds, _touched(edges, i))
+        branches = list(by_target.values())
+        untrack(branches)
+        known.put(TARGET_KINDS, regex.id, 0, branches)
+    return branches
+
+
+@cython.cfunc
+def _fitting(regex: Regex, kinds: Kinds, alive: cython.bint, known: Table) -> Kinds:
     """Those of `kinds` whose characters all lead on, or if not `alive`, all lead nowhere."""
-    edges: Edges = derive(regex)
-    i: cython.int
-    for i in range(edges.size):
-        if _any(_both(kinds, _touched(edges, i))) and is_alive(edges.targets[i]) != alive:
-            kinds = _less(kinds, _touched(edges, i))
+    branch: _Branch
+    for branch in _branches(regex, known):
+        if _any(_both(kinds, branch.kinds)) and is_alive(branch.target) != alive:
+            kinds = _less(kinds, branch.kinds)
     return kinds
 
 
 @cython.cfunc
-def _looping(regex: Regex, kinds: Kinds) -> Kinds:
+def _looping(regex: Regex, kinds: Kinds, known: Table) -> Kinds:
     """Those of `kinds` whose characters all lead back to `regex`."""
-    edges: Edges = derive(regex)
-    i: cython.int
-    for i in range(edges.size):
-        if edges.targets[i] is not regex:
-            kinds = _less(kinds, _touched(edges, i))
+    branch: _Branch
+    for branch in _branches(regex, known):
+        if branch.target is not regex:
+            kinds = _less(kinds, branch.kinds)
     return kinds
 
 
@@ -221,11 +251,11 @@ def slice_of(state: State, trie: Trie, known: Table) -> Slice | None:
     if state.encoding >= JSON_STRING:  # less the control characters, the quote and the backslash
         kinds.bits[0] &= ALL << 32 & ~(ONE << 0x22)
         kinds.bits[1] &= ~(ONE << (0x5C - 64))
-    kinds = _fitting(state.regex, kinds, True)
+    kinds = _fitting(state.regex, kinds, True, known)
     if not _is_wide(kinds):
         return None
     found: Slice = Slice.__new__(Slice)
-    found.kinds = _looping(state.regex, kinds)
+    found.kinds = _looping(state.regex, kinds, known)
     if not _any(found.kinds):
         found.kinds = _less(kinds, risky_kinds(state, known))
     if _any(found.kinds) and 50 * _weight(_less(kinds, found.kinds), trie) <= _weight(kinds, trie):
@@ -240,12 +270,14 @@ def slice_of(state: State, trie: Trie, known: Table) -> Slice | None:
         following: list[Regex] = []
         blocked: cython.bint = False
         for regex in level:
-            blocked |= _follow(regex, found, following, trie)
+            blocked |= _follow(regex, found, following, trie, known)
         if blocked:
             found.closed = not _any(_less(kinds, found.kinds))
             found.kinds = kinds  # nothing need be given up for a step that is not taken
             for regex in following:
-                found.closed &= not _any(_less(found.kinds, _fitting(regex, found.kinds, False)))
+                found.closed &= not _any(
+                    _less(found.kinds, _fitting(regex, found.kinds, False, known))
+                )
             return found
         before = len(seen)
         seen.update(following)
@@ -265,30 +297,23 @@ def _holds(states: list, wanted: Regex) -> cython.bint:
 
 
 @cython.cfunc
-def _follow(regex: Regex, found: Slice, following: list, trie: Trie) -> cython.bint:
+def _follow(regex: Regex, found: Slice, following: list, trie: Trie, known: Table) -> cython.bint:
     """Add the states after `regex` to `following`, and keep `found` true for one more character.
 
     Where a next state refuses some of the slice's kinds, the slice gives up either those or the
     kinds that lead there, whichever fewer tokens hold. If both are common, the result is True: the
     slice must end at this length.
     """
-    edges: Edges = derive(regex)
-    spend(2 + (edges.size >> 2))
+    spend(3)
     blocked: cython.bint = False
-    i: cython.int
-    j: cython.int
-    for i in range(edges.size):
-        leading: Kinds = _both(found.kinds, _touched(edges, i))
-        if not _any(leading):
+    branch: _Branch
+    for branch in _branches(regex, known):
+        leading: Kinds = _both(found.kinds, branch.kinds)
+        target: Regex = branch.target
+        if not _any(leading) or _holds(following, target):
             continue
-        target: Regex = edges.targets[i]
-        if _holds(following, target):
-            continue
-        lacking: Kinds = _less(found.kinds, _fitting(target, found.kinds, True))
+        lacking: Kinds = _less(found.kinds, _fitting(target, found.kinds, True, known))
         if _any(lacking):
-            for j in range(i + 1, edges.size):
-                if edges.targets[j] is target:
-                    leading = _either(leading, _both(found.kinds, _touched(edges, j)))
             cost: cython.longlong = _weight(leading, trie)
             loss: cython.longlong = _weight(lacking, trie)
             if 4 * min(cost, loss) > _weight(found.kinds, trie):

@@ -1,6 +1,6 @@
 cimport cython
 from handrail.grammar.regular.lexemes cimport BOUNDARY, DEAD, JSON_STRING, State, state_of, step
-from handrail.grammar.regular.expressions cimport bounded
+from handrail.grammar.regular.expressions cimport BOUNDED, Regex, bounded
 from handrail.grammar.meter cimport spend
 from handrail.native.table cimport Table, untrack
 from handrail.grammar.terms cimport Distinct, Lexeme, Term, Tokens, Words, first_with, has_fresh_word

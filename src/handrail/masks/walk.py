@@ -10,6 +10,7 @@ tokens concerned are set aside as *doubtful*, and then tried one by one.
 from typing import Any
 
 import cython
+from cython.cimports.handrail.masks.counted import divide_counted
 from cython.cimports.handrail.native.tokensets import append, int_at
 from cython.cimports.handrail.native.words import byte_at, length_at
 
@@ -19,7 +20,7 @@ from handrail.vocabulary import Vocabulary
 
 if not cython.compiled:
     from handrail.grammar.meter import spend
-    from handrail.grammar.regular.expressions import bounded
+    from handrail.grammar.regular.expressions import BOUNDED, Regex, bounded
     from handrail.grammar.regular.lexemes import BOUNDARY, DEAD, JSON_STRING, State, state_of, step
     from handrail.grammar.terms import Distinct, Term, Tokens, Words, first_with, has_fresh_word
     from handrail.masks.openers import ALL_OPENERS, ANY_START, head_starts, openers_after
@@ -192,8 +193,13 @@ class Walk:
                 if starts != ANY_START and not starts & head_starts(head):
                     continue
                 if head.state is not None:
+                    regex: Regex = head.state.regex
                     openers: cython.int = openers_after(self.arena, head)
-                    quotient = self.quotients.divide(frontier, head.state, openers)
+                    if frontier == ROOT and (regex.largest_count > 1 or regex.kind == BOUNDED):
+                        texts: list = self.tokenization.texts
+                        quotient = divide_counted(self.quotients, texts, head.state, openers)
+                    else:
+                        quotient = self.quotients.divide(frontier, head.state, openers)
                     self.take_lexeme(frontier, head.state, head, quotient)
                     self.go_on(quotient.leftover, head.below, self.guessing)
                 elif isinstance(head.term, Words):

@@ -18,12 +18,15 @@ cdef enum:
     BY_LEXEME         # openers, frontier, state id: Quotient
     BY_BYTE           # frontier, byte: Quotient
     BY_ENDING         # frontier, state id: list of (TokenSet, the text that then ends the lexeme)
+    COMMON_NODES      # two frontiers: the frontier of the nodes in both
     MERGED_TOKENS     # ids of two bitmasks: TokenSet
     SLICE             # state id: Slice
     SLICE_TOKENS      # frontier, id of the tokens outside the slice, length: TokenSet
     OUTSIDE_KINDS     # three words of kinds: TokenSet
     LATER_OUTSIDE_KINDS  # the same, for the characters after a token's first: TokenSet
     SECOND_TOKENS     # frontier: TokenSet
+    TARGET_KINDS      # regex id: list of (target, the kinds that lead to it)
+    CAN_GROW          # regex id: bool
     NEEDED_KINDS      # regex id: Slice
     SUMMARY_PART      # address of a term or a State: (it, its part); or with a place in Words: part
     SUMMARY           # part id, frontier: summary

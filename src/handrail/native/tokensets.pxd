@@ -29,6 +29,7 @@ cdef class TokenSet:
     cdef int put(self, int token, bint present) except -1
     cdef int unite(self, TokenSet other) except -1
     cdef bint keep_only(self, TokenSet other) except -1
+    cdef Ints without(self, TokenSet other)
     cdef bint is_empty(self) except -1
 
 cdef TokenSet dense_set(int width)

@@ -149,13 +149,31 @@ class TokenSet:
 
     def keep_only(self, other: "TokenSet") -> cython.bint:
         """Intersect with `other`, and tell whether the result is smaller than `other`."""
-        whole: TokenSet = dense_copy(other, self.width)
+        whole: TokenSet = other if other.width == self.width else dense_copy(other, self.width)
         lacking: cython.uint = 0
         i: cython.int
+        ours: cython.p_uint = self.bitmap
+        theirs: cython.p_uint = whole.bitmap
         for i in range(self.width):
-            lacking |= whole.bitmap[i] & ~self.bitmap[i]
-            self.bitmap[i] &= whole.bitmap[i]
+            lacking |= theirs[i] & ~ours[i]
+            ours[i] &= theirs[i]
         return lacking != 0
+
+    def without(self, other: "TokenSet | None") -> Ints:
+        """A list of the tokens that `other` lacks."""
+        unwanted: TokenSet = (
+            dense_set(self.width) if other is None else dense_copy(other, self.width)
+        )
+        tokens: Ints = Ints.__new__(Ints)
+        i: cython.int
+        for i in range(self.width):
+            bits: cython.uint = self.bitmap[i] & ~unwanted.bitmap[i]
+            token: cython.int = 32 * i
+            while bits:
+                if bits & 1:
+                    tokens.add(token)
+                bits, token = bits >> 1, token + 1
+        return tokens
 
     def is_empty(self) -> cython.bint:
         found: cython.uint = 0

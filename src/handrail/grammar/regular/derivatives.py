@@ -5,6 +5,7 @@ from heapq import heappop, heappush
 
 import cython
 from cython.cimports.handrail.grammar.regular.edges import edge_start
+from cython.cimports.handrail.native.table import Table
 from cython.cimports.handrail.native.tokensets import Ints, append
 
 if not cython.compiled:
@@ -14,6 +15,7 @@ if not cython.compiled:
         ANYTHING,
         BOTH,
         BOUNDED,
+        COMPUTED,
         CONCAT,
         ENDLESS,
         EPSILON,
@@ -34,6 +36,11 @@ if not cython.compiled:
     )
     from handrail.native.table import untrack
 
+# Which members of a language can always be made one character longer.
+NO_MEMBER = cython.declare(cython.int, 0)
+NONEMPTY_MEMBER = cython.declare(cython.int, 1)
+ANY_MEMBER = cython.declare(cython.int, 2)
+MOST_COUNT_FOR_REACH = cython.declare(cython.int, 32)  # a larger one makes too many states
 MOST_STATES_FOR_REACH = cython.declare(cython.int, 300)
 
 _derived = cython.declare(list, [])
@@ -83,6 +90,8 @@ def _derive(regex: Regex) -> Edges:
         high: cython.longlong = max(regex.high - 1, -1)
         return new_edges(edges.storage, [bounded(target, low, high) for target in edges.targets])
     transitions = cython.cast(object, regex).transitions()
+    if isinstance(transitions, Regex):
+        return derive(transitions)
     spend(20 + 10 * len(transitions))
     return edges_of_ranges(list(transitions))
 
@@ -116,12 +125,10 @@ def _merge(left: Edges, right: Edges, both: cython.bint) -> Edges:
     starts: Ints = Ints.__new__(Ints)
     targets: list[Regex] = []
     previous: Regex | None = None
-    last_a: Regex = NOTHING
-    last_b: Regex = NOTHING
-    last: Regex = NOTHING
+    known: Table = Table.__new__(Table)  # a few pairs of targets recur over hundreds of edges
     a: Regex
     b: Regex
-    target: Regex
+    target: Regex | None
     i: cython.int = 0
     j: cython.int = 0
     point: cython.int = 0
@@ -130,10 +137,10 @@ def _merge(left: Edges, right: Edges, both: cython.bint) -> Edges:
         if a is NOTHING or b is NOTHING:
             target = NOTHING if both else (b if a is NOTHING else a)
         else:
-            if a is not last_a or b is not last_b:
-                last_a, last_b = a, b
-                last = intersection((a, b)) if both else union((a, b))
-            target = last
+            target = known.get(a.id, b.id, 0)
+            if target is None:
+                target = intersection((a, b)) if both else union((a, b))
+                known.put(a.id, b.id, 0, target)
         if target is not previous:
             append(starts, point)
             targets.append(target)
@@ -177,6 +184,8 @@ def _evident_life(regex: Regex) -> cython.int:
     if regex.kind == BOUNDED:
         if not is_alive(regex.first):
             return -1
+        if _padding(regex.first) == ANY_MEMBER:  # its shortest member fits, or it would be NOTHING
+            return 1
         endless: cython.bint = regex.first.plain and regex.first.max_length == ENDLESS
         return 1 if endless and regex.high < 0 and regex.first.min_length < ENDLESS else 0
     if regex.kind == REPEAT:
@@ -218,23 +227,72 @@ def _search(start: Regex) -> cython.int:
 
 
 @cython.cfunc
-def _reach(regex: Regex) -> cython.longlong:
-    """A length within which every live derivative of `regex` can finish, or `ENDLESS`."""
-    if regex.reach < 0:
-        states: list[Regex] = [regex]
-        seen = {regex}
-        for state in states:
-            if len(states) > MOST_STATES_FOR_REACH:
-                break
-            for target in derive(state).targets:
-                if target not in seen:
-                    seen.add(target)
+def _padding(regex: Regex) -> cython.int:
+    """Which members of a plain expression stay members, for sure, with some character added."""
+    level: cython.int = NO_MEMBER
+    if not regex.plain or regex.max_length < ENDLESS:
+        return NO_MEMBER
+    spend(1)
+    if regex.kind == UNION:
+        level = min([_padding(item) for item in regex.items])
+    elif regex.kind == REPEAT:
+        takes_one: cython.bint = regex.first.min_length == 1
+        level = NONEMPTY_MEMBER if takes_one and regex.high < 0 else min(_padding(regex.first), 1)
+        level += level and takes_one
+    elif regex.kind == CONCAT:
+        # The character goes after the last part that is not empty. `level` is of the parts so far.
+        level = NONEMPTY_MEMBER
+        part: Regex
+        while regex is not EPSILON:
+            part, regex = (regex.first, regex.rest) if regex.kind == CONCAT else (regex, EPSILON)
+            own: cython.int = _padding(part)
+            level = level if own == NONEMPTY_MEMBER else own
+        return level
+    return ANY_MEMBER if level and not regex.nullable else level
+
+
+@cython.cfunc
+def _live_states(regex: Regex) -> dict:
+    """Live derivatives, each with those that lead to it. It stops past `MOST_STATES_FOR_REACH`."""
+    sources: dict[Regex, list[Regex]] = {regex: []}
+    states: list[Regex] = [regex]
+    for state in states:
+        if len(states) > MOST_STATES_FOR_REACH:
+            break
+        for target in dict.fromkeys(derive(state).targets):
+            if is_alive(target):
+                if target not in sources:
                     states.append(target)
-        reach: cython.longlong = ENDLESS if len(states) > MOST_STATES_FOR_REACH else len(states)
-        for state in states:
+                sources.setdefault(target, []).append(state)
+    return sources
+
+
+def reach(regex: Regex) -> int:
+    """A length within which every live derivative of `regex` can finish, or `ENDLESS`."""
+    state: Regex
+    if regex.reach < 0:
+        if regex.largest_count > MOST_COUNT_FOR_REACH:
+            return ENDLESS
+        sources = _live_states(regex)
+        level = {state for state in sources if state.nullable}
+        finishing, length = set(level), 0
+        while level := {source for state in level for source in sources[state]} - finishing:
+            finishing |= level
+            length += 1
+        for state in sources:
             if state.reach < 0:
-                state.reach = reach
+                state.reach = ENDLESS if len(sources) > MOST_STATES_FOR_REACH else length
     return regex.reach
+
+
+def can_grow(regex: Regex) -> bool:
+    """Whether each member but the empty text is sure to begin a member one character longer."""
+    if _padding(regex) or regex.largest_count > MOST_COUNT_FOR_REACH:
+        return _padding(regex) != NO_MEMBER
+    sources = _live_states(regex)
+    ends = [state for state in sources if state.nullable]
+    growing = {source for state in ends for source in sources[state]}
+    return len(sources) <= MOST_STATES_FOR_REACH and growing.issuperset(ends)
 
 
 def within(regex: Regex, horizon: cython.longlong) -> Regex:
@@ -242,10 +300,14 @@ def within(regex: Regex, horizon: cython.longlong) -> Regex:
 
     Large counts all become the same, so that the states of a long counted run share one mask.
     """
-    if regex.largest_count <= horizon:
+    if regex.largest_count <= horizon or regex.kind in (BOTH, COMPUTED):
         return regex
     if regex.kind == BOUNDED:
-        if regex.high > horizon + regex.low + _reach(regex.first) * (2 if regex.low else 1):
+        # To get to a lower bound, a way to finish may have to go round a loop too.
+        length: cython.longlong = reach(regex.first)
+        if regex.low:
+            length += length if regex.first.plain else MOST_STATES_FOR_REACH
+        if regex.high > horizon + regex.low + length:
             inner: Regex = regex.first
             return bounded(inner, regex.low, -1) if regex.low else within(inner, horizon)
         return regex

@@ -27,6 +27,8 @@ VOID, BLANK, CHARS, CONCAT, UNION, REPEAT = 0, 1, 2, 3, 4, 5
 BOTH, NOT, BOUNDED, COMPUTED = 6, 7, 8, 9
 ENDLESS = 1 << 40  # lengths and counts saturate here
 MAX_DEPTH = cython.declare(cython.int, 2000)  # of the recursion that takes a derivative
+MOST_PARTS = cython.declare(cython.int, 32)  # of a sequence, whose counts a union compares
+MOST_ROWS = cython.declare(cython.int, 64)  # sequences of one shape that it compares in pairs
 NODE_BYTES = cython.declare(cython.int, 260)
 
 stored_bytes = 0
@@ -154,12 +156,23 @@ class Regex:
 class Automaton(Regex):
     """A state of a computed machine. Get instances from `automaton`."""
 
-    def __init__(self, nullable: bool) -> None:
+    def __init__(self, nullable: bool, largest_count: int = 0) -> None:
         self.kind = COMPUTED
-        self.nullable = nullable
+        self.nullable, self.largest_count = nullable, largest_count
 
-    def transitions(self) -> list[tuple[int, int, Regex]]:
-        """Sorted, disjoint, inclusive ranges of code points, and the state after each."""
+    def outline(self) -> tuple[Hashable, tuple[tuple[int, int], ...]]:
+        """For a state with a `largest_count`: all but its counts, and the (low, high) of each."""
+        raise NotImplementedError
+
+    def with_counts(self, counts: Iterable[tuple[int, int]]) -> Regex:
+        """The same state with other counts. Wider ranges must allow more."""
+        raise NotImplementedError
+
+    def transitions(self) -> list[tuple[int, int, Regex]] | Regex:
+        """Sorted, disjoint, inclusive ranges of code points, and the state after each.
+
+        Or an expression that has the same derivatives.
+        """
         raise NotImplementedError
 
 
@@ -382,6 +395,7 @@ def _combination(kind: cython.int, items: list) -> Regex:
             node.nullable &= item.nullable
             node.min_length = max(node.min_length, item.min_length)
             node.max_length = min(node.max_length, item.max_length)
+            node.largest_count = max(node.largest_count, item.largest_count)
         if node.min_length > node.max_length:
             node = NOTHING
     _remember(key, node)
@@ -389,36 +403,109 @@ def _combination(kind: cython.int, items: list) -> Regex:
 
 
 @cython.cfunc
-@cython.inline
-def _run_of(regex: Regex) -> Regex | None:
-    """The bounded or counted repetition that begins `regex`."""
-    head: Regex = regex.first if regex.kind == CONCAT else regex
-    return head if head.kind == REPEAT and (head.low > 1 or head.high > 1) else None
+def _outline(regex: Regex) -> tuple:
+    """A sequence as its shape, its parts, and a (low, high) for each part that is a repetition.
+
+    Sequences have the same shape if they differ only in those counts. The last part is all that
+    follows the last count.
+    """
+    shape: list[int] = []
+    parts: list[Regex] = []
+    counts: list[tuple[int, int]] = []
+    part: Regex
+    if regex.kind == COMPUTED:
+        spend(20)
+        key, ranges = cython.cast(object, regex).outline()
+        return key, [regex], tuple([(low, ENDLESS if high < 0 else high) for low, high in ranges])
+    while regex.largest_count > 1 and len(parts) < MOST_PARTS:
+        part, regex = (regex.first, regex.rest) if regex.kind == CONCAT else (regex, EPSILON)
+        parts.append(part)
+        shape.append(2 * part.first.id + 1 if part.kind == REPEAT else 2 * part.id)
+        if part.kind == REPEAT:
+            counts.append((part.low, ENDLESS if part.high < 0 else part.high))
+    shape.append(regex.id)
+    parts.append(regex)
+    spend(2 + 2 * len(parts))
+    return tuple(shape), parts, tuple(counts)
 
 
 @cython.cfunc
-def _joined_runs(items: list) -> list:
-    """`x{2,3}y | x{4}y` is `x{2,4}y`. So a search for a long run has small states."""
-    joined: list[Regex] = []
-    runs: list[tuple] = []
-    item: Regex
-    run: Regex | None
-    rest: Regex
-    for item in items:
-        run = _run_of(item)
-        if run is None:
-            joined.append(item)
+def _with_counts(parts: list, counts: tuple) -> Regex:
+    """The sequence of `_outline`, with other counts."""
+    index: cython.int = len(counts)
+    result: Regex = parts[len(parts) - 1]
+    part: Regex
+    if len(parts) == 1:
+        ranges = [(low, -1 if high == ENDLESS else high) for low, high in counts]
+        return cython.cast(object, result).with_counts(ranges)
+    for part in reversed(parts[: len(parts) - 1]):
+        if part.kind == REPEAT:
+            index -= 1
+            low, high = counts[index]
+            part = counted(part.first, low, -1 if high == ENDLESS else high)
+        result = concat(part, result)
+    return result
+
+
+@cython.cfunc
+def _joined_along(rows: list, index: cython.int) -> list:
+    """Join the rows of counts that differ only at `index`, where their ranges meet."""
+    spend(3 * len(rows))
+    joined: list[list] = []
+    last: list | None = None
+    for others, (low, high) in sorted(
+        [(row[:index] + row[index + 1 :], row[index]) for row in rows]
+    ):
+        if last is not None and last[0] == others and low <= last[2] + 1:
+            last[2] = max(last[2], high)
         else:
-            rest = EPSILON if item is run else item.rest
-            high = ENDLESS if run.high < 0 else run.high
-            runs.append(((run.first.id, rest.id), run.low, high, run.first, rest))
-    spend(4 * len(runs))
-    runs.sort(reverse=True)
-    while runs:
-        key, low, high, body, rest = runs.pop()
-        while runs and runs[len(runs) - 1][0] == key and runs[len(runs) - 1][1] <= high + 1:
-            high = max(high, runs.pop()[2])
-        joined.append(concat(counted(body, low, -1 if high == ENDLESS else high), rest))
+            last = [others, low, high]
+            joined.append(last)
+    return [(*others[:index], (low, high), *others[index:]) for others, low, high in joined]
+
+
+@cython.cfunc
+def _is_covered(row: tuple, rows: list) -> cython.bint:
+    """Whether another row's ranges each hold this one's."""
+    other: tuple
+    i: cython.int
+    spend(len(rows))
+    for other in rows:
+        for i in range(len(row)):
+            if other[i][0] > row[i][0] or other[i][1] < row[i][1]:
+                break
+        else:
+            if other is not row:
+                return True
+    return False
+
+
+@cython.cfunc
+def _joined_counts(items: list) -> list:
+    """Join the options of a union that differ only in counts: `a x{2,3} y | a x{4} y`, say.
+
+    An ambiguous pattern such as `(\\w+ ?){1,200}` may have done any number of rounds after some
+    text. This keeps them as one range, so its states stay small however large the count.
+    """
+    joined: list[Regex] = []
+    groups: dict[tuple, list] = {}
+    item: Regex
+    for item in items:
+        if item.largest_count > 1:
+            shape, parts, counts = _outline(item)
+            groups.setdefault(shape, [item, parts]).append(counts)
+        else:
+            joined.append(item)
+    for item, parts, *rows in groups.values():
+        if len(rows) == 1:
+            joined.append(item)
+            continue
+        varying = [i for i, column in enumerate(zip(*rows, strict=True)) if len(set(column)) > 1]
+        for index in varying:
+            rows = _joined_along(rows, index)
+        if len(varying) > 1 and len(rows) <= MOST_ROWS:
+            rows = [row for row in rows if not _is_covered(row, rows)]
+        joined += [_with_counts(parts, row) for row in rows]
     return joined
 
 
@@ -431,9 +518,9 @@ def union(options: Iterable[Regex]) -> Regex:
         if item is ANYTHING:
             return ANYTHING
         sets += item.kind == CHARS
-        runs += _run_of(item) is not None
+        runs += item.largest_count > 1
     if runs > 1:
-        joined = _joined_runs(items)
+        joined = _joined_counts(items)
         if len(joined) < len(items):
             return union(joined)
     if sets > 1:

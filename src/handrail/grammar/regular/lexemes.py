@@ -16,6 +16,7 @@ the tables before the states, and does nothing while `borrowers` hold a state fr
 
 import cython
 from cython.cimports.cpython.mem import PyMem_Calloc, PyMem_Free
+from cython.cimports.handrail.grammar.regular.expressions import BOUNDED, bounded
 
 if not cython.compiled:
     from handrail.grammar.meter import spend
@@ -177,7 +178,7 @@ def _alike(state: State, byte: cython.int, span: cython.p_int) -> cython.int:
         span[0], span[1] = (0, 0x80) if byte < 0x80 else (0xC0, 0x100)
     if state.phase != BOUNDARY:
         return 0
-    edges: Edges = derive(state.regex)
+    edges: Edges = _partition(state.regex)
     if byte >= 0x80:
         if edges.starts[edges.size - 1] <= 0x80 and edges.targets[edges.size - 1] is NOTHING:
             span[0], span[1] = 0x80, 0x100
@@ -221,10 +222,22 @@ def _advance(state: State, byte: cython.int) -> State:
 
 
 @cython.cfunc
+def _partition(regex: Regex) -> Edges:
+    """The edges, but for a length bound. Each length is passed once, so its own would not pay."""
+    return derive(regex.first if regex.kind == BOUNDED else regex)
+
+
+@cython.cfunc
 def _whole(state: State, point: cython.int) -> State:
     """The state after a whole character."""
-    edges: Edges = derive(state.regex)
-    return state_of(edges.targets[edges.index(point)], state.encoding)
+    regex: Regex = state.regex
+    edges: Edges = _partition(regex)
+    target: Regex = edges.targets[edges.index(point)]
+    if regex.kind == BOUNDED:
+        if regex.high == 0:
+            return DEAD
+        target = bounded(target, max(regex.low - 1, 0), max(regex.high - 1, -1))
+    return state_of(target, state.encoding)
 
 
 @cython.cfunc

@@ -5,22 +5,30 @@ a lookahead is an intersection with what follows it. Only lookbehind and asserti
 need more: an automaton that runs the pattern together with the text's left context.
 """
 
+from collections.abc import Hashable, Iterable
 from functools import lru_cache
-from typing import Union
+from typing import Any, Union
 
 from handrail.grammar.frontends.regex.charsets import MAX_CODE_POINT
 from handrail.grammar.meter import spend
 from handrail.grammar.regular.expressions import (
     ANY_CHAR,
     ANYTHING,
+    BOTH,
+    CHARS,
+    ENDLESS,
     EPSILON,
     NOTHING,
+    REPEAT,
     Automaton,
     Regex,
     automaton,
+    chars,
     complement,
     concat,
     intersection,
+    length_between,
+    repeat,
     union,
 )
 from handrail.grammar.regular.languages import edges
@@ -119,11 +127,55 @@ def word_boundary(word: Regex, negated: bool) -> Node:
 
 
 def matched_in_full(pattern: Part) -> Regex:
-    return pattern if isinstance(pattern, Regex) else _lower([pattern], EPSILON)
+    if isinstance(pattern, Regex):
+        return pattern
+    parts = _flat(pattern)
+    loops = [part for part in parts if _width(part) is None]
+    if len(loops) == 1 and isinstance(loop := loops[0], Loop) and (width := _width(loop.body)):
+        # The loop's count follows from the text's length, so the automaton need not keep it.
+        fixed = sum(_width(part) or 0 for part in parts)
+        parts[parts.index(loop)] = Loop(loop.body, 0, -1)
+        high = -1 if loop.high < 0 else fixed + width * loop.high
+        return length_between(_lower([Sequence(parts)], EPSILON), fixed + width * loop.low, high)
+    return _length_outermost(_lower([pattern], EPSILON))
 
 
 def found_anywhere(pattern: Part) -> Regex:
+    parts = _flat(pattern)
+    is_anchored = len(parts) > 2 and parts[0] is START and parts[-1] is END
+    if is_anchored and any(isinstance(part, Node) for part in parts[1:-1]):
+        return matched_in_full(Sequence(parts[1:-1]))
     return _lower([ANYTHING, pattern], ANYTHING)
+
+
+def _flat(part: Part) -> list[Part]:
+    if not isinstance(part, Sequence):
+        return [part]
+    return [inner for outer in part.parts for inner in _flat(outer)]
+
+
+def _width(part: Part) -> int | None:
+    """The number of characters that a part matches, if that is fixed."""
+    if isinstance(part, Regex):
+        return part.min_length if part.min_length == part.max_length < ENDLESS else None
+    if isinstance(part, (Sequence, Choice)):
+        widths = [_width(inner) for inner in part.parts]
+        if None in widths or (isinstance(part, Choice) and len(set(widths)) > 1):
+            return None
+        return sum(filter(None, widths)) if isinstance(part, Sequence) else widths[0]
+    return None if isinstance(part, Loop) else 0
+
+
+def _length_outermost(regex: Regex) -> Regex:
+    """`(?!x).{1,200}` as a length bound around `(?!x).*`, which masks can handle apart."""
+    if regex.kind != BOTH:
+        return regex
+    runs = [item for item in regex.items if item.kind == REPEAT and item.first.kind == CHARS]
+    others = [item for item in regex.items if item not in runs]
+    regex = intersection([*others, *[repeat(run.first, 0, -1) for run in runs]])
+    for run in runs:
+        regex = length_between(regex, run.low, run.high)
+    return regex
 
 
 def _lower(parts: list[Part], after: Regex) -> Regex:
@@ -217,23 +269,50 @@ def _expand(rest: Rest, context: Context, entered: dict[tuple[Loop, Rest], int])
     return union(options)
 
 
+def _chain(rest: Rest) -> list[Part | _Pass]:
+    parts = []
+    while not isinstance(rest, Regex):
+        part, rest = rest
+        parts.append(part)
+    return [*parts, rest]
+
+
 class _Reading(Automaton):
     """At least one more character of `regex`, and then `rest`."""
 
     def __init__(self, regex: Regex, rest: Rest, context: Context) -> None:
-        super().__init__(False)
         self.regex, self.then, self.context = regex, rest, context
+        self.passes = [part for part in _chain(rest) if isinstance(part, tuple)]
+        super().__init__(False, max((max(each[1:]) for each in self.passes), default=0))
 
-    def transitions(self) -> list[tuple[int, int, Regex]]:
-        result = []
-        targets: dict[tuple[Regex, Context], Regex] = {}
-        for low, high, state in _overlay(edges(self.regex), _context_edges(self.context)):
-            spend(len(self.context))
-            if state not in targets:
-                targets[state] = _expand(_before([state[0]], self.then), state[1], {})
-            if targets[state] is not NOTHING:
-                result.append((low, high, targets[state]))
-        return result
+    def outline(self) -> tuple[Hashable, tuple[tuple[int, int], ...]]:
+        shape = [part[0:1] if isinstance(part, tuple) else part for part in _chain(self.then)]
+        return (self.regex, self.context, *shape), tuple(each[1:] for each in self.passes)
+
+    def with_counts(self, counts: Iterable[tuple[int, int]]) -> Regex:
+        ranges = list(counts)
+        *parts, last = _chain(self.then)
+        rest: Any = last
+        for part in reversed(parts):
+            rest = ((part[0], *ranges.pop()) if isinstance(part, tuple) else part, rest)
+        return automaton(_Reading, self.regex, rest, self.context)
+
+    def transitions(self) -> Regex:
+        spend(len(self.context))
+        return union(
+            concat(characters, _expand(_before([regex], self.then), context, {}))
+            for characters, regex, context in _classes(self.regex, self.context)
+        )
+
+
+@lru_cache(maxsize=256)
+def _classes(regex: Regex, context: Context) -> list[tuple[Regex, Regex, Context]]:
+    """Sets of characters that act alike, each with where it takes `regex` and the context."""
+    ranges: dict[tuple[Regex, Context], list[tuple[int, int]]] = {}
+    for low, high, state in _overlay(edges(regex), _context_edges(context)):
+        spend(len(context))
+        ranges.setdefault(state, []).append((low, high))
+    return [(chars(found), *state) for state, found in ranges.items()]
 
 
 @lru_cache(maxsize=16)

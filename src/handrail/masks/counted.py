@@ -1,0 +1,228 @@
+# cython: language_level=3
+r"""Quotients of states that hold counts, from the shared quotients of states that hold none.
+
+Under `(\w+\s*){1,200}`, or a pattern with a `maxLength`, nearly every token leads to a state that
+has not been seen before, and a scan for each would take a millisecond. Two rules avoid that:
+
+- A bound on rounds rarely matters, since few tokens span many. If the state allows the same tokens
+  with only a few rounds left as with endless rounds, it allows them with any number between.
+- A bound on length is a second lexeme. A token is inside if it is inside both, unless it ends so
+  near the bound that the pattern cannot finish, and only those tokens are tried one by one.
+"""
+
+import cython
+from cython.cimports.handrail.grammar.meter import spend
+from cython.cimports.handrail.grammar.regular.derivatives import is_alive
+from cython.cimports.handrail.grammar.regular.expressions import (
+    ANY_CHAR,
+    BOTH,
+    BOUNDED,
+    CHARS,
+    COMPUTED,
+    CONCAT,
+    ENDLESS,
+    REPEAT,
+    UNION,
+    Regex,
+    bounded,
+    concat,
+    counted,
+    intersection,
+    union,
+)
+from cython.cimports.handrail.grammar.regular.lexemes import (
+    BOUNDARY,
+    DEAD,
+    GREEDY,
+    JSON_STRING,
+    blurred,
+    state_of,
+    step,
+)
+from cython.cimports.handrail.masks.openers import NO_OPENERS
+from cython.cimports.handrail.masks.quotients import ROOT
+from cython.cimports.handrail.native.keys import BY_LEXEME, CAN_GROW, tagged
+from cython.cimports.handrail.native.tokensets import Ints, TokenSet, dense_copy, int_at
+
+from handrail.grammar.regular.derivatives import can_grow, reach
+
+if not cython.compiled:
+    from handrail.grammar.regular.lexemes import State
+    from handrail.masks.quotients import Quotient, Quotients
+
+FEW_ROUNDS = (3, 32)  # the first suits words and sentences; the second, lines and blanks
+MOST_PARTS = cython.declare(cython.int, 32)  # of a sequence; later ones keep their counts
+
+
+def divide_counted(
+    quotients: Quotients, texts: list, state: State, openers: cython.int
+) -> Quotient:
+    """`quotients.divide` at the root. `texts` has each token's bytes."""
+    regex: Regex = state.regex
+    is_run: cython.bint = regex.kind == REPEAT and regex.first.kind == CHARS  # a slice suits it
+    if is_run or state.phase != BOUNDARY or state.encoding == GREEDY:
+        return quotients.divide(ROOT, state, openers)
+    if regex.kind == BOUNDED:
+        state = blurred(state, quotients.trie.longest)
+    key: cython.ulonglong = tagged(BY_LEXEME, openers)
+    quotient: Quotient | None = quotients.known.get(key, ROOT, state.id)
+    if quotient is not None:
+        return quotient
+    if state.regex.kind == BOUNDED:
+        quotient = _by_length(quotients, texts, state, openers)
+    if quotient is None:
+        quotient = _by_rounds(quotients, texts, state, openers)
+    if quotient is None:
+        return quotients.divide(ROOT, state, openers)
+    quotients.keep(key, ROOT, state.id, quotient, 0)
+    return quotient
+
+
+@cython.cfunc
+def _high(
+    low: cython.longlong, high: cython.longlong, few: cython.int, endless: cython.bint
+) -> cython.longlong:
+    return high if high <= low + few else (-1 if endless else low + few)
+
+
+@cython.cfunc
+def _with_rounds(regex: Regex, few: cython.int, endless: cython.bint, last: cython.bint) -> Regex:
+    """`regex`, where each group with over `few` optional rounds gets just those, or endless ones.
+
+    `last`: nothing follows, and only prefixes matter. Then a lower bound can go too.
+    """
+    if regex.largest_count < 2 and regex.kind != BOUNDED:
+        return regex
+    spend(2)
+    if regex.kind == UNION:
+        return union([_with_rounds(item, few, endless, last) for item in regex.items])
+    if regex.kind == BOTH:
+        return intersection([_with_rounds(item, few, endless, False) for item in regex.items])
+    if regex.kind == BOUNDED:
+        return bounded(_with_rounds(regex.first, few, endless, False), regex.low, regex.high)
+    if regex.kind == COMPUTED:
+        machine = cython.cast(object, regex)
+        return machine.with_counts(
+            [(a, _high(a, b, few, endless)) for a, b in machine.outline()[1]]
+        )
+    if regex.kind == REPEAT and regex.first.kind != CHARS:
+        low: cython.longlong = 0 if last and regex.plain else regex.low
+        return counted(regex.first, low, _high(low, regex.high, few, endless))
+    parts: list[Regex] = []
+    while regex.kind == CONCAT and regex.largest_count > 1 and len(parts) < MOST_PARTS:
+        parts.append(_with_rounds(regex.first, few, endless, False))
+        regex = regex.rest
+    if parts and regex.kind != CONCAT:
+        regex = _with_rounds(regex, few, endless, last)
+    for part in reversed(parts):
+        regex = concat(part, regex)
+    return regex
+
+
+@cython.cfunc
+def _by_rounds(
+    quotients: Quotients, texts: list, state: State, openers: cython.int
+) -> Quotient | None:
+    """The quotient that a narrower and a wider state share, if they do."""
+    last: cython.bint = openers == NO_OPENERS and state.encoding < JSON_STRING
+    for few in FEW_ROUNDS:
+        narrow: State = state_of(_with_rounds(state.regex, few, False, last), state.encoding)
+        wide: State = state_of(_with_rounds(state.regex, few, True, last), state.encoding)
+        if narrow.final or narrow is state or wide is state:
+            continue
+        least: Quotient = divide_counted(quotients, texts, narrow, openers)
+        if narrow is wide:
+            return least
+        most: Quotient = divide_counted(quotients, texts, wide, openers)
+        fewer: cython.bint = dense_copy(least.inside, quotients.trie.width).keep_only(most.inside)
+        if least.leftover == most.leftover and not fewer:
+            return most
+    return None
+
+
+@cython.cfunc
+def _by_length(
+    quotients: Quotients, texts: list, state: State, openers: cython.int
+) -> Quotient | None:
+    """The tokens that both the pattern and the bare length allow, less those that cannot finish.
+
+    It takes a lexeme that nothing follows, or a JSON string, where a token can leave only by the
+    closing quote: then both leftovers are of the same place in each token.
+    """
+    regex: Regex = state.regex
+    encoding: cython.int = state.encoding
+    if openers != NO_OPENERS and encoding < JSON_STRING:
+        return None
+    room: cython.longlong = 0 if regex.high < 0 else reach(regex.first)
+    if room >= ENDLESS or (regex.low and not _can_grow(quotients, regex.first)):
+        return None
+    pattern: Quotient = divide_counted(quotients, texts, state_of(regex.first, encoding), openers)
+    quotient: Quotient = Quotient.__new__(Quotient)
+    quotient.inside = dense_copy(pattern.inside, quotients.trie.width)
+    quotient.leftover = pattern.leftover
+    quotients.size += quotient.inside.size
+    if regex.low and encoding >= JSON_STRING:
+        _narrow(quotients, quotient, _of_length(quotients, regex.low, -1, encoding, openers))
+    if regex.high >= 0:
+        _narrow(quotients, quotient, _of_length(quotients, 0, regex.high, encoding, openers))
+    if room and regex.high - room < quotients.trie.longest:
+        safe: TokenSet | None = None
+        if regex.high > room:
+            safe = _of_length(quotients, 0, regex.high - room, encoding, openers).inside
+        near: Ints = quotient.inside.without(safe)
+        start: State = state_of(regex.first, encoding)
+        i: cython.int
+        for i in range(near.size):
+            if not _can_finish(state, start, texts[int_at(near, i)]):
+                quotient.inside.put(int_at(near, i), False)
+        spend(near.size >> 1)
+    return quotient
+
+
+@cython.cfunc
+def _can_grow(quotients: Quotients, regex: Regex) -> cython.bint:
+    if quotients.known.get(CAN_GROW, regex.id, 0) is None:
+        quotients.keep(CAN_GROW, regex.id, 0, can_grow(regex), 0)
+    return quotients.known.get(CAN_GROW, regex.id, 0)
+
+
+@cython.cfunc
+def _of_length(
+    quotients: Quotients,
+    low: cython.longlong,
+    high: cython.longlong,
+    encoding: cython.int,
+    openers: cython.int,
+) -> Quotient:
+    return quotients.divide(ROOT, state_of(counted(ANY_CHAR, low, high), encoding), openers)
+
+
+@cython.cfunc
+def _narrow(quotients: Quotients, quotient: Quotient, other: Quotient) -> cython.int:
+    quotient.inside.keep_only(other.inside)
+    quotient.leftover = quotients.common(quotient.leftover, other.leftover)
+    return spend(20)
+
+
+@cython.cfunc
+def _can_finish(whole: State, pattern: State, text: bytes) -> cython.bint:
+    """Whether `whole` takes a text that its pattern and its length both take.
+
+    The characters are counted beside the pattern's automaton, so this makes no new states, but for
+    a text that ends inside a character.
+    """
+    length: cython.longlong = 0
+    byte: cython.uchar
+    for byte in text:
+        length += pattern.phase == BOUNDARY
+        pattern = step(pattern, byte)
+    if pattern.final and whole.encoding >= JSON_STRING:
+        return True
+    if pattern.final or pattern.phase == BOUNDARY:
+        low: cython.longlong = max(whole.regex.low - length, 0)
+        if pattern.regex.plain and not pattern.final:  # it can grow, if it has to
+            return pattern.regex.min_length <= whole.regex.high - length
+        return is_alive(bounded(pattern.regex, low, whole.regex.high - length))
+    for byte in text:
+        whole = step(whole, byte)
+    return whole is not DEAD
