@@ -39,12 +39,16 @@ B = TypeVar("B", bound=Body)
 
 
 def parse_body(raw: bytes, model: type[B], limits: Limits) -> B:
-    data = _with_extra_body(_parse_json(raw, limits))
+    return parse_part(_with_extra_body(_parse_json(raw, limits)), model, ())
+
+
+def parse_part(data: Any, model: type[B], path: Path) -> B:
+    """Checks the value that a body holds at `path`."""
     try:
         return model.model_validate(data)
     except ValidationError as error:
         details = error.errors(include_url=False, include_input=False, include_context=False)
-        raise _refusal(details[:_ERRORS_COMPARED], data) from None
+        raise _refusal(details[:_ERRORS_COMPARED], data, path) from None
 
 
 def _with_extra_body(data: dict[str, Any]) -> dict[str, Any]:
@@ -98,13 +102,13 @@ def _has_surrogate(value: Any) -> bool:
     return type(value) is str and not value.isascii() and _SURROGATE.search(value) is not None
 
 
-def _refusal(details: list[ErrorDetails], data: Any) -> RequestError:
+def _refusal(details: list[ErrorDetails], data: Any, within: Path) -> RequestError:
     """Of a union's complaints, give those of the branches that got furthest into the data."""
     placed = [(_place(detail, data), detail["msg"]) for detail in details]
     first = placed[0][0]
     deepest = max((path for path, _ in placed if path[: len(first)] == first), key=len)
     messages = dict.fromkeys(message for path, message in placed if path == deepest)
-    return RequestError("; or ".join(messages), spelled(deepest) or None)
+    return RequestError("; or ".join(messages), spelled(within + deepest) or None)
 
 
 def _place(detail: ErrorDetails, data: Any) -> Path:

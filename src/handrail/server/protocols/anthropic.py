@@ -14,7 +14,7 @@ from handrail.chat.tools import expect
 from handrail.errors import RequestError
 from handrail.pipeline.job import Conversation, Job
 from handrail.pipeline.reply import shown
-from handrail.server.http.body import Body, Items
+from handrail.server.http.body import Body, Items, Path, parse_part, spelled
 from handrail.server.http.transport import Caller, Protocol, respond
 from handrail.server.protocols.anthropic_output import message_error, message_events, whole_message
 from handrail.server.protocols.constraints import FormatHolder
@@ -24,18 +24,58 @@ from handrail.server.settings import Defaults
 
 protocol = Protocol(message_error)
 
-_BLOCKS = {
-    "system": ("text",),
-    "user": ("text", "image", "tool_result"),
-    "assistant": ("text", "thinking", "redacted_thinking", "tool_use"),
-}
 _BILLING = "x-anthropic-billing-header:"
 """Begins a block of Claude Code's that differs in each request, and would defeat the cache."""
 
 
+class Block(Body):
+    type: str
+
+
+class TextBlock(Block):
+    text: str
+
+
+class ThinkingBlock(Block):
+    thinking: str
+
+
+class ImageSource(Body):
+    type: Literal["base64"] = Field(description="Nothing is fetched.")
+    data: str
+
+
+class ImageBlock(Block):
+    source: ImageSource
+
+
+class ToolUseBlock(Block):
+    id: str
+    name: str
+    input: dict[str, Any]
+
+
+class ToolResultBlock(Block):
+    tool_use_id: str
+    content: Any = None
+    is_error: bool = False
+
+
+_BLOCKS: dict[str, dict[str, type[Block]]] = {
+    "system": {"text": TextBlock},
+    "user": {"text": TextBlock, "image": ImageBlock, "tool_result": ToolResultBlock},
+    "assistant": {
+        "text": TextBlock,
+        "thinking": ThinkingBlock,
+        "redacted_thinking": Block,
+        "tool_use": ToolUseBlock,
+    },
+}
+
+
 class InputMessage(Body):
     role: Literal["user", "assistant", "system"]
-    content: Any = Field(description="A string, or an array of content blocks.")
+    content: str | Items[dict[str, Any]] = Field(description="Text, or content blocks.")
 
 
 class MessagesTool(Body):
@@ -121,7 +161,7 @@ def _conversation(body: CountBody, warnings: list[str]) -> Conversation:
         system = system.partition("\n")[2]
     conversation = [{"role": "system", "content": system}] if system else []
     for at, message in enumerate(body.messages):
-        conversation += _messages(message, f"messages[{at}].content", warnings)
+        conversation += _messages(message, ("messages", at, "content"), warnings)
     last = conversation[-1]
     prefilled = last["role"] == "assistant" and not last["tool_calls"]
     if prefilled and not last["content"]:
@@ -156,18 +196,15 @@ def _tool_choice(choice: MessagesToolChoice) -> str | dict[str, Any]:
     return {"type": "function", "name": expect(choice.name, str, "tool_choice.name")}
 
 
-def _messages(message: InputMessage, param: str, warnings: list[str]) -> list[GivenMessage]:
+def _messages(message: InputMessage, path: Path, warnings: list[str]) -> list[GivenMessage]:
     """Tool results, which are messages of their own inside, and then the message itself."""
-    content = message.content
+    content, param, kinds = message.content, spelled(path), _BLOCKS[message.role]
     blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
-    if not isinstance(blocks, list):
-        raise RequestError("must be a string or an array of blocks", param)
     found: dict[str, list[Any]] = {"text": [], "thinking": [], "tool_use": [], "tool_result": []}
-    for at, block in enumerate(blocks):
-        kind = expect(block, Mapping, f"{param}[{at}]").get("type")
-        if kind not in _BLOCKS[message.role]:
-            kinds = ", ".join(_BLOCKS[message.role])
-            raise RequestError(f"must be one of {kinds}", f"{param}[{at}].type")
+    for at, given in enumerate(blocks):
+        if (kind := parse_part(given, Block, (*path, at)).type) not in kinds:
+            raise RequestError(f"must be one of {', '.join(kinds)}", f"{param}[{at}].type")
+        block = parse_part(given, kinds[kind], (*path, at))
         if kind == "redacted_thinking":
             warnings.append(ignored(f"{param}[{at}]", "only Anthropic can decrypt it"))
         else:
@@ -185,21 +222,14 @@ def _messages(message: InputMessage, param: str, warnings: list[str]) -> list[Gi
     return [*found["tool_result"], itself]
 
 
-def _block(block: Mapping[str, Any], param: str) -> Any:
-    def field(key: str, kind: type = str) -> Any:
-        return expect(block.get(key), kind, f"{param}.{key}")
-
-    if block["type"] == "image":
-        source = field("source", Mapping)
-        if source.get("type") != "base64":
-            raise RequestError("must be base64, since nothing is fetched", f"{param}.source.type")
-        data = expect(source.get("data"), str, f"{param}.source.data")
-        return image_part(f"data:;base64,{data}", f"{param}.source.data")
-    if block["type"] == "tool_use":
-        function = {"name": field("name"), "arguments": field("input", Mapping)}
-        return {"id": field("id"), "function": function}
-    if block["type"] == "tool_result":
-        text = read_text(block.get("content"), f"{param}.content")
-        text = f"Error: {text}" if block.get("is_error") else text
-        return {"role": "tool", "tool_call_id": field("tool_use_id"), "content": text}
-    return field(block["type"])
+def _block(block: Block, param: str) -> Any:
+    match block:
+        case ImageBlock():
+            return image_part(f"data:;base64,{block.source.data}", f"{param}.source.data")
+        case ToolUseBlock():
+            return {"id": block.id, "function": {"name": block.name, "arguments": block.input}}
+        case ToolResultBlock():
+            text = read_text(block.content, f"{param}.content")
+            text = f"Error: {text}" if block.is_error else text
+            return {"role": "tool", "tool_call_id": block.tool_use_id, "content": text}
+    return getattr(block, block.type)

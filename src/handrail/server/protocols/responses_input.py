@@ -1,12 +1,11 @@
 """The Responses API's input items, as chat messages."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Literal
 
 from handrail.chat.images import image_part
 from handrail.chat.messages import GivenMessage, read_arguments, read_part, read_text
-from handrail.chat.tools import expect
-from handrail.errors import RequestError
+from handrail.server.http.body import Body, Path, parse_part, spelled
 from handrail.server.protocols.unknown_fields import beyond, judged
 
 _TEXT_PARTS = ("input_text", "output_text", "text")
@@ -20,7 +19,7 @@ def full_name(namespace: str | None, name: str) -> str:
 
 def add_items(messages: list[GivenMessage], items: list[Any]) -> None:
     for at, item in enumerate(items):
-        message = _message(expect(item, Mapping, f"input[{at}]"), f"input[{at}]")
+        message = _message(item, ("input", at))
         if messages and _continues(messages[-1], message):
             calls = message.pop("tool_calls", [])
             messages[-1].setdefault("tool_calls", []).extend(calls)
@@ -63,21 +62,42 @@ def _user_content(content: list[Any], param: str) -> str | list[dict[str, Any]]:
     ]
 
 
-def _message(item: Mapping[str, Any], param: str) -> GivenMessage:
-    def text(key: str) -> str:
-        return str(expect(item.get(key), str, f"{param}.{key}"))
+class _Item(Body):
+    type: Literal[
+        "message",
+        "reasoning",
+        "function_call",
+        "custom_tool_call",
+        "function_call_output",
+        "custom_tool_call_output",
+    ] = "message"
+
+
+class _Said(Body):
+    role: Literal["system", "developer", "user", "assistant"]
+
+
+class _Result(Body):
+    call_id: str
+
+
+class _Called(_Result):
+    name: str
+    namespace: str | None = None
+
+
+class _CustomCalled(_Called):
+    input: str
+
+
+def _message(item: Any, path: Path) -> GivenMessage:
+    kind, param = parse_part(item, _Item, path).type, spelled(path)
 
     def parts(key: str, kinds: tuple[str, ...] = _TEXT_PARTS) -> str:
         return read_text(item.get(key), f"{param}.{key}", kinds)
 
-    def name() -> str:
-        return full_name(item.get("namespace"), text("name"))
-
-    kind = item.get("type") or "message"
     if kind == "message":
-        role = item.get("role")
-        if role not in ("system", "developer", "user", "assistant"):
-            raise RequestError("must be system, developer, user or assistant", f"{param}.role")
+        role = parse_part(item, _Said, path).role
         if role == "user" and isinstance(content := item.get("content"), list):
             return {"role": role, "content": _user_content(content, f"{param}.content")}
         return {"role": "system" if role == "developer" else role, "content": parts("content")}
@@ -86,12 +106,14 @@ def _message(item: Mapping[str, Any], param: str) -> GivenMessage:
         return {"role": "assistant", "reasoning_content": thought}
     if kind == "function_call":
         arguments = read_arguments(item.get("arguments"), f"{param}.arguments")
-        call = {"id": text("call_id"), "function": {"name": name(), "arguments": arguments}}
-        return {"role": "assistant", "tool_calls": [call]}
+        return _calling(parse_part(item, _Called, path), "function", arguments=arguments)
     if kind == "custom_tool_call":
-        custom = {"name": name(), "input": text("input")}
-        call = {"id": text("call_id"), "type": "custom", "custom": custom}
-        return {"role": "assistant", "tool_calls": [call]}
-    if kind in ("function_call_output", "custom_tool_call_output"):
-        return {"role": "tool", "tool_call_id": text("call_id"), "content": parts("output")}
-    raise RequestError("only messages, reasoning, calls and outputs are supported", f"{param}.type")
+        called = parse_part(item, _CustomCalled, path)
+        return _calling(called, "custom", input=called.input)
+    call_id = parse_part(item, _Result, path).call_id
+    return {"role": "tool", "tool_call_id": call_id, "content": parts("output")}
+
+
+def _calling(called: _Called, kind: str, **given: Any) -> GivenMessage:
+    tool = {"name": full_name(called.namespace, called.name), **given}
+    return {"role": "assistant", "tool_calls": [{"id": called.call_id, "type": kind, kind: tool}]}
