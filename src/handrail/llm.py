@@ -17,7 +17,7 @@ from handrail.matching.constraint import Constraint
 from handrail.pipeline.admission import Admission, Plan
 from handrail.pipeline.images import with_local_images
 from handrail.pipeline.job import Conversation, Job, RawPrompts
-from handrail.pipeline.reply import Completion, Reader
+from handrail.pipeline.reply import Completion, ReplyReader
 from handrail.pipeline.sharing import Sharing
 from handrail.runtime.config import DEFAULT_MODEL, EngineConfig
 from handrail.runtime.engine import Engine
@@ -142,7 +142,7 @@ class LLM:
             raise HandrailError("this LLM is still answering: finish or close the earlier call")
         self._iterating = True
         # A plan holds its grammar, so that the engine finds it compiled.
-        active: dict[str, tuple[Reader, Plan]] = {}
+        active: dict[str, tuple[ReplyReader, Plan]] = {}
         try:
             for index, prompt in enumerate(prompts):
                 try:
@@ -202,7 +202,7 @@ class LLM:
             raise RequestError("needs a chat template, and this prompt is raw text", unused)
         return RawPrompts([content if isinstance(content, str) else list(content)])
 
-    def _step(self, active: dict[str, tuple[Reader, Plan]]) -> Iterator[Completion]:
+    def _step(self, active: dict[str, tuple[ReplyReader, Plan]]) -> Iterator[Completion]:
         self.engine.wait()
         for output in self.engine.step():
             reader, _ = active[output.id]

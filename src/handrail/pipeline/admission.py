@@ -12,7 +12,7 @@ from handrail.matching.constraint import Constraint
 from handrail.pipeline import images
 from handrail.pipeline.job import Conversation, Job, RawPrompts
 from handrail.pipeline.refusals import past_limit, renaming
-from handrail.pipeline.reply import Completion, Reader, shown
+from handrail.pipeline.reply import Completion, ReplyReader, shown
 from handrail.pipeline.sharing import Boundaries
 from handrail.runtime.messages import Request
 from handrail.runtime.models.info import ModelInfo
@@ -46,7 +46,7 @@ class Plan:
             warnings.append(f"{name} was lowered to {limit}: the context has room for no more")
         return shown([*warnings, *(self.grammar.notes if self.grammar else ())])
 
-    def sequences(self, job_id: str, first_index: int = 0) -> Iterator[tuple[Request, Reader]]:
+    def sequences(self, job_id: str, first_index: int = 0) -> Iterator[tuple[Request, ReplyReader]]:
         """The request for each sequence, and the reader of its outputs."""
         warnings = self.warnings
         for index, first in enumerate(self.requests, first_index):
@@ -55,7 +55,7 @@ class Plan:
                 completion = Completion(index, choice, prompt_token_ids=first.prompt)
                 completion.warnings += warnings
                 parser = (self.turn or _PLAIN_TEXT).parser()
-                yield request, Reader(completion, parser, self.job.field_names)
+                yield request, ReplyReader(completion, parser, self.job.field_names)
 
 
 class Admission:

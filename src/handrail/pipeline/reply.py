@@ -61,7 +61,7 @@ class Update(NamedTuple):
         return self.output.finish_reason and self.completion.finish_reason
 
 
-class Reader:
+class ReplyReader:
     """Builds one completion. It touches nothing else, so it may run on any one thread."""
 
     def __init__(

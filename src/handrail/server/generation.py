@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from handrail.errors import RequestError
 from handrail.pipeline.admission import Plan
-from handrail.pipeline.reply import Completion, Reader, Update
+from handrail.pipeline.reply import Completion, ReplyReader, Update
 from handrail.runtime.messages import Output
 from handrail.server.lanes import Lane
 from handrail.server.logs import as_request_error
@@ -24,7 +24,7 @@ class Usage(NamedTuple):
     reasoning_tokens: int
 
 
-def _read_all(outputs: list[tuple[Reader, Output]]) -> list[Update]:
+def _read_all(outputs: list[tuple[ReplyReader, Output]]) -> list[Update]:
     return [reader.read(output) for reader, output in outputs]
 
 
@@ -56,7 +56,7 @@ class Generation:
         self._metrics = metrics
         self._parsing_lane = parsing_lane
         self._parsing: asyncio.Task[None] | None = None
-        self._unparsed: list[tuple[Reader, Output]] = []
+        self._unparsed: list[tuple[ReplyReader, Output]] = []
         self._orders: list[Order] = []
         self._updates: list[Update] | None = []
         self._error: RequestError | None = None
@@ -109,7 +109,7 @@ class Generation:
         await self._changed.wait()
         return True
 
-    def _receive(self, reader: Reader, output: Output) -> None:
+    def _receive(self, reader: ReplyReader, output: Output) -> None:
         if not self._unfinished:
             return
         try:

@@ -57,7 +57,7 @@ SERVER_SENT_EVENTS = Framing(b"text/event-stream; charset=utf-8", event)
 JSON_LINES = Framing(b"application/x-ndjson", lambda data: to_json(data) + b"\n")
 
 
-class Call:
+class _Exchange:
     """One HTTP request, as an endpoint sees it once its body has been read."""
 
     def __init__(self, request: HttpRequest) -> None:
@@ -72,11 +72,11 @@ class Call:
         return await self.service.start(job, self.lane, self._state.id)
 
 
-async def _call(request: HttpRequest) -> Call:
-    return Call(request)  # FastAPI would run a plain function on a thread.
+async def _exchange(request: HttpRequest) -> _Exchange:
+    return _Exchange(request)  # FastAPI would run a plain function on a thread.
 
 
-Caller = Annotated[Call, Depends(_call)]
+Exchange = Annotated[_Exchange, Depends(_exchange)]
 
 
 class Protocol(APIRouter):
@@ -88,7 +88,7 @@ class Protocol(APIRouter):
 
 
 class _BodyRoute(APIRoute):
-    """A route whose endpoint takes `body` and `call`, with the body read under our limits.
+    """A route whose endpoint takes `body` and `exchange`, with the body read under our limits.
 
     FastAPI still describes the endpoint, but its own parsing is unbounded and on the event loop.
     """
@@ -99,19 +99,19 @@ class _BodyRoute(APIRoute):
             return super().get_route_handler()
 
         async def handle(request: HttpRequest) -> Response:
-            call = Call(request)
-            answering = answer(await _read(request, call.service.limits), request, call)
+            exchange = _Exchange(request)
+            answering = answer(await _read(request, exchange.service.limits), request, exchange)
             return await _unless_gone(answering, request)
 
-        async def answer(raw: bytes, request: HttpRequest, call: Call) -> Response:
-            limits = call.service.limits
+        async def answer(raw: bytes, request: HttpRequest, exchange: _Exchange) -> Response:
+            limits = exchange.service.limits
             request.state.body_bytes = len(raw)
             if len(raw) <= SMALL_BODY_BYTES:
                 body = parse_body(raw, model, limits)
             else:
-                body = await call.lane.run(parse_body, raw, model, limits)
+                body = await exchange.lane.run(parse_body, raw, model, limits)
             del raw
-            reply = await self.endpoint(body=body, call=call)
+            reply = await self.endpoint(body=body, exchange=exchange)
             if isinstance(reply, Response):
                 return reply
             return Response(to_json(reply), media_type="application/json")

@@ -15,7 +15,7 @@ from handrail.errors import RequestError
 from handrail.pipeline.job import Conversation, Job
 from handrail.pipeline.reply import shown
 from handrail.server.http.body import Body, Items, Path, parse_part, spelled
-from handrail.server.http.transport import Caller, Protocol, respond
+from handrail.server.http.transport import Exchange, Protocol, respond
 from handrail.server.protocols.anthropic_output import message_error, message_events, whole_message
 from handrail.server.protocols.constraints import FormatHolder
 from handrail.server.protocols.fields import Generating
@@ -141,8 +141,8 @@ class MessagesBody(CountBody):
 
 
 @protocol.post("/v1/messages")
-async def messages(body: MessagesBody, call: Caller) -> Response:
-    generation = await call.start(body.job)
+async def messages(body: MessagesBody, exchange: Exchange) -> Response:
+    generation = await exchange.start(body.job)
     shows = body.thinking.display != "omitted"
     return respond(
         generation, body.stream, partial(message_events, shows), partial(whole_message, shows)
@@ -150,8 +150,8 @@ async def messages(body: MessagesBody, call: Caller) -> Response:
 
 
 @protocol.post("/v1/messages/count_tokens")
-async def count_tokens(body: CountBody, call: Caller) -> dict[str, Any]:
-    count, job = await call.service.count_tokens(body.job, call.lane)
+async def count_tokens(body: CountBody, exchange: Exchange) -> dict[str, Any]:
+    count, job = await exchange.service.count_tokens(body.job, exchange.lane)
     return {"input_tokens": count} | ({"warnings": shown(job.warnings)} if job.warnings else {})
 
 

@@ -13,7 +13,7 @@ from handrail.pipeline.job import Conversation, Job
 from handrail.pipeline.reply import Completion, Update
 from handrail.runtime.messages import Logprob
 from handrail.server.http.body import Items
-from handrail.server.http.transport import Caller, Protocol
+from handrail.server.http.transport import Exchange, Protocol
 from handrail.server.protocols.fields import Choosing
 from handrail.server.protocols.openai_replies import (
     ChoiceFields,
@@ -217,7 +217,7 @@ def _add_call_delta(calls: list[dict[str, Any]], part: Delta) -> None:
 
 
 @protocol.post("/v1/chat/completions", response_model=ChatCompletion)
-async def create_chat_completion(body: ChatBody, call: Caller) -> Response:
+async def create_chat_completion(body: ChatBody, exchange: Exchange) -> Response:
     """Answer a conversation, under a constraint or with tools."""
-    generation = await call.start(body.job)
+    generation = await exchange.start(body.job)
     return _ChatWriter(body, generation).response()

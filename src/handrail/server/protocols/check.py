@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from handrail.errors import RequestError
 from handrail.matching.constraint import Constraint
 from handrail.pipeline.refusals import renaming
-from handrail.server.http.transport import Caller, Protocol
+from handrail.server.http.transport import Exchange, Protocol
 from handrail.server.protocols.constraints import Constrained
 from handrail.server.settings import Defaults
 
@@ -19,7 +19,7 @@ class Checked(BaseModel):
 
 
 @protocol.post("/v1/check", response_model=Checked)
-async def check_constraint(body: Constrained, call: Caller) -> dict[str, Any]:
+async def check_constraint(body: Constrained, exchange: Exchange) -> dict[str, Any]:
     """Refuse a constraint as a completion would, or list its narrowings and unknown formats."""
 
     def constraint(defaults: Defaults) -> Constraint:
@@ -28,4 +28,4 @@ async def check_constraint(body: Constrained, call: Caller) -> dict[str, Any]:
         return given.quoting(...)
 
     with renaming(body.constraint_name()):
-        return {"notes": await call.service.notes(constraint, call.lane)}
+        return {"notes": await exchange.service.notes(constraint, exchange.lane)}

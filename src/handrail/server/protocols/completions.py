@@ -11,7 +11,7 @@ from handrail.pipeline.reply import Completion, Update
 from handrail.runtime.messages import Logprob
 from handrail.server.generation import Generation
 from handrail.server.http.body import Items
-from handrail.server.http.transport import Caller, Protocol
+from handrail.server.http.transport import Exchange, Protocol
 from handrail.server.protocols.fields import Choosing
 from handrail.server.protocols.openai_replies import ChoiceFields, ReplyFields, Writer, token_text
 from handrail.server.settings import Defaults
@@ -116,7 +116,7 @@ class _TextWriter(Writer[CompletionBody]):
 
 
 @protocol.post("/v1/completions", response_model=TextCompletion)
-async def create_completion(body: CompletionBody, call: Caller) -> Response:
+async def create_completion(body: CompletionBody, exchange: Exchange) -> Response:
     """Continue one or more raw prompts, given as text or as token ids."""
-    generation = await call.start(body.job)
+    generation = await exchange.start(body.job)
     return _TextWriter(body, generation).response()

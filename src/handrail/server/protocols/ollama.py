@@ -20,7 +20,7 @@ from handrail.runtime.messages import Logprob
 from handrail.server.generation import Generation
 from handrail.server.http.body import Body, Items
 from handrail.server.http.errors import error_body
-from handrail.server.http.transport import JSON_LINES, Caller, Protocol, respond
+from handrail.server.http.transport import JSON_LINES, Exchange, Protocol, respond
 from handrail.server.protocols.fields import Generating
 from handrail.server.protocols.openai_replies import scored_tokens
 from handrail.server.settings import Defaults
@@ -138,13 +138,15 @@ class _Writer:
         self._is_chat = is_chat
         self._began = time.perf_counter_ns()
 
-    async def answer(self, body: _OllamaBody, call: Caller, is_empty: bool) -> Response | Json:
+    async def answer(
+        self, body: _OllamaBody, exchange: Exchange, is_empty: bool
+    ) -> Response | Json:
         if is_empty:  # How Ollama's clients ask for a model to be loaded.
-            return self._part(call.service.defaults.model, []) | {
+            return self._part(exchange.service.defaults.model, []) | {
                 "done": True,
                 "done_reason": "load",
             }
-        generation = await call.start(body.job)
+        generation = await exchange.start(body.job)
         return respond(generation, body.stream, self._lines, self._whole, JSON_LINES)
 
     def _whole(self, generation: Generation) -> Json:
@@ -199,21 +201,21 @@ def _logprobs(generation: Generation, logprobs: list[Logprob]) -> Json:
 
 
 @protocol.post("/api/chat", response_model=None)
-async def chat(body: OllamaChatBody, call: Caller) -> Response | Json:
-    return await _Writer(is_chat=True).answer(body, call, not body.messages)
+async def chat(body: OllamaChatBody, exchange: Exchange) -> Response | Json:
+    return await _Writer(is_chat=True).answer(body, exchange, not body.messages)
 
 
 @protocol.post("/api/generate", response_model=None)
-async def generate(body: GenerateBody, call: Caller) -> Response | Json:
-    return await _Writer(is_chat=False).answer(body, call, not body.prompt)
+async def generate(body: GenerateBody, exchange: Exchange) -> Response | Json:
+    return await _Writer(is_chat=False).answer(body, exchange, not body.prompt)
 
 
-def _model(call: Caller) -> Json:
-    name = call.service.defaults.model
+def _model(exchange: Exchange) -> Json:
+    name = exchange.service.defaults.model
     return {
         "name": name,
         "model": name,
-        "modified_at": datetime.fromtimestamp(call.service.created, UTC).isoformat(),
+        "modified_at": datetime.fromtimestamp(exchange.service.created, UTC).isoformat(),
         "size": 0,
         "digest": hashlib.sha256(name.encode()).hexdigest(),
         "details": {"format": "safetensors", "family": "", "parameter_size": ""},
@@ -222,8 +224,8 @@ def _model(call: Caller) -> Json:
 
 @protocol.get("/api/tags")
 @protocol.get("/api/ps")
-async def list_ollama_models(call: Caller) -> Json:
-    return {"models": [_model(call)]}
+async def list_ollama_models(exchange: Exchange) -> Json:
+    return {"models": [_model(exchange)]}
 
 
 class ShowBody(Body):
@@ -231,16 +233,16 @@ class ShowBody(Body):
 
 
 @protocol.post("/api/show")
-async def show(body: ShowBody, call: Caller) -> Json:
+async def show(body: ShowBody, exchange: Exchange) -> Json:
     """The model that is served, which answers to any name."""
-    service = call.service
+    service = exchange.service
     # Clients look up the context length under the name of the architecture.
     info = {
         "general.architecture": "model",
         "model.context_length": service.admission.context_length,
     }
     capabilities = ["completion", "tools", *(["thinking"] if service.chat.reasoning else [])]
-    return _model(call) | {"model_info": info, "capabilities": capabilities, "template": ""}
+    return _model(exchange) | {"model_info": info, "capabilities": capabilities, "template": ""}
 
 
 @protocol.get("/api/version")

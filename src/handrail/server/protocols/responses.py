@@ -15,7 +15,7 @@ from handrail.chat.tools import expect, read_format
 from handrail.errors import RequestError
 from handrail.pipeline.job import Conversation, Job
 from handrail.server.http.body import Body, Items
-from handrail.server.http.transport import Caller, Protocol, respond, to_json
+from handrail.server.http.transport import Exchange, Protocol, respond, to_json
 from handrail.server.protocols.constraints import JsonFormat
 from handrail.server.protocols.fields import Generating
 from handrail.server.protocols.responses_input import (
@@ -181,21 +181,21 @@ def _store(service: Service) -> Store:
 
 
 @protocol.post("/v1/responses")
-async def create_response(body: ResponsesBody, call: Caller) -> Response:
-    store = _store(call.service)
+async def create_response(body: ResponsesBody, exchange: Exchange) -> Response:
+    store = _store(exchange.service)
     reading = _Reading(body, store)
-    generation = await call.start(reading.job)
+    generation = await exchange.start(reading.job)
     keep = partial(store.keep, reading.history) if body.store else None
     writer = ResponseWriter(generation, body.echo(), reading.namespaces, keep)
     return respond(generation, body.stream, writer.events, writer.whole)
 
 
 @protocol.get("/v1/responses/{response_id}")
-async def retrieve_response(response_id: str, call: Caller) -> Response:
-    return Response(_store(call.service).response(response_id), media_type="application/json")
+async def retrieve_response(response_id: str, exchange: Exchange) -> Response:
+    return Response(_store(exchange.service).response(response_id), media_type="application/json")
 
 
 @protocol.delete("/v1/responses/{response_id}")
-async def delete_response(response_id: str, call: Caller) -> dict[str, Any]:
-    _store(call.service).delete(response_id)
+async def delete_response(response_id: str, exchange: Exchange) -> dict[str, Any]:
+    _store(exchange.service).delete(response_id)
     return {"id": response_id, "object": "response", "deleted": True}

@@ -9,7 +9,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel
 
 from handrail.errors import RequestError
-from handrail.server.http.transport import Caller, Protocol
+from handrail.server.http.transport import Exchange, Protocol
 from handrail.server.playground import playground_page
 from handrail.server.settings import ANY_MODEL
 
@@ -44,15 +44,15 @@ class Health(BaseModel):
 
 
 @protocol.get("/v1/models")
-async def list_models(call: Caller) -> ModelList:
+async def list_models(exchange: Exchange) -> ModelList:
     """The one model that is served."""
-    model = await retrieve_model(ANY_MODEL, call)
+    model = await retrieve_model(ANY_MODEL, exchange)
     return ModelList(data=[model], first_id=model.id, last_id=model.id)
 
 
 @protocol.get("/v1/models/{model:path}")
-async def retrieve_model(model: str, call: Caller) -> Model:
-    service = call.service
+async def retrieve_model(model: str, exchange: Exchange) -> Model:
+    service = exchange.service
     name = service.defaults.model
     if model not in (name, ANY_MODEL):
         message = f"this server has only {name!r}, also called {ANY_MODEL!r}"
@@ -69,17 +69,17 @@ async def retrieve_model(model: str, call: Caller) -> Model:
 
 
 @protocol.get("/health", responses={503: {"model": Health}})
-async def health(call: Caller, response: Response) -> Health:
+async def health(exchange: Exchange, response: Response) -> Health:
     """200 while the model process is ready, and 503 while it restarts. Needs no key."""
-    state = call.service.supervisor.state
+    state = exchange.service.supervisor.state
     response.status_code = 200 if state == "ok" else 503
     return Health(status=state)
 
 
 @protocol.get("/metrics", response_class=PlainTextResponse)
-async def metrics(call: Caller) -> Response:
+async def metrics(exchange: Exchange) -> Response:
     """Metrics in Prometheus's text format."""
-    text = generate_latest(call.service.metrics.registry)
+    text = generate_latest(exchange.service.metrics.registry)
     return Response(text, media_type=CONTENT_TYPE_LATEST)
 
 
