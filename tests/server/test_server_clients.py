@@ -1,5 +1,7 @@
 """What clients send on their defaults, and the types that they read replies with."""
 
+import base64
+import io
 import json
 
 import anthropic
@@ -9,7 +11,12 @@ from openai.types import Completion, Model
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from openai.types.responses import Response, ResponseStreamEvent
 from openai.types.shared import ErrorObject
+from PIL import Image
 from pydantic import TypeAdapter
+
+from handrail import JsonOptions
+from handrail.server.protocols.ollama import GenerateBody, OllamaChatBody, OllamaMessage
+from handrail.server.settings import Defaults
 
 RESPONSES, CLAUDE = "/v1/responses", "/v1/messages"
 PIN = {"type": "grammar", "syntax": "regex", "definition": "[0-9]{4}"}
@@ -244,6 +251,19 @@ def test_ollama_leaves_out_a_call_that_was_cut_off(tiny):
     fields = {"tools": tools, "choice": [call], "options": {"num_predict": 40}}
     *_, last = ollama(tiny, "chat", messages=MESSAGES, **fields)
     assert last["done_reason"] == "length" and "tool_calls" not in last["message"]
+
+
+def test_ollama_s_images_are_read_as_chat_s_are():
+    file = io.BytesIO()
+    Image.new("RGB", (4, 4)).save(file, "PNG")
+    data = base64.b64encode(file.getvalue()).decode()
+    for body in (
+        GenerateBody(prompt="What?", images=[data]),
+        OllamaChatBody(messages=[OllamaMessage(role="user", content="What?", images=[data])]),
+    ):
+        [message] = body.job(Defaults(JsonOptions())).source.messages
+        image, text = message["content"]
+        assert image["image_url"]["url"].endswith(data) and text["text"] == "What?"
 
 
 def test_ollama_s_clients_can_ask_about_the_model(tiny):

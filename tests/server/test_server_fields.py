@@ -128,7 +128,7 @@ def test_history_that_is_not_read_is_refused(tiny, path):
 @pytest.mark.parametrize("path", [CHAT, RESPONSES, CLAUDE, OLLAMA])
 def test_a_part_of_a_message_that_is_not_read_is_refused(tiny, path):
     field = "input" if path == RESPONSES else "messages"
-    for name, value in [("images", ["aGk="]), ("function_call", {"name": "a"})]:
+    for name, value in [("audio", {"id": "a"}), ("function_call", {"name": "a"})]:
         response = send(tiny, path, **{field: [MESSAGES[0] | {name: value}]})
         assert refused(response) == f"{field}[0].{name}"
 

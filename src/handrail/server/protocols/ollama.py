@@ -12,6 +12,7 @@ from fastapi import Response
 from pydantic import Field
 
 from handrail.chat import Delta, ToolCall
+from handrail.chat.images import image_part
 from handrail.chat.messages import GivenMessage
 from handrail.chat.tools import INPUT
 from handrail.errors import RequestError
@@ -74,6 +75,7 @@ class _OllamaBody(Generating):
 class OllamaMessage(Body):
     role: Literal["system", "user", "assistant", "tool"]
     content: str = ""
+    images: Items[str] = Field([])
     thinking: str | None = None
     tool_calls: Items[Json] = Field([])
     tool_name: str | None = None
@@ -96,16 +98,26 @@ class OllamaChatBody(_OllamaBody):
 class GenerateBody(_OllamaBody):
     prompt: str = ""
     system: str | None = None
+    images: Items[str] = Field([])
     raw: bool | None = None
 
     def job(self, defaults: Defaults) -> Job:
         if self.raw:
-            if self.system:
-                raise RequestError("cannot be used with raw", "system")
+            if self.system or self.images:
+                raise RequestError("cannot be used with raw", "system" if self.system else "images")
             return self._job(RawPrompts([self.prompt]), defaults, "prompt")
         system = [{"role": "system", "content": self.system}] if self.system else []
-        messages = [*system, {"role": "user", "content": self.prompt}]
+        messages: list[GivenMessage] = [
+            *system,
+            {"role": "user", "content": _content(self.prompt, self.images, "images")},
+        ]
         return self._job(self._conversation(messages), defaults, "prompt")
+
+
+def _content(text: str, images: list[str], param: str) -> str | list[Json]:
+    """The images, which are bare base64, come before the text."""
+    parts = [image_part(f"data:;base64,{data}", f"{param}[{at}]") for at, data in enumerate(images)]
+    return [*parts, {"type": "text", "text": text}] if parts else text
 
 
 def _with_call_ids(given: list[OllamaMessage]) -> list[GivenMessage]:
@@ -113,7 +125,8 @@ def _with_call_ids(given: list[OllamaMessage]) -> list[GivenMessage]:
     messages: list[GivenMessage] = []
     unanswered: dict[str, Any] = {}  # the tool's name, by the call's id
     for at, each in enumerate(given):
-        message: GivenMessage = {"role": each.role, "content": each.content}
+        content = _content(each.content, each.images, f"messages[{at}].images")
+        message: GivenMessage = {"role": each.role, "content": content}
         if each.role == "assistant":
             calls = [{"id": f"call_{at}_{i}", **call} for i, call in enumerate(each.tool_calls)]
             message |= {"reasoning_content": each.thinking, "tool_calls": calls}
@@ -207,7 +220,7 @@ async def chat(body: OllamaChatBody, exchange: Exchange) -> Response | Json:
 
 @protocol.post("/api/generate", response_model=None)
 async def generate(body: GenerateBody, exchange: Exchange) -> Response | Json:
-    return await _Writer(is_chat=False).answer(body, exchange, not body.prompt)
+    return await _Writer(is_chat=False).answer(body, exchange, not (body.prompt or body.images))
 
 
 def _model(exchange: Exchange) -> Json:
