@@ -8,12 +8,27 @@ from handrail.chat.formats import Family, as_json, fill
 from handrail.chat.messages import Call, Function, Message
 
 _OR_ANSWER = "If you need no tool, or already have its result, answer in plain words."
-# Questions, each with its call or its plain answer. A small model calls nothing without them.
+# Questions, each with its call or its plain answer. A small model calls nothing without them,
+# and leaves out optional arguments unless their calls have several.
 _EXAMPLES: tuple[tuple[str, str | Function], ...] = (
-    ("What time is it in Lima?", {"name": "get_time", "arguments": {"place": "Lima"}}),
+    (
+        "What time is it in Lima, on a 24-hour clock?",
+        {"name": "get_time", "arguments": {"place": "Lima", "clock": "24h"}},
+    ),
     ("Who wrote Hamlet?", "Shakespeare wrote Hamlet."),
     ("What is half of ten?", "Half of ten is five."),
-    ("Book a table for four.", {"name": "book_table", "arguments": {"people": 4}}),
+    (
+        "Book a quiet table for four on 9 May 2031, with a high chair.",
+        {
+            "name": "book_table",
+            "arguments": {
+                "people": 4,
+                "date": "2031-05-09",
+                "quiet": True,
+                "extras": ["high chair"],
+            },
+        },
+    ),
 )
 
 
