@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 import torch
+from architectures import save_architecture
 from safetensors.torch import load_file, save_file
 from tiny_models import prompt_of, reference, request, run, save_model, start
 from tiny_models import tiny_fixture as tiny_fixture
@@ -108,6 +109,35 @@ def test_fp8_runs_on_a_cpu_and_needs_its_scales(tmp_path, capfd, kernels):
     assert greedy(tmp_path, kernels=kernels) == reference(model, PROMPT)
     change_weights(tmp_path, {f"{UP}_scale_inv": None})
     assert f"no scales for the FP8 weights {UP}" in refusal(tmp_path, capfd, kernels=kernels)
+
+
+def test_fp8_may_have_one_scale_for_a_matrix(tmp_path):
+    model, changes = save_model(tmp_path), {}
+    for name, weight in model.state_dict().items():
+        if name.endswith("proj.weight"):
+            changes[name] = (weight * 128).to(torch.float8_e4m3fn)
+            changes[f"{name}_scale"] = torch.tensor(1 / 128)
+            weight.copy_(changes[name].float() / 128)
+    change_weights(tmp_path, changes)
+    change_json(tmp_path / "config.json", quantization_config=FP8 | {"weight_block_size": None})
+    assert greedy(tmp_path) == reference(model, PROMPT)
+
+
+def test_mxfp4_runs_on_a_cpu(tmp_path):
+    model, changes = save_architecture(tmp_path / "plain", "gpt_oss"), {}
+    folder = shutil.copytree(tmp_path / "plain", tmp_path / "packed")
+    levels = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, 0, -0.5, -1, -1.5, -2, -3, -4, -6])
+    for name, weight in model.state_dict().items():
+        if name.endswith(("experts.gate_up_proj", "experts.down_proj")):
+            experts, inputs, outputs = weight.shape
+            codes = torch.randint(16, (experts, outputs, inputs // 32, 32))
+            changes[name] = None
+            changes[f"{name}_blocks"] = (codes[..., ::2] | codes[..., 1::2] << 4).byte()
+            changes[f"{name}_scales"] = torch.full(codes.shape[:3], 127 - 5).byte()
+            weight.copy_((levels[codes] / 2**5).flatten(2).mT)
+    change_weights(folder, changes)
+    change_json(folder / "config.json", quantization_config={"quant_method": "mxfp4"})
+    assert greedy(folder) == reference(model, PROMPT)
 
 
 @pytest.mark.parametrize(

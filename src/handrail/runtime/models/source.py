@@ -114,7 +114,10 @@ def _download(hub_id: str, quantisation: str) -> Path | None:
     if cached_file(hub_id, _ADAPTER_CONFIG, _raise_exceptions_for_missing_entries=False):
         wanted = ["adapter_*", "*token*", "chat_template.*"]
         return Path(snapshot_download(hub_id, allow_patterns=wanted))
-    raise ValueError(f"it has no config.json; for GGUF, name a quantisation, as in {hub_id}:Q4_K_M")
+    raise ValueError(
+        "there is no such folder, and the hub is out of reach or has no such checkpoint; "
+        f"for GGUF, name a quantisation, as in {hub_id}:Q4_K_M"
+    )
 
 
 def _spellings(quantisation: str) -> set[str]:

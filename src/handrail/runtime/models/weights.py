@@ -84,6 +84,8 @@ def load_model(source: Source, config: Any, dtype: str, device: torch.device) ->
         method = _quantisation_method(settings)
         if device.type == "cpu" and method in _UNPACKED_ON_CPU:
             settings["dequantize"] = True
+        if method == "fp8":  # one scale for a whole matrix goes by another name
+            options["key_mapping"] = {r"\.weight_scale$": ".weight_scale_inv"}
         options["device_map"] = device
     model, report = _auto_class(config).from_pretrained(
         source.location,
