@@ -31,7 +31,7 @@ def is_guess(
     """Whether `text`, which the model began in the tokens of `notes`, is better left out."""
     null = max(note.null_logprob for note in notes)
     value = sum(note.logprob or 0 for note in notes[: max(1, len(notes) - 1)])
-    if null + _WHEN_ASKED < value:
+    if null + _WHEN_ASKED < value or source.has_images:  # which may show anything
         return False
     is_closed = site.options is not None
     is_supported = source.support(text, by_stem=is_closed) >= _SUPPORTED

@@ -33,6 +33,7 @@ class Source:
         self._prompt = request.prompt
         self._vocabulary = vocabulary
         self.user_text = request.user_text
+        self.has_images = request.images is not None
 
     @cached_property
     def text(self) -> str:
@@ -59,7 +60,7 @@ class Source:
         """The prompt without the user's text: after it, the model shows what it says regardless."""
         wanted = self.user_text.strip().encode()
         start = b"".join(self._pieces).rfind(wanted)
-        if not wanted or start < 0:
+        if not wanted or start < 0 or self.has_images:
             return None
         ends = list(accumulate(map(len, self._pieces)))
         first, last = (
