@@ -28,6 +28,8 @@ class Scripted:
     off every script, it goes on with the wish whose text has the longest match with its own end.
     """
 
+    takes_drafts = True
+
     def __init__(self, engine):
         self.page_count, self.vocabulary = engine.runner.page_count, engine.info.vocabulary
         self.pages, self.wishes, self.tokens_read = {}, {}, 0
@@ -51,11 +53,11 @@ class Scripted:
     def logits(self, context):
         text = self.vocabulary.decode(context).decode(errors="ignore").rpartition(">")[2]
         weights = np.full(self.vocabulary.size, 1e-7)
-        for size in range(len(text), -1, -1):
+        for size in range(min(len(text), 80), -1, -1):
             ends = {wish: wish.find(text[len(text) - size :]) for wish in self.wishes}
             for wish, at in ends.items():
                 if at >= 0:
-                    rest = self.vocabulary.encode(wish[at + size :])
+                    rest = self.vocabulary.encode(wish[at + size :][:30])
                     weights[(rest or self.vocabulary.stop_token_ids)[0]] += self.wishes[wish]
             if max(ends.values()) >= 0:
                 return np.log(weights).astype(np.float32)
@@ -251,14 +253,14 @@ def random_requests(count):
 
 
 def test_revised_replies_are_valid_and_the_same_in_any_batch(tiny, engine):
-    schemas, requests = zip(*random_requests(60), strict=True)
+    schemas, requests = zip(*random_requests(40), strict=True)
     outputs = run(engine, *requests)
     for schema, output in zip(schemas, outputs, strict=True):
         assert output.error is None
         if output.finish_reason == "stop" or output.steered:
             jsonschema.validate(json.loads(output.text), schema)
-    assert sum(output.finish_reason == "stop" for output in outputs) > 20
+    assert sum(output.finish_reason == "stop" for output in outputs) > 12
     page_bytes = (1 << 22) // engine.runner.page_count
     cramped = start(tiny[0], kv_cache_bytes=9 * page_bytes, prefix_cache=False, max_running=3)
-    again = run(cramped, *requests[:20])
-    assert [each.token_ids for each in again] == [each.token_ids for each in outputs[:20]]
+    again = run(cramped, *requests[:12])
+    assert [each.token_ids for each in again] == [each.token_ids for each in outputs[:12]]

@@ -37,6 +37,7 @@ class EngineConfig:
     max_batch_tokens: int | None = _count(None, "tokens in one pass (default: from the device)")
     prefix_cache: bool = _switch(True, "reuse the KV cache of a prompt's beginning")
     forced_tokens: bool = _switch(True, "append what the grammar forces without a step each")
+    drafts: bool = _switch(True, "confirm guesses at the next tokens in the same pass")
     allowed_rows: bool = _switch(True, "compute only the logits that the grammar allows")
     kernels: bool = _switch(True, "run on Handrail's own kernels, and not on plain torch")
     trust_remote_code: bool = _switch(False, "run code that comes with the model")

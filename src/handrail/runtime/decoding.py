@@ -13,6 +13,8 @@ from handrail.limits import Limits
 from handrail.matching.compiler import Grammar
 from handrail.runtime.assist.assistant import Assistant, assistant_for
 from handrail.runtime.assist.choosing import Priors
+from handrail.runtime.cache.pages import common_prefix
+from handrail.runtime.drafts import Drafter
 from handrail.runtime.gates import FreeGate, GrammarGate, tokens_of
 from handrail.runtime.healing import heal
 from handrail.runtime.lexicon import Lexicon
@@ -58,6 +60,8 @@ class Decoding(TokenSequence):
         self.arrived = perf_counter()
         self.finished = False
         self.inquiry: Inquiry[Revision] | None = None
+        self.draft: list[int] = []  # tokens that the next pass tries after its own
+        self._drafter = Drafter(shared.vocabulary, request.constraint is not None)
         self._params = request.params
         self._shared = shared
         self._is_started = False
@@ -100,16 +104,23 @@ class Decoding(TokenSequence):
             self.inquiry = self._heal()
         self._append_forced()
 
+    def propose(self, most: int) -> None:
+        """Sets `draft`, for a pass that computes all of its tokens."""
+        self.draft = []
+        if self._prompt_scores is None and self._forced is None and self._params.logprobs is None:
+            draft = self._drafter.propose(self.tokens, min(most, self._limit - self._count - 1))
+            self.draft = draft[: self._gate.allowed_length(draft)]
+
     def rows_wanted(self, count: int) -> int:
         """How many rows of logits it needs from a pass over `count` of its tokens."""
         if self._prompt_scores is None:
-            return int(count == self.pending)
+            return int(count == self.pending) + len(self.draft)
         return max(0, self.computed + count - len(self._prompt_scores) + 1)
 
     def queries(self, rows: int) -> Sequence[Query]:
         """What it asks of those rows. The pass is under way, so this is where masks are filled."""
         if self._prompt_scores is None:
-            return [self._next_query()] * rows
+            return [self._next_query(), *self._draft_queries()]
         first, top = len(self._prompt_scores), self._params.prompt_logprobs or 0
         scored = self.tokens[first : first + rows]
         queries = [Query(scale="model", scored=(token,), top=top) for token in scored]
@@ -125,9 +136,19 @@ class Decoding(TokenSequence):
                 self._prompt_scores = self.reuse_limit = None
         if self.pending:
             return
-        if self._count < self._limit:
-            self._take(readouts[-1])
-        self._append_forced()
+        self._append_drawn(readouts[-1 - len(self.draft) :])
+
+    def confirmed(self) -> int:
+        """After `consume`: how many tokens of the draft are in the reply, and computed."""
+        draft, self.draft = self.draft, []
+        if not draft:
+            return 0
+        count = common_prefix(
+            draft, self.tokens[self.computed : len(self.tokens) - (self.inquiry is None)]
+        )
+        self._drafter.learn(len(draft), count)
+        self.timings.drafted_tokens += count
+        return count
 
     def revise(self, revision: Revision) -> None:
         """Rewinds the reply, and plans its next tokens. It must be out of the scheduler."""
@@ -138,6 +159,7 @@ class Decoding(TokenSequence):
             self._gate.rollback(count)
             self._sampler.forget(self.tokens[-count:])
             del self.tokens[-count:], self._held[-count:]
+        self._drafter.rewind(len(self.tokens))
         self.inquiry, self._planned = None, deque(revision.tokens)
         self._append_forced()
 
@@ -162,6 +184,30 @@ class Decoding(TokenSequence):
     @property
     def _count(self) -> int:
         return self._transcript.length + len(self._held)
+
+    def _append_drawn(self, readouts: Sequence[Readout]) -> None:
+        """Takes the token after the sequence, and then each that follows a confirmed draft."""
+        row = 0
+        while True:
+            if self._count < self._limit:
+                self._take(readouts[row])
+            self._append_forced()
+            added = self.tokens[self.computed :]
+            is_waiting = self.finished or self.inquiry is not None or self._forced is not None
+            if is_waiting or not self.draft or added != self.draft[: len(added)]:
+                return
+            row = len(added)
+            self._next_query()  # for the assistant, which looks only at what this asks for
+
+    def _draft_queries(self) -> list[Query]:
+        """The query after each token of the draft, as if the reply had come that far."""
+        queries = []
+        for token, mask in zip(self.draft, self._gate.masks_along(self.draft), strict=True):
+            self._sampler.observe(token)
+            query = Query(mask, self._sampler.next_draw())
+            queries.append(self._assistant.extend_ahead(query) if self._assistant else query)
+        self._sampler.forget(self.draft)
+        return queries
 
     def _append_forced(self) -> None:
         """Appends every token that needs no model."""

@@ -32,6 +32,7 @@ from handrail.runtime.sizing import batch_limits
 log = logging.getLogger(__name__)
 
 _IDLE_SECONDS = 0.05  # that a step with nothing else to do waits for an image
+_LONGEST_DRAFT = 12
 
 Work: TypeAlias = Decoding | Fork[Decoding]
 Shares = list[tuple[Work, int]]  # who is in a pass, and with how many tokens
@@ -53,7 +54,8 @@ class Engine:
         limits = limits or Limits()
         self.config = config
         self.info = load_model_info(config.model, config.trust_remote_code, config.max_context)
-        self.max_running, max_batch_tokens = batch_limits(config)
+        self.max_running, max_batch_tokens, self._cheap_tokens = batch_limits(config)
+        self._max_batch_tokens = max_batch_tokens
         self.runner = load_runner(config, self.info.context_length)
         self.context_length = min(self.info.context_length, self.runner.page_count * PAGE_SIZE)
         if self.context_length < self.info.context_length:
@@ -135,7 +137,9 @@ class Engine:
             for work, _ in shares:
                 timings, arrived = _owner(work).timings, _owner(work).arrived
                 timings.queue = timings.queue or perf_counter() - arrived - timings.compile
-            self._run(self._with_whole_images(shares))
+            if shares := self._with_whole_images(shares):
+                self._draft(shares)
+                self._run(shares)
         outputs = [self._output(decoding) for decoding in list(self._changed)]
         self._changed.clear()
         return [output for output in outputs if output is not None]
@@ -171,6 +175,15 @@ class Engine:
                         shares.append((work, images.length - work.computed))
                     break
         return shares
+
+    def _draft(self, shares: Shares) -> None:
+        """Shares out what the pass can take at little cost, so the fuller it is the less."""
+        spare = (self._max_batch_tokens - sum(count for _, count in shares)) // len(shares)
+        most = min(self._cheap_tokens // len(shares) - 1, spare, _LONGEST_DRAFT)
+        for work, count in shares if most > 0 and self.runner.takes_drafts else ():
+            if isinstance(work, Decoding) and count == work.pending:
+                with self._contained(work, "draft"):
+                    work.propose(self._scheduler.room_after(work, most))
 
     def _run(self, shares: Shares, retried: bool = False) -> None:
         """Runs one pass. If it fails, runs its halves, until one request is left to blame."""
@@ -212,7 +225,9 @@ class Engine:
         self._scheduler.advance(work, count)
         with self._contained(decoding, "decode step"):
             work.consume(readouts)
-            if isinstance(work, Fork) and work.is_answered:
+            if isinstance(work, Decoding):
+                self._scheduler.advance(work, work.confirmed())
+            elif work.is_answered:
                 self._scheduler.remove(work)
 
     def _inquire(self, decoding: Decoding) -> None:
@@ -286,6 +301,7 @@ def _owner(work: Work) -> Decoding:
 def _span(work: Work, count: int) -> Span:
     start, pages = work.computed, [page.number for page in work.pages]
     tokens, images = work.tokens[start : start + count], _images(work)
+    tokens += work.draft if isinstance(work, Decoding) else []
     return Span(tokens, start, pages, work.rows_wanted(count), work.tokens, work.scope, images)
 
 

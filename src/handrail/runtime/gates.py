@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from time import perf_counter
 
 import numpy as np
@@ -58,6 +59,15 @@ class FreeGate:
     def allows(self, tokens: Sequence[int], rollback: int = 0) -> bool:
         return self._stop_ids.isdisjoint(tokens)
 
+    def allowed_length(self, draft: Sequence[int]) -> int:
+        """How many tokens of a draft it would take without ending."""
+        return next((at for at, token in enumerate(draft) if token in self._stop_ids), len(draft))
+
+    def masks_along(self, draft: Sequence[int]) -> Sequence[np.ndarray]:
+        """The mask after each token of a draft."""
+        counts = range(self._count + 1, self._count + 1 + len(draft))
+        return [self._early if count < self._min_tokens else self._real for count in counts]
+
     def accept(self, token: int) -> bool:
         """Takes `token`, and returns whether it ends the reply."""
         self._count += 1
@@ -88,6 +98,7 @@ class GrammarGate:
         )
         self._bitmask = allocate_bitmask(1, vocabulary.size)
         self._mask: np.ndarray | None = None
+        self._draft_masks = self._bitmask[:0]
         self._forced: deque[int] = deque()
         self._timings = timings
 
@@ -122,6 +133,22 @@ class GrammarGate:
         guide = self.guide.fork()
         guide.rollback(rollback)
         return all(map(guide.accept, tokens))
+
+    def allowed_length(self, draft: Sequence[int]) -> int:
+        """How many tokens of a draft it would take without ending."""
+        guide, before, length = self.guide, self.guide.token_count, 0
+        if len(draft) > len(self._draft_masks):
+            self._draft_masks = allocate_bitmask(len(draft), guide.grammar.vocabulary.size)
+        with suppress(MatcherError):  # a path that the reply may never take must not fail it
+            while length < len(draft) and guide.accept(draft[length]) and not guide.is_terminated:
+                guide.fill(self._draft_masks, length)
+                length += 1
+        guide.rollback(guide.token_count - before)
+        return length
+
+    def masks_along(self, draft: Sequence[int]) -> Sequence[np.ndarray]:
+        """The mask after each token of the draft that `allowed_length` has just looked at."""
+        return list(self._draft_masks[: len(draft)])
 
     def accept(self, token: int) -> bool:
         """Takes `token`, and returns whether it ends the reply."""

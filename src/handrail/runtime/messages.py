@@ -80,6 +80,7 @@ class Timings:
     mask: float = 0.0
     masks: int = 0
     forced_tokens: int = 0
+    drafted_tokens: int = 0  # that a pass confirmed
     preemptions: int = 0
 
 

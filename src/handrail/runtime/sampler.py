@@ -41,7 +41,10 @@ class Sampler:
 
     def forget(self, tokens: Sequence[int]) -> None:
         """Undoes `observe` for the reply's last tokens."""
-        self._counts -= Counter(tokens)
+        for token in tokens:
+            self._counts[token] -= 1
+            if not self._counts[token]:
+                del self._counts[token]
         self._length -= len(tokens)
 
     def next_draw(self) -> Draw:

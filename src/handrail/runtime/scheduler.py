@@ -111,6 +111,13 @@ class Scheduler(Generic[S]):
                 budget -= count
         return shares
 
+    def room_after(self, sequence: S, wanted: int) -> int:
+        """For how many of `wanted` tokens past its end it has pages, if that preempts nobody."""
+        needed = pages_for(len(sequence.tokens) + wanted) - len(sequence.pages)
+        if needed < self.pool.available and not self.waiting:
+            sequence.pages += [self.pool.allocate() for _ in range(needed)]
+        return min(wanted, len(sequence.pages) * PAGE_SIZE - len(sequence.tokens))
+
     def advance(self, sequence: S, count: int) -> None:
         """Records that a pass has computed `count` more of the sequence's tokens."""
         before, sequence.computed = sequence.computed, sequence.computed + count

@@ -15,18 +15,22 @@ _GPU_SHARE = 0.9  # of the free memory; the rest is for the driver and for fragm
 
 
 class BatchLimits(NamedTuple):
-    """The most sequences, and the most tokens, in one pass."""
+    """The most sequences, and the most tokens, in one pass.
+
+    A pass of up to `cheap_tokens` takes little longer than reading the weights, so drafts fill it.
+    """
 
     running: int
     tokens: int
+    cheap_tokens: int
 
 
-_CPU_BATCH = BatchLimits(64, 256)
+_CPU_BATCH = BatchLimits(64, 256, 6)
 # By a GPU's least memory, which also tells roughly how fast it reads a prompt.
 _GPU_BATCHES = {
-    36 * _GIB: BatchLimits(256, 4096),
-    14 * _GIB: BatchLimits(128, 2048),
-    0: BatchLimits(64, 1024),
+    36 * _GIB: BatchLimits(256, 4096, 128),
+    14 * _GIB: BatchLimits(128, 2048, 64),
+    0: BatchLimits(64, 1024, 32),
 }
 
 
@@ -47,7 +51,9 @@ def batch_limits(config: EngineConfig) -> BatchLimits:
         memory = torch.cuda.get_device_properties(device).total_memory
         limits = next(limits for least, limits in _GPU_BATCHES.items() if memory >= least)
     return BatchLimits(
-        config.max_running or limits.running, config.max_batch_tokens or limits.tokens
+        config.max_running or limits.running,
+        config.max_batch_tokens or limits.tokens,
+        limits.cheap_tokens if config.drafts else 0,
     )
 
 

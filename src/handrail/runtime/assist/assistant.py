@@ -41,8 +41,9 @@ def assistant_for(
     priors: Priors,
     scope: Hashable,
 ) -> "Assistant | None":
-    """None where there are no values to tell apart, or the request steers the model itself."""
-    if not request.params.assist or request.params.logit_bias:
+    """None where there are no values to tell apart, or the request is about single tokens."""
+    params = request.params
+    if not params.assist or params.logit_bias or params.masked_logprobs:
         return None
     nodes = list(guide.grammar.constraint.walk())
     body = next(node for node in nodes if node.kind not in ("named", "prefixed"))
@@ -75,8 +76,12 @@ class Assistant:
         may_overstay = cursor.phase == Phase.STRING and self._trail.settled == cursor.gap
         if not (is_open or may_overstay):
             return query
-        scored = self._lexicon.null_tokens if cursor.phase == Phase.BEFORE_VALUE else ()
-        return Query(query.mask, query.draw, "model", scored, max(1, query.top))
+        query = self.extend_ahead(query)
+        return query if cursor.phase == Phase.BEFORE_VALUE else query._replace(scored=())
+
+    def extend_ahead(self, query: Query) -> Query:
+        """Adds to the query for a later token all that `extend` might."""
+        return Query(query.mask, query.draw, "model", self._lexicon.null_tokens, max(1, query.top))
 
     def hold(self, may_hold: bool) -> int:
         """How many of the last tokens a revision may yet take back. The others are final."""

@@ -70,6 +70,7 @@ class ImageRunner:
     def __init__(self, inner: PagedRunner, model: Any, vision: Vision) -> None:
         self.inner = inner
         self.page_count = inner.page_count
+        self.takes_drafts = inner.takes_drafts
         self._model = model
         self._vision = vision
         self._shifts = np.zeros(inner.page_count, int)  # on the page of a last image's last token

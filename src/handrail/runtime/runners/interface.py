@@ -108,6 +108,7 @@ class Runner(Protocol):
     """A model and its KV cache. A pass has two phases, so that masks are filled while it runs."""
 
     page_count: int
+    takes_drafts: bool  # whether it costs nothing to take back the last tokens of a pass
 
     def reserve(self, pages: int) -> None:
         """Touches the first `pages` pages, so that no request waits for the system to map them."""

@@ -19,6 +19,8 @@ from handrail.runtime.runners.torch_runner import TorchRunner, replays
 class LongRopeRunner(TorchRunner):
     """Each page has room for both sets, and the one that a sequence lacks is computed on demand."""
 
+    takes_drafts = False
+
     def __init__(self, model: Any, layout: Layout, page_count: int) -> None:
         super().__init__(model, layout, page_count)
         self._long_kv = PagedKV(layout.layers, page_count, model.dtype, model.device)

@@ -26,6 +26,8 @@ Stride = Literal["many", "one", "none"]
 class _StatefulRunner(TorchRunner):
     """Each span starts from a snapshot. If it has none, the nearest one is brought up to it."""
 
+    takes_drafts = False
+
     def __init__(self, model: Any, layout: Layout, page_count: int, state_bytes: int) -> None:
         super().__init__(model, layout, page_count)
         self._snapshots = Snapshots(state_bytes)

@@ -18,6 +18,8 @@ _REPLAY_TOKENS = 256  # in one call of the model
 class TorchRunner:
     """For models whose only memory is keys and values: all the spans of a pass share one row."""
 
+    takes_drafts = True
+
     def __init__(self, model: Any, layout: Layout, page_count: int) -> None:
         self.page_count = page_count
         self._model = model

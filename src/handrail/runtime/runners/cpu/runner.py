@@ -40,6 +40,8 @@ class _Room:
 
 
 class KernelRunner:
+    takes_drafts = True
+
     def __init__(
         self,
         kernels: ModuleType,

@@ -33,6 +33,8 @@ class CudaRunner:
     Under Triton's interpreter it runs on a CPU too, with the same padding in place of graphs.
     """
 
+    takes_drafts = True
+
     def __init__(
         self,
         model: Any,
