@@ -186,7 +186,9 @@ def test_forced_tokens_take_no_step(engine):
 
 
 def test_the_shortcuts_can_be_turned_off(tiny, engine):
-    plain = start(tiny[0], forced_tokens=False, drafts=False, allowed_rows=False, prefix_cache=False)
+    plain = start(
+        tiny[0], forced_tokens=False, drafts=False, allowed_rows=False, prefix_cache=False
+    )
     output = answer(plain, RECORD, max_tokens=100, assist=False)
     assert plain.stats().steps == len(output.token_ids)
     assert answer(plain, RECORD, max_tokens=100).cached_tokens == 0
