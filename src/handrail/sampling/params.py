@@ -1,9 +1,14 @@
 """Sampling parameters and their checks."""
 
-import numbers
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import AfterValidator as After
+from pydantic import BeforeValidator as Before
+from pydantic import Field, StrictBool, TypeAdapter, ValidationError
+from typing_extensions import TypedDict
 
 from handrail.errors import BudgetError, RequestError, context_overflow
 from handrail.limits import Limits
@@ -13,33 +18,37 @@ from handrail.vocabulary import Vocabulary
 _INT64_MAX = (1 << 63) - 1
 _MAX_BIAS = 100.0
 
-_INTEGER_FLOORS = {
-    "max_tokens": 0,
-    "min_tokens": 0,
-    "n": 1,
-    "top_k": -1,
-    "seed": -_INT64_MAX - 1,
-    "logprobs": 0,
-    "prompt_logprobs": 0,
-}
-_OPTIONAL = ("max_tokens", "seed", "logprobs", "prompt_logprobs")
-_REAL_RANGES = {
-    "temperature": (0, 100),
-    "top_p": (0, 1),
-    "min_p": (0, 1),
-    "presence_penalty": (-2, 2),
-    "frequency_penalty": (-2, 2),
-    "repetition_penalty": (0.001, 1000),
-}
-_SWITCHES = (
-    "ignore_eos",
-    "include_stop",
-    "skip_special_tokens",
-    "finish_within_limit",
-    "explain_tokens",
-    "masked_logprobs",
-    "assist",
-)
+
+def _builtin(value: Any) -> Any:
+    """NumPy's numbers as Python's, which alone pass a strict check."""
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _listed(value: Any) -> Any:
+    """One string stands for a list of it. Clients send an empty one to mean none."""
+    items = [value] if isinstance(value, str) else value
+    return [item for item in items if item != ""] if isinstance(items, _LISTS) else items
+
+
+def _token_id(key: Any) -> Any:
+    """The keys of a JSON object are strings."""
+    is_digits = isinstance(key, str) and key.isascii() and key.isdigit() and len(key) < 20
+    return int(key) if is_digits else key
+
+
+def _clamped(bias: float) -> float:
+    return max(-_MAX_BIAS, min(_MAX_BIAS, bias))
+
+
+_LISTS = list | tuple | set | frozenset | range
+Integer = Annotated[int, Field(strict=True, ge=-_INT64_MAX - 1, le=_INT64_MAX), Before(_builtin)]
+Count = Annotated[Integer, Field(ge=0)]
+Real = Annotated[float, Field(strict=True, allow_inf_nan=False), Before(_builtin)]
+Share = Annotated[Real, Field(ge=0, le=1)]
+Penalty = Annotated[Real, Field(ge=-2, le=2)]
+Text = Annotated[str, Field(strict=True, min_length=1)]  # the bound also refuses lone surrogates
+Texts = Annotated[Sequence[Text], Before(_listed), After(tuple)]
+Biases = Mapping[Annotated[Count, Before(_token_id)], Annotated[Real, After(_clamped)]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,48 +59,38 @@ class SamplingParams:
     Each raises a `RequestError` that names the field.
     """
 
-    max_tokens: int | None = None
-    min_tokens: int = 0
-    n: int = 1
-    temperature: float = 1.0
-    top_p: float = 1.0
-    top_k: int = 0
-    min_p: float = 0.0
-    seed: int | None = None
-    presence_penalty: float = 0.0
-    frequency_penalty: float = 0.0
-    repetition_penalty: float = 1.0
-    logit_bias: Mapping[Any, float] = field(default_factory=dict)
-    logprobs: int | None = None
-    prompt_logprobs: int | None = None
-    stop: Sequence[str] = ()
-    stop_regex: Sequence[str] = ()
-    stop_token_ids: Sequence[int] = ()
-    ignore_eos: bool = False
-    include_stop: bool = False
-    skip_special_tokens: bool = True
-    keep_special_tokens: Collection[str] = ()
-    finish_within_limit: bool = False
-    explain_tokens: bool = False
-    masked_logprobs: bool = False
-    assist: bool = True
+    max_tokens: Count | None = None
+    min_tokens: Count = 0
+    n: Annotated[Integer, Field(ge=1)] = 1
+    temperature: Annotated[Real, Field(ge=0, le=100)] = 1.0
+    top_p: Share = 1.0
+    top_k: Annotated[Integer, Field(ge=-1)] = 0
+    min_p: Share = 0.0
+    seed: Integer | None = None
+    presence_penalty: Penalty = 0.0
+    frequency_penalty: Penalty = 0.0
+    repetition_penalty: Annotated[Real, Field(ge=0.001, le=1000)] = 1.0
+    logit_bias: Biases = field(default_factory=dict)
+    logprobs: Count | None = None
+    prompt_logprobs: Count | None = None
+    stop: Texts = ()
+    stop_regex: Texts = ()
+    stop_token_ids: Annotated[Sequence[Count], Before(_listed), After(tuple)] = ()
+    ignore_eos: StrictBool = False
+    include_stop: StrictBool = False
+    skip_special_tokens: StrictBool = True
+    keep_special_tokens: Texts = ()
+    finish_within_limit: StrictBool = False
+    explain_tokens: StrictBool = False
+    masked_logprobs: StrictBool = False
+    assist: StrictBool = True
 
     def __post_init__(self) -> None:
-        clean: dict[str, Any] = {}
-        for name, floor in _INTEGER_FLOORS.items():
-            if getattr(self, name) is not None or name not in _OPTIONAL:
-                clean[name] = _integer(getattr(self, name), name, floor)
-        for name, (low, high) in _REAL_RANGES.items():
-            clean[name] = _real(getattr(self, name), name, low, high)
-        for name in _SWITCHES:
-            if not isinstance(getattr(self, name), bool):
-                raise RequestError("must be true or false", name)
-        for name in ("stop", "stop_regex", "keep_special_tokens"):
-            clean[name] = _texts(getattr(self, name), name)
-        ids = _items(self.stop_token_ids, "stop_token_ids")
-        clean["stop_token_ids"] = tuple(_integer(i, "stop_token_ids", 0) for i in ids)
-        clean["logit_bias"] = _biases(self.logit_bias)
-        vars(self).update(clean)
+        try:
+            vars(self).update(_FIELDS.validate_python(vars(self)))
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise RequestError(first["msg"], str(first["loc"][0])) from None
         if self.max_tokens is not None and self.min_tokens > self.max_tokens:
             raise RequestError(f"must not be above max_tokens ({self.max_tokens})", "min_tokens")
 
@@ -157,58 +156,12 @@ class SamplingParams:
         return context_length - prompt_length if self.max_tokens is None else self.max_tokens
 
 
-def _integer(value: Any, name: str, floor: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise RequestError(f"expected an integer, not {type(value).__name__}", name)
-    if not floor <= int(value) <= _INT64_MAX:
-        raise RequestError(f"expected an integer from {floor} to {_INT64_MAX}", name)
-    return int(value)
-
-
-def _real(value: Any, name: str, low: float, high: float) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise RequestError(f"expected a number, not {type(value).__name__}", name)
-    if value < low or not value <= high:  # true for NaN too
-        raise RequestError(f"expected a number from {low} to {high}", name)
-    return float(value)
-
-
-def _items(value: Any, name: str) -> Collection[Any]:
-    if not isinstance(value, list | tuple | set | frozenset | range):
-        raise RequestError(f"expected a list, not {type(value).__name__}", name)
-    return value
-
-
-def _texts(value: Any, name: str) -> tuple[str, ...]:
-    """The strings of `value`, less the empty ones, which clients send to mean none."""
-    texts = [value] if isinstance(value, str) else _items(value, name)
-    for text in texts:
-        if not isinstance(text, str):
-            raise RequestError(f"expected strings, not {type(text).__name__}", name)
-        try:
-            text.encode()
-        except UnicodeEncodeError as error:
-            raise RequestError(f"has a lone surrogate at position {error.start}", name) from None
-    return tuple(filter(None, texts))
-
-
-def _biases(biases: Any) -> dict[int, float]:
-    if not isinstance(biases, Mapping):
-        raise RequestError("expected a map from token ids to numbers", "logit_bias")
-    clean = {}
-    for key, bias in biases.items():
-        if isinstance(key, str):
-            if not (key.isascii() and key.isdigit() and len(key) < 20):
-                raise RequestError(f"the key {key[:40]!a} is not a token id", "logit_bias")
-            key = int(key)
-        bias = _real(bias, "logit_bias", -1e300, 1e300)
-        clean[_integer(key, "logit_bias", 0)] = max(-_MAX_BIAS, min(_MAX_BIAS, bias))
-    return clean
+_FIELDS: TypeAdapter[Any] = TypeAdapter(TypedDict("Fields", SamplingParams.__annotations__))  # type: ignore[operator]
 
 
 def _check_ids(ids: Collection[int], size: int, name: str) -> None:
     for token_id in ids:
-        if not (type(token_id) is int and 0 <= token_id < size):
-            if (token_id := _integer(token_id, name, 0)) < size:
-                continue
+        if type(token_id) is not int and not isinstance(token_id, np.integer):
+            raise RequestError(f"expected an integer, not {type(token_id).__name__}", name)
+        if not 0 <= token_id < size:
             raise RequestError(f"token id {token_id} is not in the range 0 to {size - 1}", name)
