@@ -309,6 +309,8 @@ class Decoding(TokenSequence):
             probes = next(inquiry)
             while all(len(probe.tokens) <= self._shared.context_length for probe in probes):
                 probes = inquiry.send((yield probes))
+        except MatcherError:  # too much work on a path that the reply need not take
+            pass
         except StopIteration as end:
             revision: Revision | None = end.value
             if revision and self._may_take(revision):

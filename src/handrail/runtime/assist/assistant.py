@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable
 
 import numpy as np
 
+from handrail.errors import MatcherError
 from handrail.matching.constraint import Choice, JsonSchema, Regex, StructuralTag
 from handrail.matching.guide import Guide
 from handrail.runtime.assist.choosing import Chooser, Priors
@@ -43,7 +44,10 @@ def assistant_for(
 ) -> "Assistant | None":
     """None where there are no values to tell apart, or the request is about single tokens."""
     params = request.params
-    if not params.assist or params.logit_bias or params.masked_logprobs:
+    is_by_token = (
+        params.logit_bias or params.masked_logprobs or params.min_tokens or params.ignore_eos
+    )
+    if not params.assist or is_by_token:
         return None
     nodes = list(guide.grammar.constraint.walk())
     body = next(node for node in nodes if node.kind not in ("named", "prefixed"))
@@ -121,12 +125,15 @@ class Assistant:
         piece = note.ended[0] if note.ended else note.cursor.piece
         if piece is not None and is_stop and piece.end < 0:
             piece = piece._replace(end=note.end)
-        if piece is not None and (repair := self._second_look(piece, next_draw)):
-            trail.settled = piece.gap
-            return repair
-        if is_stop or len(trail.notes) % _LOOP_CHECKS:
+        try:
+            if piece is not None and (repair := self._second_look(piece, next_draw)):
+                trail.settled = piece.gap
+                return repair
+            if is_stop or len(trail.notes) % _LOOP_CHECKS:
+                return None
+            return self._end_value(next_draw) or self._end_container()
+        except MatcherError:  # too much work on a path that the reply need not take
             return None
-        return self._end_value(next_draw) or self._end_container()
 
     def _is_held(self, offset: int) -> bool:
         return self._trail.index_at(offset) >= self._trail.released

@@ -33,6 +33,8 @@ def is_guess(
     value = sum(note.logprob or 0 for note in notes[: max(1, len(notes) - 1)])
     if null + _WHEN_ASKED < value or source.has_images:  # which may show anything
         return False
+    if not (site.fits(b"null") or site.optional_key):
+        return False
     is_closed = site.options is not None
     is_supported = source.support(text, by_stem=is_closed) >= _SUPPORTED
     if len(text.split()) >= _PROSE_WORDS:

@@ -16,9 +16,9 @@ _WORDS |= {word: 10 * value for value, word in enumerate(_TENS.split(), 2)}
 
 _DIGITS = re.compile(
     r"(?P<sign>(?<![\w)])[-−][^\w\s]?)?(?<![0-9])(?P<whole>"
-    r"[1-9][0-9]{0,2}(?P<mark>[,.'’ \u00a0\u202f])[0-9]{3}(?:(?P=mark)[0-9]{3}){0,8}(?![0-9])"
+    r"[1-9][0-9]{0,2}(?P<mark>[,.'’ \u00a0\u202f])[0-9]{3}(?:(?P=mark)[0-9]{3}){0,4}(?![0-9])"
     r"|[1-9][0-9]?(?:,[0-9]{2}){1,4},[0-9]{3}(?![0-9])"  # lakhs and crores
-    r"|[0-9]{1,40})(?:[.,](?P<fraction>[0-9]{1,40}))?(?![0-9])"
+    r"|[0-9]{1,18})(?:[.,](?P<fraction>[0-9]{1,10}))?(?![0-9])"
     rf"(?:(?P<suffix>{'|'.join(_SUFFIXES)})\b|\s(?P<scale>{'|'.join(_SCALES)})\b)?"
 )
 _WORD = "|".join(sorted([*_WORDS, *_SCALES], key=len, reverse=True))

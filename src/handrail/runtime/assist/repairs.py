@@ -60,8 +60,7 @@ class Repairs:
             number = None if text.isalpha() else formats.whole_number(site, text, self._source)
         if number is not None:
             return site.write(number, draw)
-        may_be_absent = site.fits(b"null") or site.optional_key is not None
-        if may_be_absent and is_guess(site, notes, text, self._source, self._schemas):
+        if is_guess(site, notes, text, self._source, self._schemas):
             return self.left_out(site, draw)
         return None
 

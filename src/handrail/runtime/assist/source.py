@@ -1,6 +1,7 @@
 """What a request's prompt says, as evidence for the values of its reply."""
 
 import bisect
+import datetime
 import re
 from decimal import Decimal, InvalidOperation
 from functools import cached_property
@@ -108,19 +109,29 @@ class Source:
             number = Decimal(value)
         except InvalidOperation:
             return False
-        return number.is_finite() and any(
-            number in (mention.value, mention.value / 100) for mention in self.numbers
-        )
+        return number.is_finite() and number in self._number_values
 
     def _says_date_or_time(self, value: str) -> bool:
         if dates := find_dates(value):
-            return any(
-                date[3:] == mention[3:] and mention.year in (None, date.year)
-                for date in dates
-                for mention in self.dates
-            )
+            readings = [
+                (year, date.month, date.day) for date in dates for year in (None, date.year)
+            ]
+            return not self._date_values.isdisjoint(readings)
         times = {mention.time for mention in find_times(value)}
-        return bool(times) and times <= {mention.time for mention in find_times(self.text)}
+        return bool(times) and times <= self._time_values
+
+    @cached_property
+    def _number_values(self) -> set[Decimal]:
+        """Each may also be a percentage."""
+        return {mention.value / scale for mention in self.numbers for scale in (1, 100)}
+
+    @cached_property
+    def _date_values(self) -> set[tuple[int | None, int, int]]:
+        return {(date.year, date.month, date.day) for date in self.dates}
+
+    @cached_property
+    def _time_values(self) -> set[datetime.time]:
+        return {mention.time for mention in find_times(self.text)}
 
     @cached_property
     def _pieces(self) -> list[bytes]:
