@@ -311,6 +311,14 @@ class Matcher:
             return b""
         return bytes(sorted(self.guarded(lambda: first_bytes(self.arena, self.stack, 256))))
 
+    @property
+    def has_choice(self) -> bool:
+        """Whether two bytes may come next, or a byte and the end. If so, nothing is forced."""
+        if self.is_terminated:
+            return False
+        needed: cython.int = 1 if self.stack.accepting else 2
+        return len(self.guarded(lambda: first_bytes(self.arena, self.stack, needed))) >= needed
+
     def forced_bytes(self) -> bytes:
         """The text that is the only way on. It may end inside a character."""
         return self.guarded(lambda: forced_text(self.arena, self.stack))[0]

@@ -120,6 +120,8 @@ class GrammarGate:
         """The next token, if the grammar leaves no choice about it."""
         matcher = self.guide.matcher
         if not self._forced:
+            if matcher.has_choice:  # the usual case, and one that the device waits for
+                return None
             start = perf_counter()
             self._forced.extend(matcher.forced_tokens())
             self._timings.mask += perf_counter() - start
