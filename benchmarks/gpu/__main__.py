@@ -35,9 +35,29 @@ from serving import Server  # noqa: E402
 PARTS = ("checks", "steps", "server")
 CHECKS = ["tests/runtime/test_cuda_kernels.py", "tests/runtime/test_cuda_runner.py"]
 CHECKS += ["tests/bitmask/test_bitmask.py::test_the_triton_kernel"]
-SERVERS = {"default": [], "a step a token": ["--no-forced-tokens"]}
+SERVERS = {"default": [], "a step a token": ["--no-forced-tokens", "--no-drafts"]}
 SERVER_FLAGS = [f"--kv-cache-bytes={4 << 30}"]  # so that both fit on the card
-RECORDS = {1: 16, 16: 128, 64: 512}  # by the number of clients
+RECORDS = {1: 12, 16: 96, 64: 384}  # by the number of clients
+
+
+class Unassisted(server_speed.Server):
+    def ask(self, request: dict[str, Any]) -> server_speed.Reply:
+        return super().ask(request | {"assist": False})
+
+
+def time_records(ports: dict[str, int], clients: int, count: int) -> Iterator[dict[str, Any]]:
+    """Assist is at its worst here: a random model disagrees with every mask."""
+    runs = {
+        "a step a token": Unassisted(ports["a step a token"], clients),
+        "default, without assist": Unassisted(ports["default"], clients),
+        "default": server_speed.Server(ports["default"], clients),
+    }
+    rates = []
+    for turn, (name, client) in enumerate(runs.items()):
+        # New passages for each run, so that none finds its prompts in the cache.
+        figures = server_speed.load(client, count, 10_000 + 1000 * (3 * clients + turn))
+        rates.append(figures["valid per s"])
+        yield {"clients": clients, "server": name, **figures, "times": rates[-1] / rates[0]}
 
 
 def time_servers(folder: str) -> Iterator[dict[str, Any]]:
@@ -47,14 +67,7 @@ def time_servers(folder: str) -> Iterator[dict[str, Any]]:
             stack.callback(server.process.kill)
         ports = {name: stack.enter_context(server).port for name, server in starting.items()}
         for clients, count in RECORDS.items():
-            rates = []
-            for name, port in ports.items():
-                figures = server_speed.load(
-                    server_speed.Server(port, clients), count, 1000 * clients
-                )
-                rates.append(figures["valid per s"])
-                yield {"clients": clients, "server": name, **figures}
-            yield {"clients": clients, "times the records": rates[0] / rates[1]}
+            yield from time_records(ports, clients, count)
             client = server_speed.Server(ports["default"], clients)
             yield {"clients": clients, **server_speed.chat(client, 2 * clients, 1000 * clients)}
         for server in starting.values():

@@ -17,13 +17,15 @@ from handrail.runtime.config import EngineConfig
 from handrail.runtime.engine import Engine
 from handrail.runtime.messages import Request
 
+STRING = Constraint.regex('[^"]+')  # nothing is forced, and nearly all is allowed
 KINDS: dict[str, dict[str, Any]] = {
     "greedy": {"temperature": 0},
     "sampled": {"temperature": 0.7},
-    "masked": {"temperature": 0.7, "constraint": Constraint.regex('[^"]+')},
+    "masked": {"temperature": 0.7, "constraint": STRING},
+    "masked without assist": {"temperature": 0.7, "constraint": STRING, "assist": False},
     "top_p": {"temperature": 0.7, "top_p": 0.9},
 }
-CONTEXT, STEPS, ROUNDS = 128, 48, 3
+CONTEXT, STEPS, ROUNDS = 128, 40, 3
 
 
 def weights_ms(folder: str) -> float:
@@ -42,7 +44,7 @@ def start_replies(
     engine: Engine, clients: int, context: int, constraint: Constraint | None = None, **params: Any
 ) -> None:
     """Steps until every client has had a token."""
-    sampling = SamplingParams(max_tokens=1000, ignore_eos=True, **params)
+    sampling = SamplingParams(max_tokens=2000, ignore_eos=True, **params)
     for client in range(clients):
         prompt = random.choices(range(1000, 100_000), k=context)
         engine.add(Request(str(client), prompt, sampling, constraint))
@@ -56,12 +58,13 @@ def start_replies(
 
 def step_ms(engine: Engine, clients: int, context: int, **params: Any) -> float:
     start_replies(engine, clients, context, **params)
+    engine.step()
     times = []
     for _ in range(STEPS):
         start = perf_counter()
-        outputs = engine.step()
+        engine.step()
         times.append(perf_counter() - start)
-        assert len(outputs) == clients
+    assert engine.stats().running + engine.stats().waiting == clients
     for client in range(clients):
         engine.abort(str(client))
     return 1000 * mean(times)

@@ -107,6 +107,13 @@ def test_forced_tokens_hold_back_one_that_could_merge():
     assert matcher_for(term, VOCABULARY).forced_tokens() == [*ids("ab"), MARKER, *ids("12")]
 
 
+@pytest.mark.parametrize(
+    ("pattern", "expected"), [("a|b", True), ("a?", True), ("ab|ac", False), ("", False)]
+)
+def test_has_choice(pattern, expected):
+    assert COMPILER.regex(pattern).matcher().has_choice == expected
+
+
 def test_a_limit_on_tokens_stretches_to_the_next_legal_end():
     pairs = terms.lexeme(expressions.repeat(expressions.text("ab"), 0, -1))
     matcher = matcher_for(terms.seq(terms.limited(pairs, 2), terms.literal("!")), VOCABULARY)

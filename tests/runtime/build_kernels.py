@@ -43,7 +43,7 @@ def run_passes():
         layout = Layout((layer,))
         ways = [FusedForward(model, layout, 4096), PluggedForward(model, layout)]
         for forward in ways if layer is plain else ways[:1]:
-            runner = CudaRunner(model, [layer], forward, BatchLimits(64, 2048), 4096)
+            runner = CudaRunner(model, [layer], forward, BatchLimits(64, 2048, 0), 4096)
             runner._inputs.load = lambda *_: None
             logits = forward.head(runner.rehearse(tokens, 1))
     masks = torch.empty(1, config.vocab_size // 32, dtype=torch.int32)

@@ -180,6 +180,14 @@ def test_half_width_on_the_devices_own_sizes(tmp_path, on_triton, architecture):
 
 
 @needs_gpu
+def test_a_batch_that_runs_ahead_equals_transformers(tiny, on_triton):
+    engine = on_triton(tiny[0], max_running=16, drafts=False)
+    prompts = [prompt_of(20 + seed, seed) for seed in range(12)]
+    outputs = run(engine, *(request(str(len(x)), x, max_tokens=24) for x in prompts))
+    assert [output.token_ids for output in outputs] == [reference(tiny[1], x, 24) for x in prompts]
+
+
+@needs_gpu
 def test_a_model_that_waits_for_the_device_runs_without_graphs(tmp_path, on_triton, caplog):
     rope = {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}
     model = save_model(tmp_path, "phi", rope_parameters=rope)

@@ -24,10 +24,11 @@ from handrail.runtime.messages import EngineStats, Images, Output, Request
 from handrail.runtime.models.info import load_model_info
 from handrail.runtime.models.loading import load_runner
 from handrail.runtime.probes import Fork
+from handrail.runtime.run_ahead import RunAhead
 from handrail.runtime.runners.images import ImageRunner
-from handrail.runtime.runners.interface import Batch, Query, Readout, Span
+from handrail.runtime.runners.interface import Query, Readout, Span
 from handrail.runtime.scheduler import Scheduler
-from handrail.runtime.sizing import batch_limits
+from handrail.runtime.sizing import batch_limits, find_device
 
 log = logging.getLogger(__name__)
 
@@ -77,6 +78,10 @@ class Engine:
             self.runner.copy_page,
             max_running=self.max_running,
             max_batch_tokens=max_batch_tokens,
+        )
+        is_on_gpu = find_device(config.device).type == "cuda"
+        self._ahead = RunAhead(
+            self._scheduler, self.context_length, is_on_gpu and self.runner.takes_drafts
         )
         self.compiler = Compiler(vocabulary, limits)
         self._compiling: CompileQueue[Decoding] = CompileQueue(self.compiler, wake)
@@ -139,7 +144,7 @@ class Engine:
                 timings.queue = timings.queue or perf_counter() - arrived - timings.compile
             if shares := self._with_whole_images(shares):
                 self._draft(shares)
-                self._run(shares)
+                self._run(self._ahead.narrow(shares))
         outputs = [self._output(decoding) for decoding in list(self._changed)]
         self._changed.clear()
         return [output for output in outputs if output is not None]
@@ -193,11 +198,11 @@ class Engine:
         spans = [_span(work, count) for work, count in shares]
         self._totals.steps += 1
         try:
-            self.runner.start(Batch(spans))
+            self._ahead.start(self.runner, spans)
             queries: list[Query] = []
             for (work, _), span in zip(shares, spans, strict=True):
                 queries += self._queries(work, span.wanted)
-            readouts = iter(self.runner.sample(queries))
+            readouts = iter(self._ahead.sample(self.runner, spans, queries))
         except Exception as error:
             if retried and len(shares) == 1:
                 self._fail(_owner(shares[0][0]), "forward pass", error)
