@@ -264,3 +264,13 @@ def test_revised_replies_are_valid_and_the_same_in_any_batch(tiny, engine):
     cramped = start(tiny[0], kv_cache_bytes=9 * page_bytes, prefix_cache=False, max_running=3)
     again = run(cramped, *requests[:12])
     assert [each.token_ids for each in again] == [each.token_ids for each in outputs[:12]]
+
+
+@pytest.mark.parametrize("rule", [{"ignore_eos": True}, {"min_tokens": 20}])
+def test_a_revision_does_not_end_a_reply_that_must_go_on(engine, rule):
+    pattern = Constraint.regex('[^"]+')
+    requests = [
+        request(str(n), prompt_of(20, n), pattern, temperature=0.7, seed=n, max_tokens=20, **rule)
+        for n in range(24)
+    ]
+    assert [len(output.token_ids) for output in run(engine, *requests)] == [20] * 24

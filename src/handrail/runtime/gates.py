@@ -134,7 +134,15 @@ class GrammarGate:
         """Whether it would take `tokens`, after taking back `rollback` others."""
         guide = self.guide.fork()
         guide.rollback(rollback)
-        return all(map(guide.accept, tokens))
+        for token in tokens:
+            if token in guide.stop_token_ids:  # only the mask knows of ignore_eos and min_tokens
+                mask = np.empty_like(self._bitmask)
+                guide.fill(mask)
+                if not mask.item(token >> 5) >> (token & 31) & 1:
+                    return False
+            if not guide.accept(token):
+                return False
+        return True
 
     def allowed_length(self, draft: Sequence[int]) -> int:
         """How many tokens of a draft it would take without ending."""
