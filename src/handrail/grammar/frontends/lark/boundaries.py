@@ -1,3 +1,4 @@
+# cython: language_level=3
 """Keeps neighbouring terminals apart, so that Lark's lexer reads them as they were meant.
 
 That lexer takes a longer match wherever it expects one: `from` and then `b` is the name `fromb`,
@@ -8,67 +9,88 @@ else; only a name gives up the keywords that compete with it.
 """
 
 from bisect import bisect_right
-from functools import lru_cache
-from itertools import takewhile
 
-from handrail.grammar import terms
-from handrail.grammar.cfg.nodes import (
-    Choice,
-    Leaf,
-    Named,
-    Node,
-    Text,
-    choice,
-    complement,
-    regex_of,
-    sequence,
-)
-from handrail.grammar.cfg.patterns import pattern
-from handrail.grammar.frontends.ebnf.options import without
+import cython
+
 from handrail.grammar.frontends.lark import endings
-from handrail.grammar.frontends.lark.contexts import END, members, neighbours
+from handrail.grammar.frontends.lark.contexts import END, Contexts, find_contexts
 from handrail.grammar.frontends.lark.endings import BLANKS, first_characters
-from handrail.grammar.meter import spend
-from handrail.grammar.regular import expressions
-from handrail.grammar.regular.barred import BARRED
-from handrail.grammar.regular.expressions import EPSILON, NOTHING, Regex, concat, union
-from handrail.grammar.regular.languages import after, edges, is_empty, matches
 
-_ANY_CHARACTER = (2 << 0x80) - 1
+if not cython.compiled:
+    from handrail.grammar.cfg.nodes import (
+        Choice,
+        Leaf,
+        Named,
+        Node,
+        Text,
+        choice,
+        regex_of,
+        sequence,
+    )
+    from handrail.grammar.cfg.patterns import pattern
+    from handrail.grammar.meter import spend
+    from handrail.grammar.regular import expressions
+    from handrail.grammar.regular.expressions import Regex
+    from handrail.grammar.regular.languages import after, matches
+
+_ANY_CHARACTER = sum(endings.ONE_CHARACTER)
+_EVERYWHERE = -1
 
 
+@cython.final
+@cython.cclass
 class _Terminal:
     """A string, a pattern, or something that is not text, which competes with nothing."""
 
-    def __init__(self, node: Node, bit: int) -> None:
-        self.node, self.bit = node, bit
-        self.word = "" if node.items is not None else node.text or ""  # also of `"word"i`
-        self.first = _ANY_CHARACTER
-        if isinstance(node, Text):
-            self.first = 1 << min(ord(node.text[0]), 0x80) if node.text else self.first
+    node: Node
+    word: str  # of a string, or of `"word"i`
+    first: int  # the characters that can begin it: see `endings`
+    is_keyword: cython.bint
+    is_ignored: cython.bint
+    conflicts: list["_Conflict"]
+    beside: int | None  # the uses that can be expected where it is; found when needed
+
+    def __init__(self, node: Node) -> None:
+        self.node, self.conflicts, self.first = node, [], _ANY_CHARACTER
+        self.word = "" if node.items is not None else node.text or ""
+        if isinstance(node, Text) and node.text:
+            self.first = endings.ONE_CHARACTER[min(ord(node.text[0]), 0x80)]
         elif node.regular and not node.nullable:
             self.first = first_characters(regex_of(node))
-        self.competitors = 0  # at any of its uses
-        # Found on first use. For each competitor that matters: the characters by which it would
-        # run on, or 0 for a keyword that this pattern matches.
-        self.conflicts: list[tuple[_Terminal, int]] | None = None
 
 
+@cython.final
+@cython.cclass
+class _Conflict:
+    """How a terminal can be mistaken for `other`, or for the start of it."""
+
+    other: _Terminal
+    characters: int  # by which `other` would run on, or 0 if it is a keyword that the pattern takes
+
+    def __init__(self, other: _Terminal, characters: int) -> None:
+        self.other, self.characters = other, characters
+
+
+@cython.final
+@cython.cclass
 class Boundaries:
+    _separators: str
+    _terminals: dict[object, _Terminal]  # by text, by language, or else by node
+    _parts: dict[Node, tuple[_Terminal, ...]]  # of each operand
+    _contexts: Contexts | None
+    _starters: dict[int, int]  # for a set of characters, the uses that can begin with one
+    _bodies: dict[object, Node]
+    _ignored_first: int
+    _absorbed: int  # the blanks that a run of ignored text would take after a separator
+
     def __init__(self, ignored: list[Regex], separators: str) -> None:
         self._separators = separators
-        self._terminals: list[_Terminal] = [_Terminal(Leaf(terms.EMPTY), END)]
-        self._by_key: dict[object, _Terminal] = {}
-        self._parts: dict[Node, list[_Terminal]] = {}
-        self._places: dict[Node, tuple[int, int]] = {}
-        self._firsts: dict[int, int] = {}
-        self._bodies: dict[tuple[object, ...], Node] = {}
-        self._words: list[str] = []
-        self._patterns: list[_Terminal] = []
-        self._keywords = 0
-        self._ignored = sum({self._terminal(pattern(item)).bit for item in ignored})
-        self._absorbed = 0  # the characters that a run of ignored text would take after a blank
+        self._terminals, self._parts, self._starters, self._bodies = {}, {}, {}, {}
+        self._ignored_first = self._absorbed = 0
         for item in ignored:
+            terminal: _Terminal = self._terminal(pattern(item))
+            terminal.is_ignored = True
+            self._ignored_first |= terminal.first
             for char in separators:
                 self._absorbed |= first_characters(after(item, char)) & BLANKS
 
@@ -78,147 +100,180 @@ class Boundaries:
         A keyword that one of the `choices` offers in place of a name, as in `NAME | "_"`, is soft:
         it stays a name.
         """
-        uses = {use: sum(part.bit for part in self._split(node)) for use, node in operands.items()}
-        self._places = neighbours(start, uses)
+        part: _Terminal
+        other: _Terminal
+        uses = {use: self._split(operand) for use, operand in operands.items()}
         for options in choices:
-            parts = [part for use in options for part in self._parts[operands[use]]]
-            for name in [part.node for part in parts if part.node.regular and not part.word]:
-                spend(len(parts))
-                soft = {part.bit for part in parts if matches(regex_of(name), part.word)}
-                self._keywords &= ~sum(soft)
-        for use, node in operands.items():
-            for part in self._parts[node]:
-                part.competitors |= self._places[use][0] | self._ignored
-        self._words = sorted(key for key in self._by_key if isinstance(key, str))
-        self._patterns = [part for key, part in self._by_key.items() if isinstance(key, Regex)]
+            parts = [part for use in options for part in uses[use]]
+            for part in parts:
+                for other in parts if part.node.regular and not part.word else ():
+                    spend(1)
+                    if other.is_keyword and matches(regex_of(part.node), other.word):
+                        other.is_keyword = False
+        self._find_conflicts()
+        for parts in self._parts.values():
+            for part in parts:
+                if part.conflicts or not part.first & ~self._absorbed:
+                    self._contexts = find_contexts(start, uses)
+                    return
 
     def is_tight(self, use: Node) -> bool:
         """Whether ignored blanks after `use` would swallow the start of whatever follows it."""
-        followers = self._places.get(use, (0, END))[1]
-        return not self._first_of(followers) & ~self._absorbed
+        if self._contexts is None or not self._absorbed:
+            return False
+        followers = self._contexts.follows.get(self._contexts.bits[use], END)
+        return not followers & self._starting(_ANY_CHARACTER & ~self._absorbed)
 
     def bounded(self, use: Node, operand: Node) -> Node:
         """`operand`, which then cannot run into what follows it at this use."""
-        beside, followers = self._places.get(use, (0, 0))
-        beside |= self._ignored
-        following = self._first_of(followers | self._ignored)
         parts = self._split(operand)
-        spend(10 * len(parts))
-        conflicts = [
-            tuple(
-                other
-                for other, characters in self._conflicts(part)
-                if other.bit & beside and (characters & following or not characters)
-            )
-            for part in parts
-        ]
-        key = (operand, *conflicts)
-        if key not in self._bodies:
-            self._bodies[key] = self._body(operand, parts, conflicts)
-        return self._bodies[key]
+        spend(3 * len(parts))
+        live = [self._live(part, use) for part in parts]
+        key = (operand, *live)
+        body = self._bodies.get(key)
+        if body is None:
+            body = self._bodies[key] = self._body(operand, live)
+        return body
 
-    def _split(self, operand: Node) -> list[_Terminal]:
+    @cython.cfunc
+    def _split(self, operand: Node) -> tuple:
         """A choice of strings is several terminals."""
-        if operand not in self._parts:
+        part: _Terminal
+        parts = self._parts.get(operand)
+        if parts is None:
             named = isinstance(operand, Named) and operand.regular
-            body = operand.items[0] if named else operand
+            body: Node = operand.items[0] if named else operand
             items = body.items if isinstance(body, Choice) and body.regular else [body]
-            parts = self._parts[operand] = list(dict.fromkeys(map(self._terminal, items)))
-            if not named:  # which is a pattern to Lark
-                self._keywords |= sum(part.bit for part in parts if part.word.isidentifier())
-        return self._parts[operand]
+            parts = self._parts[operand] = tuple([self._terminal(item) for item in items])
+            for part in () if named else parts:  # a named choice is a pattern to Lark
+                part.is_keyword = part.word.isidentifier()
+        return parts
 
+    @cython.cfunc
     def _terminal(self, node: Node) -> _Terminal:
         key = node.text if isinstance(node, Text) else regex_of(node) if node.regular else node
-        if key not in self._by_key:
-            spend(20 + (len(self._terminals) >> 7))
-            self._by_key[key] = _Terminal(node, 1 << len(self._terminals))
-            self._terminals.append(self._by_key[key])
-        return self._by_key[key]
+        terminal = self._terminals.get(key)
+        if terminal is None:
+            spend(10)
+            terminal = self._terminals[key] = _Terminal(node)
+        return terminal
 
-    def _first_of(self, terminals: int) -> int:
-        if terminals not in self._firsts:
-            found = 0
-            for number in members(terminals):
-                found |= self._terminals[number].first
-            self._firsts[terminals] = found
-        return self._firsts[terminals]
+    @cython.cfunc
+    def _find_conflicts(self) -> None:
+        """For every pair of terminals, wherever they are expected."""
+        part: _Terminal
+        other: _Terminal
+        words = sorted([key for key in self._terminals if isinstance(key, str)])
+        patterns = [self._terminals[key] for key in self._terminals if isinstance(key, Regex)]
+        for word in words:
+            part = self._terminals[word]
+            index: cython.Py_ssize_t = bisect_right(words, word)
+            while index < len(words) and words[index].startswith(word):
+                spend(10)
+                point = min(ord(words[index][len(word)]), 0x80)
+                self._note(part, self._terminals[words[index]], endings.ONE_CHARACTER[point])
+                index += 1
+        for other in patterns:
+            spend(len(self._terminals))
+            for part in self._terminals.values():
+                if part.first & other.first and part is not other and part.node.regular:
+                    self._compare(part, other)
+                    if isinstance(part.node, Text):
+                        self._compare(other, part)
 
-    def _conflicts(self, part: _Terminal) -> list[tuple[_Terminal, int]]:
-        if part.conflicts is None:
-            part.conflicts = []
-            for other in self._candidates(part) if part.node.regular else ():
-                if other.bit & part.competitors and other.first & part.first and other is not part:
-                    characters = self._conflict(part, other)
-                    if characters is not None:
-                        part.conflicts.append((other, characters))
-        return part.conflicts
-
-    def _candidates(self, part: _Terminal) -> list[_Terminal]:
-        words = self._words
-        if isinstance(part.node, Text):
-            later = (words[i] for i in range(bisect_right(words, part.word), len(words)))
-            words = list(takewhile(lambda word: word.startswith(part.word), later))
-        spend(len(words) + len(self._patterns))
-        return [self._by_key[word] for word in words] + self._patterns
-
-    def _conflict(self, part: _Terminal, other: _Terminal) -> int | None:
+    @cython.cfunc
+    def _compare(self, part: _Terminal, other: _Terminal) -> None:
+        spend(5)
         separator = self._separators[0]
         if part.word:
-            rest = after(regex_of(other.node), part.word)
-            if after(rest, separator) is not NOTHING:
-                return None  # a separator would not help
-            return first_characters(rest) & ~BLANKS or None
-        regex = regex_of(part.node)
-        if other.word and matches(regex, other.word):
-            return 0 if other.bit & self._keywords else None
-        return endings.overruns(regex, regex_of(other.node), separator) or None
+            rest: Regex = after(regex_of(other.node), part.word)
+            if rest is not expressions.NOTHING and after(rest, separator) is expressions.NOTHING:
+                self._note(part, other, first_characters(rest))  # or a separator would not help
+        elif other.word and matches(regex_of(part.node), other.word):
+            if other.is_keyword:
+                part.conflicts.append(_Conflict(other, 0))
+        elif not part.is_ignored:
+            overruns = endings.overruns(regex_of(part.node), regex_of(other.node), separator)
+            self._note(part, other, overruns)
 
-    def _body(
-        self, operand: Node, parts: list[_Terminal], conflicts: list[tuple[_Terminal, ...]]
-    ) -> Node:
+    @cython.cfunc
+    def _note(self, part: _Terminal, other: _Terminal, characters: int) -> None:
+        if characters & ~BLANKS:
+            part.conflicts.append(_Conflict(other, characters & ~BLANKS))
+
+    @cython.cfunc
+    def _live(self, part: _Terminal, use: Node) -> tuple:
+        """The conflicts that can arise at this use."""
+        conflict: _Conflict
+        contexts = self._contexts
+        if contexts is None or not part.conflicts:
+            return ()
+        bit = contexts.bits[use]
+        followers = contexts.follows.get(bit, 0)
+        spend(3 * len(part.conflicts))
+        live = []
+        for conflict in part.conflicts:
+            other: _Terminal = conflict.other
+            if other.beside is None:
+                other.beside = _EVERYWHERE if other.is_ignored else contexts.beside(other)
+            if other.beside & bit and (
+                not conflict.characters
+                or conflict.characters & self._ignored_first
+                or followers & self._starting(conflict.characters)
+            ):
+                live.append(conflict)
+        return tuple(live)
+
+    @cython.cfunc
+    def _starting(self, characters: int) -> int:
+        """The uses that can begin with one of `characters`, and the end."""
+        terminal: _Terminal
+        found = self._starters.get(characters)
+        if found is None:
+            assert self._contexts is not None
+            found = END
+            spend(len(self._terminals))
+            for terminal, uses in self._contexts.uses_of.items():
+                if terminal.first & characters:
+                    found |= uses
+            self._starters[characters] = found
+        return found
+
+    @cython.cfunc
+    def _body(self, operand: Node, live: list) -> Node:
         """Strings that bar the same characters stay one choice, with one guard after it."""
+        part: _Terminal
+        conflict: _Conflict
         options: list[Node] = []
-        guarded: dict[Regex, list[Node]] = {}
-        for part, others in zip(parts, conflicts, strict=True):
-            if part.word and others:
-                barred = union(_run_on(regex_of(other.node), part.word) for other in others)
+        guarded: dict[int, list[Node]] = {}
+        changed = False
+        for part, conflicts in zip(self._parts[operand], live, strict=True):
+            if part.word and conflicts:
+                barred = 0
+                for conflict in conflicts:
+                    barred |= conflict.characters
                 guarded.setdefault(barred, []).append(part.node)
             elif part.word or not part.node.regular:
                 options.append(part.node)
             else:
-                options.append(self._pattern(part.node, others))
-        if options == [part.node for part in parts]:
-            return operand
+                options.append(self._pattern(part.node, conflicts))
+                changed |= options[len(options) - 1] is not part.node
         for barred, words in guarded.items():
-            guard = union([EPSILON, concat(barred, BARRED)])
-            term = terms.greedy(guard, self._separators[0].encode(), EPSILON)
-            options.append(sequence([choice(words), Leaf(term, nullable=True)]))
-        return choice(options)
+            guard = Leaf(endings.guard(barred, self._separators[0]), True)
+            options.append(sequence([choice(words), guard]))
+        return choice(options) if changed or guarded else operand
 
-    def _pattern(self, node: Node, others: tuple[_Terminal, ...]) -> Node:
-        regex = exact = regex_of(node)
-        if not (others or endings.runs_on(regex)):
-            return node
-        separator = next((c for c in self._separators if endings.is_ended_by(regex, c)), "")
-        if not separator:
-            closed = endings.without_open_comments(regex)
-            return node if closed is regex else pattern(closed)
-        keywords = [other for other in others if other.word and matches(regex, other.word)]
-        if keywords:
-            exact = without(regex, union(regex_of(other.node) for other in keywords))
-        if is_empty(exact):
-            exact = regex
-        rivals = union(regex_of(other.node) for other in others if other not in keywords)
-        if endings.may_hold(rivals, separator):
-            others_only = expressions.chars(complement([(ord(separator), ord(separator))]))
-            rivals = expressions.intersection([rivals, expressions.repeat(others_only, 0, -1)])
-        return Leaf(terms.greedy(union([exact, concat(rivals, BARRED)]), separator.encode(), regex))
-
-
-@lru_cache(maxsize=1024)
-def _run_on(rival: Regex, word: str) -> Regex:
-    """The characters, but for blanks, with which `rival` would go on after `word`."""
-    blanks = [(ord(char), ord(char)) for char in " \t\n\r\f"]
-    ranges = [(low, high) for low, high, _ in edges(after(rival, word))]
-    return expressions.chars(complement([*complement(ranges), *blanks]))
+    @cython.cfunc
+    def _pattern(self, node: Node, conflicts: tuple) -> Node:
+        conflict: _Conflict
+        keywords, rivals = [], []
+        for conflict in conflicts:
+            (rivals if conflict.characters else keywords).append(regex_of(conflict.other.node))
+        regex = regex_of(node)
+        term = endings.greedy(
+            regex, expressions.union(keywords), expressions.union(rivals), self._separators
+        )
+        if term is not None:
+            return Leaf(term)
+        closed = endings.without_open_comments(regex)
+        return node if closed is regex else pattern(closed)

@@ -1,4 +1,4 @@
-# cython: language_level=3, infer_types=True
+# cython: language_level=3
 """Finds the terminals that are expected at one place, and so compete for the same text.
 
 A *use* is one mention of a terminal in a rule. A *context* is a set of uses that can all come
@@ -7,6 +7,8 @@ construction, on a grammar in which a rule may return to any of its callers. So 
 contextual lexer lies within some context. Sets are integers, with a bit for each member.
 """
 
+from typing import Any
+
 import cython
 
 if not cython.compiled:
@@ -14,92 +16,65 @@ if not cython.compiled:
     from handrail.grammar.meter import spend
 
 END = 1
-"""The end of the text, among uses and among terminals."""
+"""The end of the text, which has the lowest bit in a set of uses."""
 
 MAX_USES = 4000
 MAX_CONTEXTS = 4000
 
 
-def neighbours(start: Node, uses: dict[Node, int]) -> dict[Node, tuple[int, int]]:
-    """For each use: the terminals expected beside it, and those that can follow it.
-
-    `uses` has the terminals that each stands for. Where there are too many uses or contexts, the
-    uses of one terminal are not told apart, which only makes the answers larger.
-    """
-    found = None
-    if len(uses) <= MAX_USES:
-        numbers = {use: number for number, use in enumerate(uses, 1)}
-        found = _Graph(numbers, [END, *uses.values()]).neighbours(start, MAX_CONTEXTS)
-    if found is None:
-        groups = {terminals: number for number, terminals in enumerate(set(uses.values()), 1)}
-        numbers = {use: groups[terminals] for use, terminals in uses.items()}
-        found = _Graph(numbers, [END, *groups]).neighbours(start, 1 << 30)
-    assert found is not None
-    return found
-
-
-def members(bits: int) -> list[int]:
-    """The numbers of the bits that are set."""
-    digits: str = bin(bits)
-    last: cython.Py_ssize_t = len(digits) - 1
-    at: cython.Py_ssize_t = digits.find("1")
-    found = []
-    while at >= 0:
-        found.append(last - at)
-        at = digits.find("1", at + 1)
-    spend(1 + len(found) + (last >> 7))
-    return found
-
-
 @cython.final
 @cython.cclass
-class _Graph:
-    numbers: dict[Node, int]  # of the uses
-    terminals: list[int]  # by a use's number
-    rules: list[Node]
-    firsts: dict[Node, int]  # the uses that can begin a node, with END if it can be empty
-    follows: dict[object, int]  # the uses that can come after a rule, or after a use's number
-    ends: dict[Node, list[object]]  # the rules and uses with which a rule can end
+class Contexts:
+    """The contexts of one grammar, and what can follow each use."""
 
-    def __init__(self, numbers: dict[Node, int], terminals: list[int]) -> None:
-        self.numbers, self.terminals = numbers, terminals
-        self.rules, self.firsts, self.follows, self.ends = [], {}, {}, {}
-
-    def neighbours(self, start: Node, most: int) -> dict[Node, tuple[int, int]] | None:
-        """None if there are more than `most` contexts."""
+    def __init__(self, start: Node, uses: dict[Node, Any], bits: dict[Node, int]) -> None:
+        self.bits = bits
+        self.uses_of: dict[object, int] = {}  # by terminal
+        self.rules: list[Node] = []
+        self.firsts: dict[Node, int] = {}  # the uses that can begin a node; END if it can be empty
+        self.follows: dict[object, int] = {}  # the uses that can come after a rule, or a use's bit
+        self.ends: dict[Node, list[object]] = {}  # the rules and bits with which a rule can end
+        self.cost = 1 + (len(bits) >> 9)  # of one operation on a set
+        spend(len(bits) * self.cost)
+        for use, terminals in uses.items():
+            for terminal in terminals:
+                self.uses_of[terminal] = self.uses_of.get(terminal, 0) | bits[use]
         self._find_firsts(start)
         self._find_follows(start)
-        beside = [0] * len(self.terminals)
-        contexts = [self.firsts[start]]
-        expected = dict.fromkeys(contexts, 0)  # the terminals of each context
-        singles = [members(terminals) for terminals in self.terminals]
-        followers = [self.follows.get(number, 0) for number in range(len(beside))]
-        for context in contexts:
-            if len(contexts) > most:
-                return None
-            numbers = members(context)
-            here = 0
-            following: dict[int, int] = {}
-            for number in numbers:
-                here |= self.terminals[number]
-                spend(2 * len(singles[number]) + (len(beside) >> 8))
-                for terminal in singles[number]:
-                    following[terminal] = following.get(terminal, 0) | followers[number]
-            expected[context] = here
-            for number in numbers:
-                beside[number] |= here
-            for other in following.values():
-                if other not in expected:
-                    expected[other] = 0
-                    contexts.append(other)
-        for context in followers:
-            if context not in expected:
-                expected[context] = 0
-                for number in members(context):
-                    expected[context] |= self.terminals[number]
-        return {use: (beside[n], expected[followers[n]]) for use, n in self.numbers.items()}
+        followers = [self.follows.get(bit, 0) for bit in bits.values()]
+        self.contexts = list(dict.fromkeys([self.firsts[start], *followers]))
 
-    @cython.cfunc
+    def close(self, most: int) -> bool:
+        """Add the contexts after several uses of one terminal. False if that makes over `most`."""
+        shared = [uses for uses in set(self.uses_of.values()) if uses & (uses - 1)]
+        known, merged = set(self.contexts), set()
+        for context in self.contexts:
+            if len(self.contexts) > most:
+                return False
+            spend(len(shared) * self.cost)
+            for uses in shared:
+                uses &= context
+                if uses and uses not in merged:
+                    merged.add(uses)
+                    following = 0
+                    while uses:
+                        spend(2 * self.cost)
+                        following |= self.follows.get(uses & -uses, 0)
+                        uses &= uses - 1
+                    if following not in known:
+                        known.add(following)
+                        self.contexts.append(following)
+        return True
+
+    def beside(self, terminal: object) -> int:
+        """The uses that can be expected where `terminal` is."""
+        uses, found = self.uses_of.get(terminal, 0), 0
+        spend(len(self.contexts) * self.cost)
+        for context in self.contexts:
+            if context & uses:
+                found |= context
+        return found
+
     def _find_firsts(self, start: Node) -> None:
         rule: Node
         self._first(start)
@@ -114,13 +89,12 @@ class _Graph:
                 changed |= first != self.firsts[rule]
                 self.firsts[rule] = first
 
-    @cython.cfunc
     def _first(self, node: Node) -> int:
         """As far as the rules' own are known. It is noted for each part of `node`."""
         item: Node
-        spend(2 + (len(self.terminals) >> 9))
-        if node in self.numbers:
-            return 1 << self.numbers[node]
+        spend(2 * self.cost)
+        if node in self.bits:
+            return self.bits[node]
         if node.settled:
             return END if node.nullable else 0
         if isinstance(node, Named):
@@ -139,11 +113,9 @@ class _Graph:
         self.firsts[node] = first
         return first
 
-    @cython.cfunc
     def _known_first(self, node: Node) -> int:
         return self.firsts[node] if node in self.firsts else self._first(node)
 
-    @cython.cfunc
     def _find_follows(self, start: Node) -> None:
         rule: Node
         for rule in self.rules:
@@ -162,13 +134,12 @@ class _Graph:
                     if last in self.ends:
                         pending.append(last)
 
-    @cython.cfunc
-    def _pass_on(self, node: Node, after: int, ends: list[object]) -> None:
+    def _pass_on(self, node: Node, after: Any, ends: list) -> None:
         """Tell the parts of `node` what comes `after` it. Here END is the end of its rule."""
         item: Node
         spend(3)
-        if node in self.numbers or (isinstance(node, Named) and not node.settled):
-            key = self.numbers.get(node, node)
+        if node in self.bits or (isinstance(node, Named) and not node.settled):
+            key = self.bits.get(node, node)
             self.follows[key] = self.follows.get(key, 0) | after & ~END
             if after & END:
                 ends.append(key)
@@ -180,3 +151,20 @@ class _Graph:
                 if isinstance(node, Sequence):
                     first = self._known_first(item)
                     after = first ^ END | after if first & END else first
+
+
+def find_contexts(start: Node, uses: dict[Node, Any]) -> Contexts:
+    """`uses` has a tuple of the terminals that each use stands for.
+
+    Where there are too many uses or contexts, the uses of one terminal are not told apart, which
+    only makes the contexts larger.
+    """
+    found: Contexts
+    if len(uses) <= MAX_USES:
+        found = Contexts(start, uses, {use: END << number + 1 for number, use in enumerate(uses)})
+        if found.close(MAX_CONTEXTS):
+            return found
+    bits = {group: END << number + 1 for number, group in enumerate(dict.fromkeys(uses.values()))}
+    found = Contexts(start, uses, {use: bits[group] for use, group in uses.items()})
+    found.close(1 << 30)
+    return found

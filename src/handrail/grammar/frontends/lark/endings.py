@@ -6,19 +6,33 @@ A set of characters is an integer here: a bit for each ASCII character, and one 
 from collections.abc import Iterator
 from functools import lru_cache
 
+from handrail.grammar import terms
+from handrail.grammar.cfg.nodes import complement
+from handrail.grammar.frontends.ebnf.options import without
 from handrail.grammar.meter import spend
 from handrail.grammar.regular import expressions
-from handrail.grammar.regular.expressions import NOTHING, Automaton, Regex, automaton
-from handrail.grammar.regular.languages import after, edges, matches
+from handrail.grammar.regular.barred import BARRED
+from handrail.grammar.regular.expressions import (
+    EPSILON,
+    NOTHING,
+    Automaton,
+    Regex,
+    automaton,
+    concat,
+    union,
+)
+from handrail.grammar.regular.languages import after, edges, is_empty, matches
+from handrail.grammar.terms import Term
 
 MAX_STATES = 150
 """Of a terminal's automaton, that one question about it may visit."""
 
 BLANKS = sum(1 << ord(char) for char in " \t\n\r\f")
+ONE_CHARACTER = [1 << point for point in range(0x81)]
 _PRINTABLE = (1 << 0x7F) - (1 << 0x20)
 
 
-def characters_of(ranges: list[tuple[int, int]]) -> int:
+def _characters_of(ranges: list[tuple[int, int]]) -> int:
     found = 0
     for low, high in ranges:
         found |= (2 << min(high, 0x80)) - (1 << min(low, 0x80))
@@ -29,7 +43,7 @@ def characters_of(ranges: list[tuple[int, int]]) -> int:
 
 @lru_cache(maxsize=2048)
 def first_characters(regex: Regex) -> int:
-    return characters_of([(low, high) for low, high, _ in edges(regex)])
+    return _characters_of([(low, high) for low, high, _ in edges(regex)])
 
 
 @lru_cache(maxsize=512)
@@ -75,7 +89,34 @@ def _is_final(state: Regex) -> bool:
 
 
 @lru_cache(maxsize=512)
-def runs_on(regex: Regex) -> bool:
+def guard(characters: int, separator: str) -> Term:
+    """An empty lexeme, after which none of `characters` may come."""
+    ranges = [(point, point) for point in range(0x80) if characters >> point & 1]
+    barred = expressions.chars(ranges + [(0x80, 0x10FFFF)] * (characters >> 0x80))
+    return terms.greedy(union([EPSILON, concat(barred, BARRED)]), separator.encode(), EPSILON)
+
+
+@lru_cache(maxsize=512)
+def greedy(regex: Regex, keywords: Regex, rivals: Regex, separators: str) -> Term | None:
+    """`regex` less `keywords`, as a lexeme that is not left while it or one of `rivals` can go on.
+
+    None if that changes nothing, or if it could be a dead end because no separator would end it.
+    """
+    if keywords is rivals is NOTHING and not _runs_on(regex):
+        return None
+    separator = next((char for char in separators if _is_ended_by(regex, char)), "")
+    if not separator:
+        return None
+    kept = without(regex, keywords)
+    if may_hold(rivals, separator):
+        others = expressions.chars(complement([(ord(separator), ord(separator))]))
+        rivals = expressions.intersection([rivals, expressions.repeat(others, 0, -1)])
+    exact = union([regex if is_empty(kept) else kept, concat(rivals, BARRED)])
+    return terms.greedy(exact, separator.encode(), regex)
+
+
+@lru_cache(maxsize=512)
+def _runs_on(regex: Regex) -> bool:
     """Whether it matters what comes after a match, as it does for a name but not for a string."""
     return regex.min_length != regex.max_length and (
         not may_hold(regex, " ") or _matched_states(regex) != []
@@ -83,7 +124,7 @@ def runs_on(regex: Regex) -> bool:
 
 
 @lru_cache(maxsize=512)
-def is_ended_by(regex: Regex, separator: str) -> bool:
+def _is_ended_by(regex: Regex, separator: str) -> bool:
     """Whether `separator` ends each match of `regex`, so that it can be made to take all it can."""
     if regex.nullable:
         return False
