@@ -162,6 +162,7 @@ def apply(engine: Engine, cases: list[Encoded], rows: int, dtype: str, device: s
 
 
 def rows_for(device: str) -> Iterator[Row]:
+    """Every row of the table. `device` is where the logits of the `apply` rows lie."""
     for name in VOCABULARIES:
         yield Row(f"schema, {name} vocabulary", stream, cases=100, vocabulary=name)
     yield Row("regex, short", stream, workloads.short_regex)

@@ -250,6 +250,7 @@ class _Summariser:
 
     @cython.cfunc
     def summarise(self, frontier: cython.int, part: _Part, depth: cython.int) -> _Summary:
+        """Work out a summary that is not kept yet, from those of the part's own parts."""
         quotients: Quotients = self.quotients
         spend(2)
         found: _Summary

@@ -137,6 +137,11 @@ def analyse(roots: list[Node], restrict: Restriction | None) -> None:
 
 
 def _analyse_cycle(members: list[Node]) -> None:
+    """Settle rules that call one another.
+
+    Those that can never finish become `NEVER`. The rest become lexemes if they only recur at their
+    ends, and otherwise lose their left recursion.
+    """
     rule: Node
     callers: dict[Node, list[Node]] = {rule: [] for rule in members}
     for rule in members:

@@ -64,6 +64,7 @@ def _unranked_callees(rule: Node) -> list[Node]:
 
 @cython.cfunc
 def _rank(rule: Node) -> None:
+    """Give a rule a rank above those of the rules that can begin it: see `terms.Rule`."""
     node: Node
     found: list[Node] = []
     leading(rule.items[0], found)
@@ -115,6 +116,11 @@ def _rule(node: Node, rules: list[Node]) -> Term:
 
 @cython.cfunc
 def _sequence(items: list[Node], rules: list[Node]) -> Term:
+    """The term of a sequence, with each run of fusable neighbours made into one lexeme.
+
+    A run ends after a wide loop, and never mixes optional whitespace with other text. A loop over
+    prose also takes the one character that closes it, such as a string's last quote.
+    """
     item: Node
     last: Node
     parts: list[Term] = []
@@ -164,6 +170,10 @@ def _sequence(items: list[Node], rules: list[Node]) -> Term:
 
 @cython.cfunc
 def _choice(node: Node, rules: list[Node]) -> Term:
+    """The term of a choice: its strings become one `Words`, and its loop-free patterns one lexeme.
+
+    Many options that each begin with a string are looked up by that string, not tried in turn.
+    """
     item: Node
     texts: list[str] = []
     narrow: list[Node] = []
@@ -207,6 +217,7 @@ def _trie(options: list[Node], rules: list[Node]) -> Term:
 
 @cython.cfunc
 def _loop(node: Node, rules: list[Node]) -> Term:
+    """A fusable loop is one lexeme. In any other, runs of its wide options still are."""
     body: Node = node.items[0]
     if node.high == 1 and (not node.fusable or node.loops or isinstance(body, Text)):
         return terms.alt([_term(body, rules), terms.EMPTY])

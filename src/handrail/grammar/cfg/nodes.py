@@ -2,7 +2,8 @@
 """The syntax graph that the EBNF and Lark parsers build, and that is rewritten into terms.
 
 Unlike a term, a node may be left-recursive or match nothing. Each node measures itself as it
-is built, so that deciding what to fuse into a lexeme needs no pass of its own.
+is built, so that deciding what to *fuse* (join into one lexeme) needs no pass of its own. A class
+is *wide* if it admits whole words, which makes its masks dear to compute and worth sharing.
 """
 
 from collections.abc import Callable
@@ -30,7 +31,7 @@ MAX_MERGED_COUNT = cython.declare(cython.int, 1 << 30)
 OPTIONAL_SIZE = 24
 """What an optional part adds to a size: a run of them makes an automaton slow to build."""
 KEYWORD_LENGTH = cython.declare(cython.int, 3)
-"""A text this long belongs to one grammar, and would keep others from sharing its lexeme."""
+"""Strings of this length or more are not fused: other grammars could not share such a lexeme."""
 
 
 class Node:
@@ -47,18 +48,18 @@ class Node:
     regular: bool  # `regex_of` can read it
     fusable: bool  # would make a good lexeme, or a good part of one
     blank: bool  # matches only whitespace
-    open: bool  # ends in a loop over prose, which wants its closing delimiter
+    open: bool  # ends in a loop over prose, so the delimiter after it joins its lexeme
     size: int
     depth: int
     loops: int  # loops over wide classes, along one path
     width: int  # of its widest class
     first: int  # width of what it may begin with
 
-    regex: Regex | None
-    term: Term | None
-    solid: "Node | None"
-    rank: int
-    order: int
+    regex: Regex | None  # cached by `regex_of`
+    term: Term | None  # cached by `emission`
+    solid: "Node | None"  # the node without the empty text, cached by `recursion`
+    rank: int  # see `terms.Rule`
+    order: int  # Tarjan's index and low link, while `analysis.components` runs
     lowest: int
 
     def adopt(self, other: "Node") -> cython.int:
@@ -225,6 +226,7 @@ NEVER: Node = Choice([])
 
 
 def width_of(ranges: list) -> cython.int:
+    """NARROW, WORDS or PROSE, by the letters in a class and whether it has a space or `~`."""
     letters: cython.long = 0
     others: cython.longlong = 0
     low: cython.int
@@ -252,6 +254,7 @@ def complement(ranges: Ranges) -> Ranges:
 
 
 def is_delimiter(node: Node) -> cython.bint:
+    """Whether `node` is short and narrow enough to close a loop over prose, as a quote is."""
     if isinstance(node, Text):
         return len(node.text) == 1
     return node.fusable and not (node.width or node.nullable)
@@ -262,6 +265,7 @@ def characters(ranges: list) -> Node:
 
 
 def sequence(parts: list) -> Node:
+    """The parts in turn. Neighbouring strings are joined, and so are loops over one thing."""
     part: Node
     last: Node
     items: list[Node] = []
@@ -290,6 +294,7 @@ def sequence(parts: list) -> Node:
 
 
 def choice(parts: list) -> Node:
+    """One of the parts. Single characters are gathered into a class."""
     part: Node
     items: list[Node] = []
     letters: cython.int = 0
@@ -325,6 +330,7 @@ def _with_one_class(items: list[Node]) -> list[Node]:
 
 
 def loop(body: Node, low: cython.longlong, high: cython.longlong) -> Node:
+    """From `low` to `high` of `body`. Nested loops become one where no count would be skipped."""
     if high == 0 or (isinstance(body, Text) and not body.text):
         return EMPTY
     if body is NEVER:

@@ -63,6 +63,7 @@ def solid(node: Node) -> Node:
 
 @cython.cfunc
 def _solid(node: Node) -> Node:
+    """The non-empty part of a nullable node. That of a rule is built only if it is used."""
     if isinstance(node, Text):
         return NEVER
     if isinstance(node, Leaf):

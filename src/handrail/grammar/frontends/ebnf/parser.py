@@ -159,6 +159,7 @@ class Parser:
 
     @cython.cfunc
     def _ranges(self, token: str) -> Ranges:
+        """The code points of a class such as `[^a-z_]`. A `-` at either end stands for itself."""
         cursor = self.cursor
         negated = token.startswith("[^")
         offset = 1 + negated

@@ -136,6 +136,7 @@ class Lexer:
         return node if items == node.items else rebuilt(node, items)
 
     def fill(self, stand_in: Node, operand: Node) -> None:
+        """Give a stand-in its body: the terminal, its boundary, and the ignored text after it."""
         self.operands[stand_in] = operand
         body: Node = operand
         tight = stand_in in self.tight
@@ -186,6 +187,7 @@ class Lexer:
         return sequence([before, start, loop(pattern(expressions.union(comments)), 0, 1)])
 
     def _skip(self, ignored: list[Regex], newlines: Regex) -> Node:
+        """The gap between two terminals. Also finds the line comments and the separators."""
         once = "ignore_once" in self.options
         closed, items = (
             [],

@@ -36,6 +36,8 @@ class _Heads(NamedTuple):
 
 
 class Instances:
+    """The parametric rules of one grammar. An instance is such a rule with a value."""
+
     def __init__(self, context: Context) -> None:
         self.context = context
         self.parametrics: list[Node] = []

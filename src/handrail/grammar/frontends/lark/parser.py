@@ -81,26 +81,30 @@ class Parser:
     arguments: dict[str, Argument]  # of the template that is being parsed
     operands: dict[str, Node]
     stops: dict[Node, str]
-    weaves: cython.bint  # whether terminals may need more than their own text
+    uses_lexer: cython.bint  # whether terminals need one, as they do with ignored text
     indents: cython.bint  # whether _INDENT is declared
     lexical: cython.bint  # inside a single lexeme
     in_terminal: cython.bint
     in_parametric: cython.bint
     base: cython.Py_ssize_t  # the cursor's depth outside all of this grammar's brackets
 
-    def __init__(self, cursor: Cursor, weaves: bool) -> None:
+    def __init__(self, cursor: Cursor, uses_lexer: bool) -> None:
         self.cursor = cursor
         self.rules = Rules(cursor)
         self.lexer = Lexer(cursor.context)
         self.templates = Templates(cursor)
         self.arguments, self.operands, self.stops = {}, {}, {}
-        self.weaves = weaves
+        self.uses_lexer = uses_lexer
         self.base = cursor.depth
 
     def lowered(self, root: Node) -> Term:
         return self.rules.lowered("start", root)
 
     def grammar(self, closer: str) -> Node:
+        """Parse statements up to `closer`, and return the start rule with its terminals finished.
+
+        Templates are expanded last, since a use may come before the definition.
+        """
         cursor, lexer = self.cursor, self.lexer
         first = cursor.index
         while cursor.peek() not in (closer, ""):
@@ -115,7 +119,7 @@ class Parser:
             self.arguments = arguments
             self.rules.define(name, cursor.index, self._alternatives())
         start = self.rules.entry("start", first)
-        if not self.weaves:
+        if not self.uses_lexer:
             return start
         is_plain = not lexer.lazy and self.instances is None and "max_chars" not in cursor.tokens
         names = [name for name in self.rules.nodes if not (_is_terminal(name) or ":" in name)]
@@ -161,6 +165,7 @@ class Parser:
 
     @cython.cfunc
     def _definition(self) -> None:
+        """Parse a rule, a terminal or a template, with its priority, options and parameter."""
         cursor = self.cursor
         index = cursor.index
         if not _is_name(cursor.peek()):
@@ -264,7 +269,9 @@ class Parser:
             options.append(self._alternative())
         if len(options) == 1:
             return options[0]
-        return choice(self.lexer.grouped(options) if self.weaves and not self.lexical else options)
+        return choice(
+            self.lexer.grouped(options) if self.uses_lexer and not self.lexical else options
+        )
 
     @cython.cfunc
     def _alternative(self) -> Node:
@@ -311,6 +318,7 @@ class Parser:
 
     @cython.cfunc
     def _atom(self, token: str) -> Node:
+        """Parse a group, a call or a terminal. In a rule, a terminal gets a stand-in: see `Lexer`."""
         cursor = self.cursor
         index = cursor.index
         node = self.operands.get(token)
@@ -328,7 +336,7 @@ class Parser:
             node = self._operand(token)
             if cursor.index == index + 1 and not token.startswith(("<", "/")):
                 self.operands[token] = node
-        if self.lexical or not self.weaves or node is EMPTY:
+        if self.lexical or not self.uses_lexer or node is EMPTY:
             return node
         return self.lexer.terminal(node)
 
@@ -367,7 +375,7 @@ class Parser:
             return token_reference(cursor, index)
         cursor.expect("{")
         cursor.enter()
-        node = Parser(cursor, self.weaves).grammar("}")
+        node = Parser(cursor, self.uses_lexer).grammar("}")
         cursor.leave("}")
         return node
 

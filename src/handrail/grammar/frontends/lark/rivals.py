@@ -38,6 +38,8 @@ class _Edges(NamedTuple):
 
 
 class Rivals:
+    """Rewrites a grammar so that no terminal runs past a lazy one that is expected beside it."""
+
     def __init__(self, lexer: Lexer, rules: list[Node], stops: dict[Node, str]) -> None:
         self._lexer, self._stops = lexer, stops
         self._bits: dict[Regex, int] = {}
@@ -150,6 +152,7 @@ class Rivals:
         return other
 
     def _outrun(self, stand_in: Node, here: int) -> Node:
+        """The terminal at `stand_in`, less the texts that go through a lazy match of `here`."""
         if here == self._lazy.get(stand_in):
             return stand_in
         winners = expressions.union(regex for regex, bit in self._bits.items() if bit & here)
