@@ -268,7 +268,7 @@ class _Summariser:
             for option in part.options:
                 gathering.add(quotients, self.summary(frontier, option, depth))
         else:
-            first: _Part = part.first
+            first: _Part = cython.cast(_Part, part.first)
             found = self.summary(frontier, first, depth)
             if found.leftover:
                 self.go_on(gathering, found, self.part(part.rest, 0), depth)
@@ -296,7 +296,7 @@ class _Summariser:
         self, gathering: _Gathering, frontier: cython.int, part: _Part, depth: cython.int
     ) -> cython.int:
         """Walk the part's sorted words down the trie, a range with a common prefix at a time."""
-        term: Words = part.words
+        term: Words = cython.cast(Words, part.words)
         ids: Ints = gathering.open(self.quotients)
         ranges: Ints = Ints.__new__(Ints)
         low: cython.int = part.low

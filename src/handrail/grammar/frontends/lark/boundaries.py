@@ -47,6 +47,7 @@ class _Terminal:
     first: int  # the characters that can begin it: see `endings`
     is_keyword: cython.bint
     is_ignored: cython.bint
+    is_used: cython.bint  # in a rule
     conflicts: list["_Conflict"]
     beside: int | None  # the uses that can be expected where it is; found when needed
 
@@ -111,11 +112,10 @@ class Boundaries:
                     if other.is_keyword and matches(regex_of(part.node), other.word):
                         other.is_keyword = False
         self._find_conflicts()
-        for parts in self._parts.values():
-            for part in parts:
-                if part.conflicts or not part.first & ~self._absorbed:
-                    self._contexts = find_contexts(start, uses)
-                    return
+        for part in self._terminals.values():
+            if part.conflicts or (part.is_used and not part.first & ~self._absorbed):
+                self._contexts = find_contexts(start, uses)
+                return
 
     def is_tight(self, use: Node) -> bool:
         """Whether ignored blanks after `use` would swallow the start of whatever follows it."""
@@ -145,8 +145,10 @@ class Boundaries:
             body: Node = operand.items[0] if named else operand
             items = body.items if isinstance(body, Choice) and body.regular else [body]
             parts = self._parts[operand] = tuple([self._terminal(item) for item in items])
-            for part in () if named else parts:  # a named choice is a pattern to Lark
-                part.is_keyword = part.word.isidentifier()
+            for part in parts:
+                part.is_used = True
+                if not named:  # a named choice is a pattern to Lark
+                    part.is_keyword = part.word.isidentifier()
         return parts
 
     @cython.cfunc
@@ -266,7 +268,8 @@ class Boundaries:
     @cython.cfunc
     def _pattern(self, node: Node, conflicts: tuple) -> Node:
         conflict: _Conflict
-        keywords, rivals = [], []
+        keywords: list[Regex] = []
+        rivals: list[Regex] = []
         for conflict in conflicts:
             (rivals if conflict.characters else keywords).append(regex_of(conflict.other.node))
         regex = regex_of(node)

@@ -29,7 +29,7 @@ class Contexts:
 
     def __init__(self, start: Node, uses: dict[Node, Any], bits: dict[Node, int]) -> None:
         self.bits = bits
-        self.uses_of: dict[object, int] = {}  # by terminal
+        self.uses_of: dict[Any, int] = {}  # by terminal
         self.rules: list[Node] = []
         self.firsts: dict[Node, int] = {}  # the uses that can begin a node; END if it can be empty
         self.follows: dict[object, int] = {}  # the uses that can come after a rule, or a use's bit

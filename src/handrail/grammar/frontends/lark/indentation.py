@@ -88,6 +88,7 @@ class _Nesting:
         self._pending: list[tuple[Node, bool]] = []
         self.rules: list[Node] = []
         self.newline = Named("")  # left unsettled, so that it is never fused with a neighbour
+        assert lexer.line_end is not None
         self.newline.items.append(lexer.line_end)
 
     def applied(self, start: Node) -> Node:

@@ -318,7 +318,7 @@ class Parser:
 
     @cython.cfunc
     def _atom(self, token: str) -> Node:
-        """Parse a group, a call or a terminal. In a rule, a terminal gets a stand-in: see `Lexer`."""
+        """Parse a group, a call or a terminal. In a rule, a terminal gets a stand-in."""
         cursor = self.cursor
         index = cursor.index
         node = self.operands.get(token)
