@@ -1,7 +1,7 @@
 cimport cython
-from handrail.grammar.regular.lexemes cimport State, blurred
+from handrail.grammar.regular.lexemes cimport JSON_STRING, State, blurred, state_of
 from handrail.grammar.meter cimport spend
-from handrail.grammar.regular.expressions cimport BOUNDED, Regex
+from handrail.grammar.regular.expressions cimport BOUNDED, CHARS, REPEAT, Regex
 from handrail.grammar.terms cimport Distinct, Lexeme
 from handrail.masks.walk cimport Tokenization, Walk, mask_of
 from handrail.masks.quotients cimport ROOT, Quotient, Quotients
@@ -21,7 +21,7 @@ cdef class Budget:
     cdef int next_token
     cdef str rest
     cdef Budget stopped(self)
-    cdef list cheapest(self, Tokenization tokenization)
+    cdef list cheapest(self, Tokenization tokenization, Arena arena, Stack stack)
     cdef TokenSet allowed(self, Tokenization tokenization, Arena arena, Stack stack)
     cdef Budget after(self, Tokenization tokenization, Arena arena, Stack stack, int token, Stack target)
 

@@ -17,8 +17,8 @@ from handrail.parsing.completion import Completions, finish_lexeme, symbols
 
 if not cython.compiled:
     from handrail.grammar.meter import spend
-    from handrail.grammar.regular.expressions import BOUNDED, Regex
-    from handrail.grammar.regular.lexemes import State, blurred
+    from handrail.grammar.regular.expressions import BOUNDED, CHARS, REPEAT, Regex
+    from handrail.grammar.regular.lexemes import JSON_STRING, State, blurred, state_of
     from handrail.grammar.terms import Distinct, Lexeme
     from handrail.masks.quotients import ROOT, Quotient, Quotients
     from handrail.masks.scans import Grouping
@@ -33,6 +33,7 @@ if not cython.compiled:
     from handrail.parsing.stacks import Arena, Stack
     from handrail.vocabulary.trie import Trie
 
+CHUNK = cython.declare(cython.int, 256)  # symbols; a longer way's tokens are counted in parts
 SLACK = 12  # bytes, for a completion that depends on a word not yet known
 _RUNS = re.compile("[\x00-\xff]+|.", re.DOTALL)
 
@@ -43,23 +44,61 @@ class _Option:
     """Some tokens, and a way to finish after any of them."""
 
     tokens: TokenSet
-    way: str
-    certain: cython.bint  # else `way` is an estimate, since it depends on a token's own text
-    cost: cython.longlong  # the tokens that `way` takes, or -1 if not known yet
+    start: str  # the way is `start` and then `end`, which many options share
+    end: str
+    certain: cython.bint  # else the way is an estimate, since it depends on a token's own text
+    cost: cython.longlong  # the tokens that a short way takes, or -1 if not known yet
 
     @cython.cfunc
-    def fits(self, room: cython.longlong, trie: Trie, banned: frozenset) -> cython.bint:
+    def fits(self, room: cython.longlong, costs: "_Costs") -> cython.bint:
+        length: cython.longlong = len(self.start) + len(self.end)
         if not self.certain:
-            return len(self.way) + SLACK <= room
-        if len(self.way) <= room:
+            return length + SLACK <= room
+        if length <= room:
             return True
-        if len(self.way) > room * trie.longest:
+        if length > room * costs.trie.longest:
             return False
-        if banned:
-            return len(_tokens(self.way, trie, banned)) <= room
+        if len(self.end) > CHUNK:
+            return costs.of_chunk(self.start) + costs.at_most(self.end) <= room
+        if costs.banned:
+            return len(_tokens(self.start + self.end, costs.trie, costs.banned)) <= room
         if self.cost < 0:
-            self.cost = len(_tokens(self.way, trie, banned))
+            self.cost = len(_tokens(self.start + self.end, costs.trie, costs.banned))
         return self.cost <= room
+
+
+@cython.final
+@cython.cclass
+class _Costs:
+    """Bounds the tokens of a long way by those of its chunks, which recur from mask to mask."""
+
+    trie: Trie
+    banned: frozenset[int]
+    arena: Arena
+    known: dict[str, int]
+    last_way: str
+    last_cost: cython.longlong
+
+    def __init__(self, trie: Trie, banned: frozenset, arena: Arena) -> None:
+        self.trie, self.banned, self.arena = trie, banned, arena
+        self.known = arena.completions.costs.setdefault(banned, {})
+
+    @cython.cfunc
+    def of_chunk(self, chunk: str) -> cython.longlong:
+        if chunk not in self.known:
+            self.known[chunk] = len(_tokens(chunk, self.trie, self.banned))
+            self.arena.charge(100 + len(chunk))
+        return self.known[chunk]
+
+    @cython.cfunc
+    def at_most(self, way: str) -> cython.longlong:
+        if way is not self.last_way:
+            cost: cython.longlong = 0
+            end: cython.Py_ssize_t
+            for end in range(len(way), 0, -CHUNK):
+                cost += self.of_chunk(way[max(end - CHUNK, 0) : end])
+            self.last_way, self.last_cost = way, cost
+        return self.last_cost
 
 
 @cython.cfunc
@@ -80,6 +119,11 @@ def completions_of(tokenization: Tokenization, arena: Arena) -> Any:
     if arena.completions is None:
         arena.completions = Completions(tokenization.vocabulary)
     return arena.completions
+
+
+@cython.cfunc
+def _shortest(tokenization: Tokenization, arena: Arena, stack: Stack) -> str:
+    return "" if stack.accepting else completions_of(tokenization, arena).of_stack(arena, stack)
 
 
 @cython.cfunc
@@ -108,19 +152,23 @@ class _OptionWalk(Walk):
     options: list[_Option]
 
     @cython.cfunc
-    def offer(self, tokens: TokenSet, way: str, certain: cython.bint) -> cython.int:
+    def offer(self, tokens: TokenSet, start: str, end: str, certain: cython.bint) -> cython.int:
         option: _Option = _Option.__new__(_Option)
-        option.tokens, option.way, option.certain, option.cost = tokens, way, certain, -1
+        option.tokens, option.certain, option.cost = tokens, certain, -1
+        option.start, option.end = start, end
         self.options.append(option)
-        self.arena.charge(200 + len(way))
-        return spend(len(way) >> 5)
+        self.arena.charge(200 + len(start))
+        return spend(len(start) >> 5)
 
     @cython.cfunc
-    def offer_in(self, tokens: TokenSet, text: str, head: Stack) -> cython.int:
-        """Add an option whose tokens end inside the top of `head`, which `text` then finishes."""
+    def offer_in(self, groups: list, tail: str, head: Stack) -> cython.int:
+        """Add options whose tokens end in the top of `head`. Their text and `tail` finish it."""
         certain = not (self.guessing or head.is_recording or isinstance(head.term, Distinct))
-        way = text + self.completions.estimate(self.arena, head.below)
-        return self.offer(tokens, way, certain)
+        end: str = tail + self.completions.estimate(self.arena, head.below)
+        self.arena.charge(len(end) if tail else 0)
+        for tokens, text in groups:
+            self.offer(tokens, text, end, certain)
+        return 0
 
     @cython.cfunc
     @cython.exceptval(-1, check=False)
@@ -137,9 +185,15 @@ class _OptionWalk(Walk):
             tail = self.completions.of_term(self.arena, after)
         else:
             tail = symbols(cython.cast(Lexeme, head.term).separator)
-        for tokens, text in _by_ending(self.quotients, frontier, state):
-            self.offer_in(tokens, text + tail, head)
-        return 0
+        run: Regex = state.regex
+        if run.kind != REPEAT or run.first.kind != CHARS or run.low <= near.regex.low:
+            return self.offer_in(_by_ending(self.quotients, frontier, state), tail, head)
+        # A long minimum, as of `minLength`: the ways of the blurred state, with the rest added.
+        quote: str = '"' if state.encoding >= JSON_STRING else ""
+        filler = symbols(finish_lexeme(state_of(run.first, state.encoding))).removesuffix(quote)
+        groups = _by_ending(self.quotients, frontier, near)
+        groups = [(tokens, text.removesuffix(quote)) for tokens, text in groups]
+        return self.offer_in(groups, filler * (run.low - near.regex.low) + quote + tail, head)
 
     @cython.cfunc
     @cython.exceptval(-1, check=False)
@@ -148,7 +202,7 @@ class _OptionWalk(Walk):
     ) -> cython.int:
         if self.ids.size:
             text = self.completions.of_words(self.arena, head.term, low, high, depth)
-            self.offer_in(listed_set(None, self.ids), text, head)
+            self.offer_in([(listed_set(None, self.ids), text)], "", head)
             self.ids.size = 0
         return 0
 
@@ -156,7 +210,7 @@ class _OptionWalk(Walk):
     @cython.exceptval(-1, check=False)
     def take_tokens(self, head: Stack) -> cython.int:
         Walk.take_tokens(self, head)
-        self.offer_in(listed_set(self.base, self.ids), "", head)
+        self.offer_in([(listed_set(self.base, self.ids), "")], "", head)
         self.base, self.ids.size = None, 0
         return 0
 
@@ -174,7 +228,9 @@ def _options(tokenization: Tokenization, arena: Arena, stack: Stack) -> list:
             target: Stack = tokenization.after(arena, stack, token)
             if target is not arena.dead:
                 walk.ids.add(token)
-                walk.offer(listed_set(None, walk.ids), completions.of_stack(arena, target), True)
+                walk.offer(
+                    listed_set(None, walk.ids), "", completions.of_stack(arena, target), True
+                )
                 walk.ids.size = 0
         completions.options[stack] = walk.options
     return completions.options[stack]
@@ -187,7 +243,7 @@ class Budget:
 
     left: cython.longlong  # tokens, the stop token among them
     steered: cython.bint  # an earlier mask was narrowed
-    ways: list[str]  # completions, of which at least one fits
+    ways: list[str]  # one of these fits, if the stack's own shortest way does not
     banned: frozenset[int]  # ordinary tokens that stop, or lie past the model's output layer
     mask: TokenSet | None
     narrowed: cython.bint
@@ -197,15 +253,19 @@ class Budget:
     def stopped(self) -> "Budget":
         """The budget after one more token, with nothing left to finish."""
         budget: Budget = Budget.__new__(Budget)
-        budget.left, budget.banned, budget.ways = self.left - 1, self.banned, [""]
+        budget.left, budget.banned, budget.ways = self.left - 1, self.banned, []
         budget.steered = self.steered or self.narrowed
         self.mask = None  # which a long history would otherwise keep
         return budget
 
-    def cheapest(self, tokenization: Tokenization) -> list:
+    def pin(self, tokenization: Tokenization, arena: Arena, stack: Stack) -> None:
+        """Keep the stack's shortest way, since another arena may break a tie otherwise."""
+        self.ways.append(_shortest(tokenization, arena, stack))
+
+    def cheapest(self, tokenization: Tokenization, arena: Arena, stack: Stack) -> list:
         """The tokens of the way that takes fewest. Sets `rest` to what follows the first."""
         best: list[int] | None = None
-        for way in dict.fromkeys(self.ways):
+        for way in dict.fromkeys([_shortest(tokenization, arena, stack), *self.ways]):
             ids = _tokens(way, tokenization.trie, self.banned)
             if best is None or len(ids) < len(best):
                 best = ids
@@ -222,7 +282,8 @@ class Budget:
         trie: Trie = tokenization.trie
         option: _Option
         options: list[_Option] = _options(tokenization, arena, stack)
-        fitting = [option for option in options if option.fits(self.left - 2, trie, self.banned)]
+        costs: _Costs = _Costs(trie, self.banned, arena)
+        fitting = [option for option in options if option.fits(self.left - 2, costs)]
         self.next_token = -1
         if len(fitting) == len(options):
             self.mask = whole
@@ -230,7 +291,7 @@ class Budget:
         mask: TokenSet = dense_set(trie.width)
         for option in fitting:
             mask.unite(option.tokens)
-        ids = self.cheapest(tokenization)
+        ids = self.cheapest(tokenization, arena, stack)
         if ids and ids[0] >= 0 and (self.left > 1 or not stack.accepting):
             self.next_token = ids[0]
             mask.put(self.next_token, True)
@@ -248,13 +309,17 @@ class Budget:
     ) -> "Budget":
         """The budget after a token that `allowed` holds, which leads from `stack` to `target`."""
         budget: Budget = self.stopped()
-        if not target.accepting:
-            budget.ways = [arena.completions.of_stack(arena, target)]
-        if len(budget.ways[0]) >= budget.left:
+        way: str = _shortest(tokenization, arena, target)
+        cost: cython.longlong = len(way)
+        if cost >= budget.left and cost > CHUNK:
+            costs: _Costs = _Costs(tokenization.trie, self.banned, arena)
+            cost = costs.at_most(way)
+        if cost >= budget.left:
+            budget.ways.append(way)
             option: _Option
             for option in _options(tokenization, arena, stack):
                 if option.certain and option.tokens.contains(token):
-                    budget.ways.append(option.way)
+                    budget.ways.append(option.start + option.end)
             if token == self.next_token:
                 budget.ways.append(self.rest)
         return budget
@@ -272,9 +337,9 @@ def first_budget(
     budget.left = tokens
     beyond = range(tokenization.vocabulary.model_size, len(tokenization.texts))
     budget.banned = frozenset([token for token in (*stops, *beyond) if tokenization.texts[token]])
-    budget.ways = [completions_of(tokenization, arena).of_stack(arena, stack)]
+    budget.ways = [_shortest(tokenization, arena, stack)]
     if len(budget.ways[0]) >= tokens:
-        sufficient = len(budget.cheapest(tokenization)) + 1
+        sufficient = len(budget.cheapest(tokenization, arena, stack)) + 1
         if sufficient > tokens:
             raise BudgetError(tokens, sufficient)
     return budget

@@ -109,17 +109,22 @@ class Grammar:
         `stop_token_ids` replace the vocabulary's. With `token_budget`, masks narrow as needed to
         finish within that many tokens, the stop token included.
         """
-        shared, arena = self._shared, self._arena
+        shared = self._shared
         if stop_token_ids is None:
             stops = shared.vocabulary.stop_token_ids
         else:
             stops = shared.vocabulary.checked_stop_ids(stop_token_ids)
         if token_budget is not None:
             token_budget = operator.index(token_budget)
-        if arena.size > shared.limits.state_cache_bytes:  # its matchers keep it until they end
-            with CACHE_LOCK:
-                arena = self._arena = self._arena.replacement()
+        arena = self._current_arena()
         return new_matcher(self, shared.tokenization, arena, shared.limits, stops, token_budget)
+
+    def _current_arena(self) -> Arena:
+        """A full arena is replaced. It lasts until each of its matchers has moved or ended."""
+        if self._arena.size > self._shared.limits.state_cache_bytes:
+            with CACHE_LOCK:
+                self._arena = self._arena.replacement()
+        return self._arena
 
     def __str__(self) -> str:
         """The grammar as EBNF, from its beginning even if a prefix is written."""

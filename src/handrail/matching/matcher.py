@@ -3,6 +3,7 @@
 
 import operator
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import cython
@@ -26,6 +27,8 @@ if not cython.compiled:
     from handrail.parsing.stepping import after_text
 
 NO_TOKENS = cython.declare(TokenSet, TokenSet())
+KEPT_STATES = 64  # that a matcher takes to a new arena; a longer rollback reads the output again
+REBUILDING = cython.declare(cython.int, 16)  # times `mask_work`, just after a move
 TEXT_CHUNK = 4096  # bytes that `accept_text` reads on one work budget
 _FAILURES = (GrammarError, RecursionError)  # of a rule that is written out when first reached
 
@@ -41,13 +44,14 @@ class Matcher:
     mask_work: cython.longlong
     term_bytes: cython.longlong
     state_bytes: cython.longlong
+    rebuilding_until: cython.Py_ssize_t  # inputs; a new arena lacks what earlier masks found
     stop_token_ids = cython.declare(tuple, visibility="readonly")
     is_terminated = cython.declare(cython.bint, visibility="readonly")
 
     stack: Stack
     budget: Budget | None
     inputs: list[int | bytes]
-    earlier: list[Stack]  # before each input
+    earlier: list[Stack | None]  # before each input; None if left behind in a full arena
     earlier_budgets: list[Budget | None]
 
     def __init__(self) -> None:
@@ -56,7 +60,8 @@ class Matcher:
     @cython.cfunc
     def enter(self) -> cython.int:
         trim(self.term_bytes)
-        return self.arena.lock.acquire(self.mask_work)
+        is_rebuilding: cython.bint = len(self.inputs) < self.rebuilding_until
+        return self.arena.lock.acquire(self.mask_work * (REBUILDING if is_rebuilding else 1))
 
     @cython.cfunc
     def guarded(self, operation: Callable[[], Any]) -> Any:
@@ -199,9 +204,41 @@ class Matcher:
         return 0
 
     @cython.cfunc
+    def move_if_full(self) -> cython.int:
+        """Leave a full arena for the grammar's new one, taking along the last few states."""
+        if self.arena.size <= self.state_bytes:
+            return 0
+        if self.budget is not None:
+            self.guarded(partial(self.budget.pin, self.tokenization, self.arena, self.stack))
+        arena: Arena = self.grammar._current_arena()
+        kept = [stack for stack in self.earlier[-KEPT_STATES:] if stack is not None]
+        size: cython.longlong = arena.size
+        *kept, self.stack = arena.alone(partial(_adopted, arena, [*kept, self.stack]))
+        self.earlier = [None] * (len(self.inputs) - len(kept)) + kept
+        self.arena, self.rebuilding_until = arena, len(self.inputs) + 4
+        self.state_bytes = max(self.state_bytes, 2 * (arena.size - size))  # a very deep stack
+        return 0
+
+    @cython.cfunc
+    def replay(self, count: cython.Py_ssize_t) -> cython.int:
+        """Find the state before input `count` again, by reading the output from its start."""
+        twin: Matcher = self.grammar.matcher(self.stop_token_ids)
+        for item in self.inputs[:count]:
+            if type(item) is bytes:
+                twin.accept_text(item)
+            else:
+                twin.move_if_full()
+                twin.record(item, twin.successor(item), None)
+        self.arena, self.earlier = twin.arena, [*twin.earlier, twin.stack]
+        self.rebuilding_until = count + 4
+        return 0
+
+    @cython.cfunc
     def truncate(self, count: cython.Py_ssize_t) -> cython.int:
         """Go back to the state after the first `count` inputs."""
         if count < len(self.inputs):
+            if self.earlier[count] is None:
+                self.replay(count)
             self.stack, self.is_terminated = self.earlier[count], False
             if self.budget is not None:
                 self.budget = self.earlier_budgets[count]
@@ -229,10 +266,12 @@ class Matcher:
 
     def accept_token(self, token_id: object) -> bool:
         """False, and no change, if the token is not allowed."""
+        self.move_if_full()
         return self.accept(token_id)
 
     def accept_tokens(self, token_ids: Iterable[int]) -> bool:
         """Take all the tokens or none."""
+        self.move_if_full()
         start: cython.Py_ssize_t = len(self.inputs)
         accepted: cython.bint = False
         try:
@@ -264,6 +303,7 @@ class Matcher:
             return not data
         if self.budget is not None:
             raise MatcherError("a matcher with a token budget takes tokens, not text")
+        self.move_if_full()
         arena: Arena = self.arena
         target: Stack = self.stack
         for start in range(0, len(data), TEXT_CHUNK):
@@ -282,17 +322,14 @@ class Matcher:
 
     def reset(self) -> None:
         self.truncate(0)
-        if self.arena.size > self.state_bytes:  # or one that is reused would grow without end
-            tokens = None if self.budget is None else self.budget.left
-            fresh: Matcher = self.grammar.matcher(self.stop_token_ids, tokens)
-            self.stack, self.budget, self.arena = fresh.stack, fresh.budget, fresh.arena
+        self.move_if_full()
 
     def fork(self) -> "Matcher":
         """An independent copy, with the same history."""
         twin: Matcher = Matcher.__new__(Matcher)
         twin.grammar, twin.tokenization, twin.arena = self.grammar, self.tokenization, self.arena
         twin.mask_work, twin.term_bytes = self.mask_work, self.term_bytes
-        twin.state_bytes = self.state_bytes
+        twin.state_bytes, twin.rebuilding_until = self.state_bytes, self.rebuilding_until
         twin.stop_token_ids, twin.is_terminated = self.stop_token_ids, self.is_terminated
         twin.stack, twin.budget = self.stack, self.budget
         twin.inputs, twin.earlier = self.inputs[:], self.earlier[:]
@@ -390,6 +427,10 @@ def _successor(matcher: Matcher, token: int) -> Stack:
     return matcher.successor(token)
 
 
+def _adopted(arena: Arena, stacks: list) -> list:
+    return [resolved(arena, stack) for stack in arena.adopt(stacks)]
+
+
 @cython.cfunc
 def _failure(error: Exception) -> MatcherError:
     limit = " (mask_work)" if isinstance(error, WorkLimitError) else ""
@@ -409,7 +450,7 @@ def new_matcher(
         return on_large_stack(new_matcher, *arguments)
     matcher: Matcher = Matcher.__new__(Matcher)
     matcher.grammar, matcher.tokenization, matcher.arena = grammar, tokenization, arena
-    matcher.mask_work, matcher.term_bytes = limits.mask_work, limits.term_cache_bytes
+    matcher.mask_work, matcher.term_bytes = min(limits.mask_work, 1 << 56), limits.term_cache_bytes
     matcher.state_bytes = limits.state_cache_bytes
     matcher.stop_token_ids = stop_token_ids
     matcher.inputs, matcher.earlier, matcher.earlier_budgets = [], [], []

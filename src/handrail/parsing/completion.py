@@ -70,7 +70,8 @@ class Completions:
         self.vocabulary = vocabulary
         self.of_terms: dict[Term, str] = {terms.EMPTY: ""}
         self.of_stacks: dict[Stack, str] = {}
-        self.options: dict[Stack, object] = {}
+        self.options: dict[Stack, object] = {}  # this and the next are kept by `masks/budget`
+        self.costs: dict[frozenset[int], dict[str, int]] = {}
 
     def of_term(self, arena: Arena, term: Term) -> str:
         if term not in self.of_terms:

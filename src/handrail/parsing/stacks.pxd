@@ -77,5 +77,6 @@ cdef class Arena:
     cdef Term after_distinct(self, Distinct term, bytes word)
     cdef Term after_read_word(self, Distinct term)
     cpdef Term expansion(self, Term term)
+    cdef list adopt(self, list stacks)
     cdef Term remember(self, Term term, long long index, Term result)
     cdef Term countdown(self, long long left)

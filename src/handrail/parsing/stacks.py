@@ -21,6 +21,7 @@ from cython.cimports.handrail.native.keys import (
 from cython.cimports.handrail.native.words import length_at
 
 from handrail.grammar import scopes
+from handrail.grammar.meter import steps_left
 from handrail.native.callstack import on_large_stack
 
 if not cython.compiled:
@@ -50,6 +51,7 @@ NO_NAMES_END = cython.declare(object, scopes.NO_NAMES_END)
 SALT = cython.declare(cython.ulonglong, random.SystemRandom().getrandbits(64))
 SPREAD = cython.declare(cython.ulonglong, 0xD6E8FEB86659FD93)
 STACK_BYTES = cython.declare(cython.int, 330)
+BYTES_PER_STEP = cython.declare(cython.int, 16)  # about what a front end builds as it works
 EXPANSION_BYTES = cython.declare(cython.int, 500)
 
 
@@ -295,6 +297,25 @@ class Arena:
             self.charge(60 + 8 * len(members))
         return merged
 
+    def adopt(self, stacks: list) -> list:
+        """This arena's equals of some stacks of another."""
+        copies: dict[Stack, Stack] = {}
+        pending: list[Stack] = stacks[:]
+        stack: Stack
+        while pending:
+            stack = pending[len(pending) - 1]
+            parts = stack.members or (() if stack.term is None else (stack.below,))
+            missing = [] if stack in copies else [part for part in parts if part not in copies]
+            if missing:
+                pending += missing
+            elif stack.term is not None:
+                copies[pending.pop()] = self.moved(stack, copies[stack.below])
+            elif stack.members is not None:
+                copies[pending.pop()] = self.merge([copies[part] for part in parts])
+            else:
+                copies[pending.pop()] = self.bottom
+        return [copies[stack] for stack in stacks]
+
     def remember(self, term: Term, index: cython.longlong, result: Term) -> Term:
         """Keep `result` as an expansion of `term`, unless there is one. Returns the one kept."""
         assert result is not NEVER, "a grammar offered a way that leads nowhere"
@@ -340,11 +361,14 @@ class Arena:
         if isinstance(term, Repeat):
             loop: Repeat = cython.cast(Repeat, term)
             known = repeated(loop.body, max(loop.low - 1, 0), max(loop.high - 1, -1))
-        elif isinstance(term, Recording):
+            return self.remember(term, 0, known)
+        before: cython.longlong = steps_left()
+        if isinstance(term, Recording):
             recording: Recording = cython.cast(Recording, term)
             known = cython.cast(Recorded, recording.source).then(recording.text)
         else:
             known = cython.cast(Lazy, term, typecheck=True).expand()
+        self.charge(BYTES_PER_STEP * (before - cython.cast(cython.longlong, steps_left())))
         return self.remember(term, 0, known)
 
     def countdown(self, left: cython.longlong) -> Term:

@@ -2,7 +2,7 @@
 
 from bisect import insort
 from collections.abc import Callable, Hashable
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from typing import Any
 
 from handrail.grammar.frontends.schema.algebra import close, shapes_of
@@ -204,8 +204,7 @@ class ArrayState(Lazy):
     def _recorded(self, item: Term, then: Callable[[Any], Term]) -> Term:
         """An item, and `then(value)`."""
         read = self.walker.syntax.read
-        # One mask tries many tokens that end the item, and some of them end the same text.
-        return recorded(item, lru_cache(maxsize=16)(lambda text: then(read(text))))
+        return recorded(item, lambda text: then(read(text)))
 
     def _with(self, after: Counts, value: Any) -> Term:
         spend(len(self.seen))
