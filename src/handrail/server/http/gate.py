@@ -15,7 +15,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from handrail.errors import RequestError
 from handrail.pipeline.refusals import field_of
 from handrail.server.http.errors import error_body
-from handrail.server.http.transport import CLIENT_GONE, ErrorBody, to_json
+from handrail.server.http.transport import CLIENT_GONE, ErrorBody, client_gone, to_json
 from handrail.server.logs import as_request_error, log
 from handrail.server.metrics import Metrics
 from handrail.server.playground import playground_page
@@ -75,6 +75,9 @@ class Gate:
             if "status" not in state:
                 await self._refusal(scope, error)(scope, receive, send_with_id)
             scope["state"]["status"] = error.status
+        finally:
+            if "generation" in state:  # Free its slots, however the endpoint answered.
+                state["generation"].close(client_gone())
         self._record(scope, time.perf_counter() - began)
 
     def _check_access(self, headers: Headers, method: str) -> None:

@@ -69,7 +69,10 @@ class _Exchange:
         return self.service.lanes.for_body(self._state.body_bytes)
 
     async def start(self, job: Callable[[Defaults], Job]) -> Generation:
-        return await self.service.start(job, self.lane, self._state.id)
+        """Queue the request's one job. The gate closes its generation when the request ends."""
+        generation = await self.service.start(job, self.lane, self._state.id)
+        self._state.generation = generation
+        return generation
 
 
 async def _exchange(request: HttpRequest) -> _Exchange:
@@ -125,7 +128,7 @@ async def _unless_gone(work: Coroutine[Any, Any, Response], request: HttpRequest
     try:
         await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
         if not working.done():
-            raise _gone()
+            raise client_gone()
         return working.result()
     finally:
         working.cancel()
@@ -145,14 +148,14 @@ async def _read(request: HttpRequest, limits: Limits) -> bytes:
         except TimeoutError:
             raise past_limit("the body stopped", limits, "stall_seconds", status=408) from None
         if message["type"] == "http.disconnect":
-            raise _gone()
+            raise client_gone()
         chunks.append(message["body"])
         size += len(message["body"])
         more = message["more_body"]
     raise past_limit("the body is too large", limits, "body_bytes", status=413)
 
 
-def _gone() -> RequestError:
+def client_gone() -> RequestError:
     return RequestError("the client left or stopped reading", status=CLIENT_GONE)
 
 
@@ -163,7 +166,7 @@ def respond(
     whole: Whole,
     framing: Framing = SERVER_SENT_EVENTS,
 ) -> Response:
-    """Send the generation as `events` or as a `whole`, and free its slots however that ends."""
+    """Send the generation as `events`, or as the JSON of `whole`, until the client leaves."""
     return _Reply(generation, events if stream else None, whole, framing)
 
 
@@ -178,10 +181,8 @@ class _Reply(Response):
         self._framing = framing
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        generation = self._generation
         self._send = send
         self._stall_seconds = scope["app"].state.service.limits.stall_seconds
-        scope["state"]["generation"] = generation
         watcher = asyncio.create_task(self._watch(receive))
         try:
             if self._events is None:
@@ -190,11 +191,10 @@ class _Reply(Response):
                 await self._send_events(self._events, scope)
         finally:
             watcher.cancel()
-            generation.close(_gone())
 
     async def _watch(self, receive: Receive) -> None:
         await receive()  # The body has been read, so this is the disconnect.
-        self._generation.close(_gone())
+        self._generation.close(client_gone())
 
     async def _send_whole(self) -> None:
         generation = self._generation
@@ -239,4 +239,4 @@ class _Reply(Response):
             async with asyncio.timeout(self._stall_seconds):
                 await self._send(message)
         except TimeoutError:
-            raise _gone() from None
+            raise client_gone() from None
