@@ -8,7 +8,7 @@ from typing import Any
 from handrail.chat.families import GENERIC, families_named, find_family
 from handrail.chat.formats import Family, fill, pieces
 from handrail.chat.history import write_calls
-from handrail.chat.layout import Layout
+from handrail.chat.layout import ReplyLayout
 from handrail.chat.parser import Parser
 from handrail.chat.tools import Tool, ToolChoice
 
@@ -57,7 +57,7 @@ def _read_back(family: Family, text: str) -> int:
     if not starts:
         return 0
     text = text[min(starts) :]
-    parser = Parser(Layout(family, ToolChoice("required", (PROBE_TOOL,))))
+    parser = Parser(ReplyLayout(family, ToolChoice("required", (PROBE_TOOL,))))
     parser.feed(text)
     parser.finish()
     reply = parser.reply

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from handrail.chat.formats import SLOTS, Family, fill, pieces, spaced
-from handrail.chat.layout import Layout
+from handrail.chat.layout import ReplyLayout
 from handrail.chat.tools import INPUT, Tool
 from handrail.constraints import (
     FreeText,
@@ -40,13 +40,13 @@ class _Refused(Constraint):
         raise GrammarError(self.reason)
 
 
-def reply_constraint(layout: Layout) -> Constraint | None:
+def reply_constraint(layout: ReplyLayout) -> Constraint | None:
     """The constraint on what is left to write of a reply, or None if any text will do."""
     whole = _reply(layout)
     return Prefixed(whole, layout.prefill) if whole and layout.prefill else whole
 
 
-def _reply(layout: Layout) -> Constraint | None:
+def _reply(layout: ReplyLayout) -> Constraint | None:
     free = not layout.offered and layout.channels is None
     free = free and not (layout.response and layout.response_frame.end)
     if free and (layout.block == "closed" or (layout.response is None and layout.budget is None)):
@@ -70,7 +70,7 @@ def _reply(layout: Layout) -> Constraint | None:
 
 
 def _answer(
-    layout: Layout, calls: Constraint, gap: str | None = None, banned: tuple[str, ...] = ()
+    layout: ReplyLayout, calls: Constraint, gap: str | None = None, banned: tuple[str, ...] = ()
 ) -> Constraint:
     """What follows the reasoning. `gap` is None if there was none in this reply."""
     mode, begin = layout.choice.mode, _forms(layout.family.begins)
@@ -99,7 +99,7 @@ def _answer(
     return calls if mode == "required" else _either(content, calls)
 
 
-def _free_answer(layout: Layout, calls: Constraint, banned: tuple[str, ...]) -> Constraint:
+def _free_answer(layout: ReplyLayout, calls: Constraint, banned: tuple[str, ...]) -> Constraint:
     family, frame = layout.family, layout.frame
     banned += (family.triggers if layout.offered else ()) + ((frame.end,) if frame.end else ())
     begun = _sequence(_forms(family.begins), calls)
@@ -116,7 +116,7 @@ def _free_answer(layout: Layout, calls: Constraint, banned: tuple[str, ...]) -> 
     return _either(text, _sequence(_GAP, begun), after_text)
 
 
-def _calls(layout: Layout) -> Constraint:
+def _calls(layout: ReplyLayout) -> Constraint:
     """The calls of one reply, after the family's `begin`."""
     family, tools = layout.family, layout.choice.tools
     # Raw input may hold any marker, so such a call stands alone and the reply's end delimits it.
@@ -131,7 +131,7 @@ def _calls(layout: Layout) -> Constraint:
     return _either(*options)
 
 
-def _tags(layout: Layout, tool: Tool) -> list[Tag]:
+def _tags(layout: ReplyLayout, tool: Tool) -> list[Tag]:
     """One tag for each way to write a call up to the tool's name."""
     family = layout.family
     arguments = Named(
@@ -149,7 +149,7 @@ def _tags(layout: Layout, tool: Tool) -> list[Tag]:
     return tags
 
 
-def _arguments(layout: Layout, tool: Tool) -> Constraint:
+def _arguments(layout: ReplyLayout, tool: Tool) -> Constraint:
     family, properties = layout.family, tool.schema.get("properties")
     types = (tool.parameters or {}).get("type", "object")
     if types != "object" and not (isinstance(types, list) and "object" in types):

@@ -14,7 +14,7 @@ Block = Literal["open", "required", "optional", "closed"]
 
 
 @dataclass(frozen=True)
-class Layout:
+class ReplyLayout:
     family: Family
     choice: ToolChoice
     offered: bool = False  # the prompt lists tools, even if none may be called

@@ -9,7 +9,7 @@ from typing import Literal
 
 from handrail.chat.checking import Check
 from handrail.chat.formats import fill
-from handrail.chat.layout import Layout
+from handrail.chat.layout import ReplyLayout
 from handrail.chat.literals import read_literals
 from handrail.chat.parameters import ParameterReader
 from handrail.chat.scanner import Reading, Scanner, Sink
@@ -78,7 +78,7 @@ class Parser:
     A prefill is read first. Its text is not reported again, but a call that it begins is, whole.
     """
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: ReplyLayout) -> None:
         self.in_reasoning = layout.block == "open"
         self._layout = layout
         self._tools = {tool.name: tool for tool in layout.choice.tools}

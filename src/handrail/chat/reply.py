@@ -8,7 +8,7 @@ from handrail.chat.checking import may_begin_with
 from handrail.chat.families import find_family, find_reasoning
 from handrail.chat.formats import Family, Reasoning
 from handrail.chat.grammar import RESPONSE, reply_constraint
-from handrail.chat.layout import Block, Layout
+from handrail.chat.layout import Block, ReplyLayout
 from handrail.chat.parser import Parser
 from handrail.chat.tools import Tool, ToolChoice, read_tool_choice, read_tools
 from handrail.constraints import Named
@@ -63,7 +63,7 @@ class ReplyFormat:
             choice = ToolChoice("none")
         # A model that was never trained to call tools repeats a call for as long as it may.
         parallel = family.trained if parallel_tool_calls is None else parallel_tool_calls
-        layout = Layout(
+        layout = ReplyLayout(
             family,
             choice if parallel else replace(choice, once=True),
             offered=bool(offered),
@@ -124,7 +124,7 @@ class ReplyFormat:
         return {name: notes[label] for name, label in labels.items() if label in notes}
 
 
-def _must_reason(layout: Layout, reasoning: Reasoning) -> bool:
+def _must_reason(layout: ReplyLayout, reasoning: Reasoning) -> bool:
     # A response that can spell the start marker could pass for a block, and escape its rules.
     if layout.response is not None and layout.exact_gap and layout.channels is None:
         markers = filter(None, [reasoning.start, reasoning.instead])

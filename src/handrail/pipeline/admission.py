@@ -13,7 +13,7 @@ from handrail.pipeline import images
 from handrail.pipeline.job import Conversation, Job, RawPrompts
 from handrail.pipeline.refusals import past_limit, renaming
 from handrail.pipeline.reply import Completion, ReplyReader, shown
-from handrail.pipeline.sharing import Boundaries
+from handrail.pipeline.sharing import MessageBoundaries
 from handrail.runtime.messages import Request
 from handrail.runtime.models.info import ModelInfo
 from handrail.sampling import SamplingParams
@@ -65,7 +65,7 @@ class Admission:
         self._info = info
         self._chat = chat
         self._limits = limits
-        self._boundaries = Boundaries(info, chat)
+        self._boundaries = MessageBoundaries(info, chat)
         spellings = [*info.vocabulary.tokens, *info.vocabulary.special_tokens]
         self._longest_token = max(map(len, spellings))
         self.context_length = context_length

@@ -36,7 +36,7 @@ class Sharing:
         return Sharing(scope, trusted or bool(salt))
 
 
-class Boundaries:
+class MessageBoundaries:
     """The control tokens that a model's chat template writes round a plain message."""
 
     def __init__(self, info: ModelInfo, chat: Chat) -> None:

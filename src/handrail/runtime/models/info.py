@@ -8,7 +8,7 @@ from typing import Any
 from handrail.errors import RequestError
 from handrail.runtime.messages import ModelError
 from handrail.runtime.models import gguf_files
-from handrail.runtime.models.source import Source, loading, locate
+from handrail.runtime.models.source import ModelSource, loading, locate
 from handrail.runtime.models.vision import Vision
 from handrail.sampling import SamplingParams
 from handrail.vocabulary import Vocabulary
@@ -51,7 +51,7 @@ def load_model_info(
     return ModelInfo(model, tokenizer, vocabulary, max_context or context_length, defaults, vision)
 
 
-def read_config(source: Source) -> Any:
+def read_config(source: ModelSource) -> Any:
     """transformers' configuration of the model."""
     from transformers import CONFIG_MAPPING, AutoConfig, PreTrainedConfig
 
@@ -67,7 +67,7 @@ def read_config(source: Source) -> Any:
     return AutoConfig.from_pretrained(source.location, trust_remote_code=source.trust_remote_code)
 
 
-def _read_tokenizer(source: Source, config: Any) -> Any:
+def _read_tokenizer(source: ModelSource, config: Any) -> Any:
     from transformers import AutoTokenizer
 
     if source.adapter is not None and (source.adapter / "tokenizer_config.json").exists():
@@ -87,7 +87,7 @@ def _read_tokenizer(source: Source, config: Any) -> Any:
     return tokenizer
 
 
-def _generation_settings(source: Source) -> dict[str, Any]:
+def _generation_settings(source: ModelSource) -> dict[str, Any]:
     from transformers import GenerationConfig
 
     if source.gguf is not None:

@@ -14,7 +14,7 @@ from handrail.runtime.config import EngineConfig
 from handrail.runtime.messages import ModelError
 from handrail.runtime.models import gguf_files
 from handrail.runtime.models.info import read_config, rope_settings
-from handrail.runtime.models.source import Source, loading, locate, one_line
+from handrail.runtime.models.source import ModelSource, loading, locate, one_line
 from handrail.runtime.models.streaming import streamed_model
 from handrail.runtime.models.vision import Vision
 from handrail.runtime.models.weights import load_model, quantisation
@@ -38,14 +38,14 @@ from handrail.runtime.sizing import cache_bytes, find_device
 
 log = logging.getLogger(__name__)
 
-_PROBE_LENGTH = 8
-# The largest error in a probe's logits, as a share of their spread.
+_REFERENCE_LENGTH = 8
+# The largest error in a reference's logits, as a share of their spread.
 _EXACT_TOLERANCE = 0.002
 _HALF_TOLERANCE = 0.25
 _MOST_PAGES = 1 << 16  # where pages hold only token ids, and so take next to no memory
 
 
-class Probe(NamedTuple):
+class Reference(NamedTuple):
     """A short text, with the log-probabilities that transformers' own forward pass gives it."""
 
     tokens: list[int]
@@ -53,9 +53,9 @@ class Probe(NamedTuple):
     tolerance: float
 
     @classmethod
-    def of(cls, model: Any, context_length: int, is_exact: bool) -> "Probe":
+    def of(cls, model: Any, context_length: int, is_exact: bool) -> "Reference":
         size = len(model.get_input_embeddings().weight)
-        tokens = np.random.default_rng(0).integers(size, size=_PROBE_LENGTH).tolist()
+        tokens = np.random.default_rng(0).integers(size, size=_REFERENCE_LENGTH).tolist()
         del tokens[context_length:]
         logits, _ = own_pass(model, tokens, None, len(tokens), "none")
         if not logits.float().logsumexp(-1).isfinite().all():
@@ -99,14 +99,14 @@ def load_runner(config: EngineConfig, context_length: int) -> Runner:
             model_config = read_config(source)  # loading changes it
         dtype = "float32" if device.type == "cpu" and config.dtype == "auto" else config.dtype
         model = load_model(source, model_config, dtype, device)
-        probe = Probe.of(model, context_length, model.dtype == torch.float32)
+        reference = Reference.of(model, context_length, model.dtype == torch.float32)
         try:
-            layout = survey(model, probe.tokens, short_length)
+            layout = survey(model, reference.tokens, short_length)
             vision = Vision.of(source, model.config) if can_read_images(layout) else None
             if fast := _cuda_runner(config, model, layout, context_length):
                 return ImageRunner(fast, model, vision) if vision else fast
             runner = _paged_runner(config, model, layout)
-            if probe.passes(runner):
+            if reference.passes(runner):
                 log.info("running %s on torch (%s, %s)", config.model, device, model.dtype)
                 return ImageRunner(runner, model, vision) if vision else runner
             reason = "paging changes its output"
@@ -116,7 +116,7 @@ def load_runner(config: EngineConfig, context_length: int) -> Runner:
             reason = one_line(error)
         runner = None
         attention.plug_in(model, "eager")
-        runner = _own_cache_runner(config, model, Layout(short_length=short_length), probe)
+        runner = _own_cache_runner(config, model, Layout(short_length=short_length), reference)
         log.warning("%s runs on its own cache, a sequence at a time: %s", config.model, reason)
         return runner
 
@@ -149,7 +149,7 @@ def _short_length(model_config: Any, context_length: int) -> int | None:
 
 
 def _kernel_runner(
-    config: EngineConfig, source: Source, model_config: Any, context_length: int
+    config: EngineConfig, source: ModelSource, model_config: Any, context_length: int
 ) -> Runner | None:
     """None if the compiled CPU kernels do not apply, or do not reproduce the model."""
     has_plain_weights = quantisation(model_config).get("quant_method", "fp8") == "fp8"
@@ -160,13 +160,13 @@ def _kernel_runner(
     is_coarse = config.dtype == "auto" and source.gguf and gguf_files.is_quantised(source.gguf)
     rounded = config.dtype == "bfloat16"
     model = streamed_model(source, model_config, "bfloat16" if is_coarse else "float32")
-    probe = Probe.of(model, context_length, is_exact=not rounded)
-    layers = survey(model, probe.tokens[:1]).layers
+    reference = Reference.of(model, context_length, is_exact=not rounded)
+    layers = survey(model, reference.tokens[:1]).layers
     packed = PackedModel(model, layers, context_length, kernels.lanes(), rounded)
     runner = KernelRunner(
         kernels, packed, cache_bytes(config), torch.get_num_threads(), config.allowed_rows
     )
-    if probe.passes(runner):
+    if reference.passes(runner):
         log.info("running %s on %s", config.model, kernels.__name__)
         return runner
     log.warning("the compiled kernels do not reproduce %s, so they are not used", config.model)
@@ -189,7 +189,9 @@ def _paged_runner(config: EngineConfig, model: Any, layout: Layout) -> TorchRunn
     return TorchRunner(model, replace(layout, short_length=None), min(budget // page, short_pages))
 
 
-def _own_cache_runner(config: EngineConfig, model: Any, layout: Layout, probe: Probe) -> Runner:
+def _own_cache_runner(
+    config: EngineConfig, model: Any, layout: Layout, reference: Reference
+) -> Runner:
     """Tries each way of going on from the model's own cache, the fastest first."""
     reason = "its output for a token depends on later tokens"
     budget = cache_bytes(config)
@@ -197,13 +199,13 @@ def _own_cache_runner(config: EngineConfig, model: Any, layout: Layout, probe: P
         try:
             first, whole = (
                 size_of(own_pass(model, tokens, None, 1, stride)[1])
-                for tokens in (probe.tokens[:1], probe.tokens)
+                for tokens in (reference.tokens[:1], reference.tokens)
             )
             # Each sequence holds two snapshots of its cache.
-            page = 2 * PAGE_SIZE * (whole - first) // max(1, len(probe.tokens) - 1)
+            page = 2 * PAGE_SIZE * (whole - first) // max(1, len(reference.tokens) - 1)
             pages = min(_MOST_PAGES, budget // max(1, page))
             runner = OwnCacheRunner(model, layout, pages, budget, stride)
-            if probe.passes(runner):
+            if reference.passes(runner):
                 return runner
         except ModelError:
             raise

@@ -17,7 +17,9 @@ _LONGEST_REASON = 400
 
 
 @dataclass(frozen=True)
-class Source:
+class ModelSource:
+    """Where a model's files are."""
+
     name: str  # as the user gave it
     location: str  # the folder or hub id that transformers reads
     trust_remote_code: bool = False
@@ -63,10 +65,10 @@ def one_line(error: Exception) -> str:
     return text if len(text) <= _LONGEST_REASON else text[:_LONGEST_REASON] + "..."
 
 
-def locate(name: str, trust_remote_code: bool = False) -> Source:
+def locate(name: str, trust_remote_code: bool = False) -> ModelSource:
     """`name` is a folder, a GGUF file or a hub id; `:Q4_K_M` after it picks a GGUF file."""
     with loading(name):
-        source = _locate(Source(name, name, trust_remote_code))
+        source = _locate(ModelSource(name, name, trust_remote_code))
         if source.adapter is None or (source.adapter / "config.json").exists():
             return source
         settings = json.loads((source.adapter / _ADAPTER_CONFIG).read_text("utf-8-sig"))
@@ -81,7 +83,7 @@ def locate(name: str, trust_remote_code: bool = False) -> Source:
         return replace(found, adapter=source.adapter)
 
 
-def _locate(source: Source) -> Source:
+def _locate(source: ModelSource) -> ModelSource:
     place, quantisation = source.location, ""
     if not Path(place).expanduser().exists() and (parts := _WITH_QUANTISATION.fullmatch(place)):
         place, quantisation = parts.groups()
@@ -135,7 +137,7 @@ def _gguf_in(folder: Path, quantisation: str) -> Path:
     return files[0]
 
 
-def _gguf_source(source: Source, file: Path) -> Source:
+def _gguf_source(source: ModelSource, file: Path) -> ModelSource:
     with open(file, "rb") as stream:
         if stream.read(4) != b"GGUF":
             raise ValueError(f"{file.name} is not a GGUF file; for a checkpoint, name its folder")

@@ -11,7 +11,7 @@ import torch
 from transformers import AutoModelForCausalLM
 from transformers.initialization import no_init_weights
 
-from handrail.runtime.models.source import Source
+from handrail.runtime.models.source import ModelSource
 from handrail.runtime.models.weights import StoredTensor, load_model, quantisation, stored_tensors
 
 _PLAIN_TYPES = ("F32", "F16", "BF16")
@@ -44,7 +44,7 @@ class StreamedEmbedding(torch.nn.Module):
         return rows if self._scale == 1 else rows * self._scale
 
 
-def streamed_model(source: Source, config: Any, dtype: str) -> Any:
+def streamed_model(source: ModelSource, config: Any, dtype: str) -> Any:
     """Only for the families of the kernels, all of whose matrices are linears or the embedding.
 
     Weights that must be converted first (GGUF, an adapter, FP8, other names) cannot stay on disk,

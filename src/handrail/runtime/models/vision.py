@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from handrail.errors import RequestError
-from handrail.runtime.models.source import Source, one_line
+from handrail.runtime.models.source import ModelSource, one_line
 
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF")
 _PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json")
@@ -15,14 +15,14 @@ _PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json")
 class Vision:
     """A model's image processor, which is loaded on first use. Safe to share by threads."""
 
-    def __init__(self, source: Source, token_id: int) -> None:
+    def __init__(self, source: ModelSource, token_id: int) -> None:
         self.token_id = token_id  # each of these in a prompt stands for a patch of an image
         self._source = source
         self._processor: Any = None
         self._lock = threading.Lock()
 
     @classmethod
-    def of(cls, source: Source, config: Any) -> "Vision | None":
+    def of(cls, source: ModelSource, config: Any) -> "Vision | None":
         """None for a model that reads only text."""
         from transformers.utils import cached_file
 

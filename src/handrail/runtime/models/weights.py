@@ -16,7 +16,7 @@ from transformers.quantizers.auto import AUTO_QUANTIZATION_CONFIG_MAPPING
 from transformers.utils import cached_file
 
 from handrail.runtime.models import gguf_files, lora
-from handrail.runtime.models.source import Source
+from handrail.runtime.models.source import ModelSource
 
 # What checkpoints carry that has no bearing on the next token: old masks, heads for training or
 # for predicting further tokens, and scales for activations, which we do not quantise.
@@ -42,7 +42,7 @@ class StoredTensor(NamedTuple):
             return tensors.get_tensor(self.name)
 
 
-def stored_tensors(source: Source) -> dict[str, StoredTensor]:
+def stored_tensors(source: ModelSource) -> dict[str, StoredTensor]:
     """The tensors in the checkpoint's safetensors files, which are fetched if need be."""
 
     def fetch(name: str, optional: bool = False) -> Any:
@@ -76,7 +76,7 @@ def quantisation(config: Any) -> dict[str, Any]:
     return settings or getattr(config.get_text_config(), "quantization_config", None) or {}
 
 
-def load_model(source: Source, config: Any, dtype: str, device: torch.device) -> Any:
+def load_model(source: ModelSource, config: Any, dtype: str, device: torch.device) -> Any:
     """transformers' own class with the checkpoint's weights, and any adapter merged into them."""
     _check_scales(stored_tensors(source), is_quantised=bool(quantisation(config)))
     options: dict[str, Any] = {"gguf_file": source.gguf.name} if source.gguf else {}

@@ -29,7 +29,7 @@ class Ready:
 
 
 @dataclass
-class Refused:
+class LoadFailed:
     """The model cannot be loaded."""
 
     reason: str

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from handrail.errors import HandrailError
 from handrail.runtime.messages import Output
 from handrail.server.logs import start_logging
-from handrail.server.process.ipc import HEADER, Ready, Refused, Report, frame
+from handrail.server.process.ipc import HEADER, LoadFailed, Ready, Report, frame
 
 if TYPE_CHECKING:
     from handrail.runtime.engine import Engine
@@ -75,7 +75,7 @@ def main() -> None:
     try:
         engine = Engine(config, limits, wake=lambda: inbox.put(None))
     except HandrailError as error:
-        link.sendall(frame(Refused(str(error))))
+        link.sendall(frame(LoadFailed(str(error))))
         return
     gc.collect()
     gc.freeze()  # Each full collection of torch's and transformers' objects would take 0.2 s.
