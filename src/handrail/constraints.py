@@ -40,5 +40,5 @@ __all__ = [
     "Text",
 ]
 
-for _name in __all__[1:]:
+for _name in set(__all__) - {"EMBEDDED"}:
     globals()[_name].__module__ = __name__

@@ -46,6 +46,7 @@ class ReplyFormat:
         prefill: str = "",
         options: JsonOptions = DEFAULT_OPTIONS,
     ) -> None:
+        """Check the arguments, and settle the one layout that the grammar and parser share."""
         family = find_family(family) if isinstance(family, str) else family
         reasoning = find_reasoning(reasoning) if isinstance(reasoning, str) else reasoning
         if reasoning is None and family.channels:

@@ -31,6 +31,7 @@ def _template_text(tokenizer: Any, chat_template: str | None) -> str:
 
 class Template:
     def __init__(self, tokenizer: Any, family_name: str | None, chat_template: str | None) -> None:
+        """Learn what the template can write, by rendering marked messages and seeing what shows."""
         self.text = _template_text(tokenizer, chat_template)
         self._tokenizer = tokenizer
         self._plain_template = chat_template
@@ -102,6 +103,7 @@ class Template:
         may_call: bool,
         options: Mapping[str, Any],
     ) -> str:
+        """The prompt's text. What the template cannot write is first recast as what it can."""
         if not self.text:
             reason = "this model has no chat template: give one, or use completions"
             raise RequestError(reason, "messages")

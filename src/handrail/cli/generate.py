@@ -40,6 +40,7 @@ _CUT_SHORT = "the reply was cut short; raise --max-tokens, or pass --finish-with
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """The options of `handrail generate`."""
     parser.usage = "%(prog)s (PROMPT | --input FILE) [options]"
     parser.epilog = (
         'With --input, each line of output is an object with "line", any "id", and "output" or '

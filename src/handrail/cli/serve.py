@@ -18,6 +18,7 @@ KEY_VARIABLE = "HANDRAIL_API_KEY"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """The options of `handrail serve`, with one for each field of `Limits`."""
     parser.usage = "%(prog)s [MODEL] [options]"
     parser.epilog = (
         "Point an OpenAI client at http://HOST:PORT/v1, or an Anthropic client or a browser at "
@@ -71,6 +72,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    """Refuse unsafe access settings before the slow imports, then serve until stopped."""
     api_key = os.environ.get(KEY_VARIABLE) if args.api_key is None else args.api_key
     if api_key is not None and not api_key.strip():
         raise HandrailError(f"the API key is empty: see --api-key and ${KEY_VARIABLE}")

@@ -52,6 +52,7 @@ class Engine:
         limits: Limits | None = None,
         wake: Callable[[], object] | None = None,
     ) -> None:
+        """Load the model. The context is cut to what the KV cache can hold."""
         limits = limits or Limits()
         self.config = config
         self.info = load_model_info(config.model, config.trust_remote_code, config.max_context)

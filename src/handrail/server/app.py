@@ -38,6 +38,7 @@ _ERRORS: dict[int | str, dict[str, Any]] = {
 
 
 def create_app(service: Service, api_key: str | None, origins: Collection[str]) -> FastAPI:
+    """Every protocol's routes, behind the gate, with their OpenAPI document."""
     # FastAPI's documentation pages load scripts from other hosts, so only the document is served.
     app = FastAPI(title="Handrail", version="1", docs_url=None, redoc_url=None)
     app.router.redirect_slashes = False

@@ -44,6 +44,7 @@ class Generation:
         metrics: Metrics,
         parsing_lane: Lane | None,
     ) -> None:
+        """Submit the plan's sequences at once. They hold slots until they end, or `close`."""
         self.id = job_id
         self.created = int(time.time())
         self.model = model

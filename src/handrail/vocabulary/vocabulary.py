@@ -33,6 +33,7 @@ class Vocabulary:
         size: int | None = None,
         encode: Callable[[str], Sequence[int]] | None = None,
     ) -> None:
+        """Check the tokens, pad them to `size`, and blank the text of the special ones."""
         self.tokens: list[bytes] = [b"" if token is None else token for token in tokens]
         if len(self.tokens) > MAX_SIZE:
             raise VocabularyError(f"a vocabulary has at most {MAX_SIZE} tokens")

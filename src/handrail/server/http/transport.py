@@ -83,7 +83,10 @@ Exchange = Annotated[_Exchange, Depends(_exchange)]
 
 
 class Protocol(APIRouter):
-    """A wire protocol: its endpoints, and the shape of its errors."""
+    """A wire protocol: its endpoints, and the shape of its errors.
+
+    A POST endpoint takes just two parameters, which must be named `body` and `exchange`.
+    """
 
     def __init__(self, error_body: ErrorBody = error_body) -> None:
         super().__init__(route_class=_BodyRoute)
