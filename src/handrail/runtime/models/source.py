@@ -3,7 +3,7 @@
 import json
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -51,7 +51,7 @@ def loading(name: str) -> Iterator[None]:
             logging.set_tqdm_hook(hook)
 
 
-def _bar_on_terminals(factory: type, args: tuple, options: dict) -> object:
+def _bar_on_terminals(factory: Callable[..., object], args: tuple, options: dict) -> object:
     return factory(*args, **options | {"disable": None})
 
 

@@ -55,8 +55,10 @@ class PassThroughCache(DynamicCache):
         self._length = length
         self.was_measured = False
 
-    def update(self, keys: torch.Tensor, values: torch.Tensor, *_: Any, **__: Any) -> Any:
-        return keys, values
+    def update(
+        self, key_states: torch.Tensor, value_states: torch.Tensor, *_: Any, **__: Any
+    ) -> Any:
+        return key_states, value_states
 
     def get_seq_length(self, layer_idx: int = 0) -> Any:
         self.was_measured = True
@@ -114,7 +116,7 @@ def logits_of(
 ) -> torch.Tensor:
     """[sequence, wanted column, token], from a pass with our attention."""
     options = {cache_argument(type(model)) or "cache": held} if held is not None else {}
-    if trims := "logits_to_keep" in arguments_of(type(model)):
+    if trims := "logits_to_keep" in arguments_of(model.__class__):
         options["logits_to_keep"] = wanted
     logits = model(
         input_ids=tokens,

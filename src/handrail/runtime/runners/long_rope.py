@@ -50,7 +50,7 @@ class LongRopeRunner(TorchRunner):
         short_length = self._layout.short_length
         assert short_length is not None
         is_long = [span.start + len(span.tokens) > short_length for span in batch.spans]
-        rows = {}
+        rows: dict[int, torch.Tensor] = {}
         for self._is_long in set(is_long):
             chosen = [index for index, each in enumerate(is_long) if each == self._is_long]
             spans = [batch.spans[index] for index in chosen]

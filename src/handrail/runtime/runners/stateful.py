@@ -149,7 +149,7 @@ def own_pass(
     model: Any, tokens: list[int], state: Any, wanted: int, stride: Stride
 ) -> tuple[torch.Tensor, Any]:
     """Logits that end with the `wanted` rows, and the model's own cache after `tokens`."""
-    name, known = cache_argument(type(model)), arguments_of(type(model))
+    name, known = cache_argument(type(model)), arguments_of(model.__class__)
     ids = torch.tensor([tokens], device=model.device)
     options = {"logits_to_keep": max(1, wanted)} if "logits_to_keep" in known else {}
     if stride == "none" or name is None:
