@@ -23,7 +23,7 @@ _LIKELIHOOD_WEIGHT = 0.3
 _WHOLE_WEIGHT = 0.5
 _PRIOR_WEIGHT = 0.7
 _FEW = 4  # options, that are all scored whole
-_CLOSE = 0.5  # of more, the best two are, if their ratings lie this close
+_CLOSE = 0.1  # of more, the best two are, if their ratings lie this close
 _REMEMBERED = 1 << 16
 
 
