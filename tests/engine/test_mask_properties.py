@@ -68,14 +68,15 @@ def is_match(pattern, text):
 
 
 @seeded
-@given(PATTERNS, CHOICES)
-def test_patterns(pattern, choices):
+@given(PATTERNS, st.sampled_from(["", "a", " the", '"']), CHOICES)
+def test_patterns_alone_and_before_a_text(pattern, text, choices):
+    parts = (handrail.Constraint.regex(pattern), handrail.constraints.Text(text))
     try:
-        grammar = COMPILER.regex(pattern)
+        grammar = COMPILER.compile(handrail.constraints.Sequence(parts) if text else parts[0])
     except handrail.GrammarError as error:
         assert "no text" in error.reason
         reject()
-    assert is_match(pattern, check_walk(grammar, choices))
+    assert is_match(pattern + text, check_walk(grammar, choices))
 
 
 @seeded
@@ -129,3 +130,7 @@ def test_counts_are_exact(pattern):
     for length in range(8):
         for text in map("".join, itertools.product("ab ", repeat=length)):
             assert matches(start, text) == bool(regex.fullmatch(pattern, text)), text
+
+
+def test_a_state_whose_loop_blurs_back_into_it():
+    check_walk(COMPILER.regex(r"(?:(?!ab).)*(?: ?){12,212}"), [0, 1, 2, 700, 900])

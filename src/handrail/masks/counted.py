@@ -58,6 +58,14 @@ def divide_counted(
     quotients: Quotients, texts: list, state: State, openers: cython.int
 ) -> Quotient:
     """`quotients.divide` at the root. `texts` has each token's bytes."""
+    return _divide(quotients, texts, state, openers, True)
+
+
+@cython.cfunc
+def _divide(
+    quotients: Quotients, texts: list, state: State, openers: cython.int, rounds: cython.bint
+) -> Quotient:
+    """`rounds`: whether counts may be changed. Changed ones are not changed again, so this ends."""
     regex: Regex = state.regex
     is_run: cython.bint = regex.kind == REPEAT and regex.first.kind == CHARS  # a slice suits it
     if is_run or state.phase != BOUNDARY or state.encoding == GREEDY:
@@ -69,8 +77,8 @@ def divide_counted(
     if quotient is not None:
         return quotient
     if state.regex.kind == BOUNDED:
-        quotient = _by_length(quotients, texts, state, openers)
-    if quotient is None:
+        quotient = _by_length(quotients, texts, state, openers, rounds)
+    if quotient is None and rounds:
         quotient = _by_rounds(quotients, texts, state, openers)
     if quotient is None:
         return quotients.divide(ROOT, state, openers)
@@ -130,10 +138,10 @@ def _by_rounds(
         wide: State = state_of(_with_rounds(state.regex, few, True, last), state.encoding)
         if narrow.final or narrow is state or wide is state:
             continue
-        least: Quotient = divide_counted(quotients, texts, narrow, openers)
+        least: Quotient = _divide(quotients, texts, narrow, openers, False)
         if narrow is wide:
             return least
-        most: Quotient = divide_counted(quotients, texts, wide, openers)
+        most: Quotient = _divide(quotients, texts, wide, openers, False)
         fewer: cython.bint = dense_copy(least.inside, quotients.trie.width).keep_only(most.inside)
         if least.leftover == most.leftover and not fewer:
             return most
@@ -142,7 +150,7 @@ def _by_rounds(
 
 @cython.cfunc
 def _by_length(
-    quotients: Quotients, texts: list, state: State, openers: cython.int
+    quotients: Quotients, texts: list, state: State, openers: cython.int, rounds: cython.bint
 ) -> Quotient | None:
     """The tokens that both the pattern and the bare length allow, less those that cannot finish.
 
@@ -156,7 +164,7 @@ def _by_length(
     room: cython.longlong = 0 if regex.high < 0 else reach(regex.first)
     if room >= ENDLESS or (regex.low and not _can_grow(quotients, regex.first)):
         return None
-    pattern: Quotient = divide_counted(quotients, texts, state_of(regex.first, encoding), openers)
+    pattern: Quotient = _divide(quotients, texts, state_of(regex.first, encoding), openers, rounds)
     quotient: Quotient = Quotient.__new__(Quotient)
     quotient.inside = dense_copy(pattern.inside, quotients.trie.width)
     quotient.leftover = pattern.leftover

@@ -304,6 +304,8 @@ class Quotients:
         if loop is state or loop.final or step(loop, RARE_LETTER) is not loop:
             return None
         trie: Trie = self.trie
+        if blurred(loop, trie.longest) is not loop:  # dividing by it could lead back here
+            return None
         difference: Difference = Difference(trie, openers != NO_OPENERS)
         ours: Kinds = risky_kinds(state, self.known)
         theirs: Kinds = risky_kinds(loop, self.known)

@@ -445,6 +445,7 @@ def new_matcher(
     stop_token_ids: tuple,
     token_budget: int | None,
 ) -> Matcher:
+    """A matcher at the start of the output, which is after any prefix already written."""
     if has_small_stack():
         arguments = (grammar, tokenization, arena, limits, stop_token_ids, token_budget)
         return on_large_stack(new_matcher, *arguments)
