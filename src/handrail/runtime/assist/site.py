@@ -80,7 +80,8 @@ class Site:
 
     def begins(self, literal: bytes) -> bool:
         """Whether some value may begin so."""
-        begins = not self.kept and self._matcher.accept_text(literal)
+        rest = literal[len(self.kept) :]
+        begins = literal.startswith(self.kept) and self._matcher.accept_text(rest)
         self._matcher.rollback(begins)
         return begins
 
@@ -144,7 +145,7 @@ class Site:
     def write(self, literal: bytes, draw: Draw) -> Inquiry[Revision | None]:
         """The revision that puts `literal` here, or None if a token budget has no room for it.
 
-        The model chooses the token that ends it, so that it keeps its say about what follows.
+        Where more may follow or not, the model keeps its say: it chooses the token that ends it.
         """
         tokens = self.tokens(literal)
         guide = self.guide_after(tokens) if self.fits(literal) else None
@@ -155,6 +156,9 @@ class Site:
             return revision._replace(tokens=[*tokens, guide.stop_token_ids[0]])
         if literal in (b"null", b"true", b"false"):
             return revision
+        if sequel := self._only_sequel(literal):
+            text = (self.lead + literal[len(self.kept) :] + sequel).decode(errors="replace")
+            return revision._replace(tokens=self.trail.vocabulary.encode(text))
         mask = allocate_bitmask(1, self.trail.vocabulary.size)
         guide.fill(mask)
         closers = (b'"',) if self._has_quotes(literal) else DELIMITERS
@@ -168,6 +172,15 @@ class Site:
         guide = self.trail.guide.fork()
         guide.rollback(guide.token_count - self.index)
         return guide if all(map(guide.accept, tokens)) else None
+
+    def _only_sequel(self, literal: bytes) -> bytes:
+        """The comma, or the reply's last bracket, if nothing else can follow a value."""
+        if self.piece.phase == Phase.KEY:
+            return b""
+        rest = self.completed(literal)[len(literal) :]
+        if rest.startswith(b","):
+            return b","
+        return rest if rest.strip() in (b"}", b"]") and not self.begins(literal + b",") else b""
 
     def _has_quotes(self, literal: bytes) -> bool:
         return self.piece.phase != Phase.TEXT and literal.startswith(b'"')
