@@ -16,10 +16,12 @@ from handrail.hosts.settings import NAME, HostError
 
 
 def install_in_worker(agent: ModuleType) -> None:
+    """In each process that runs the model: masks come from us."""
     replace(agent, "GuidedDecodingManager", GuidedDecodingManager)
 
 
 def install_in_front_end(async_engine: ModuleType) -> None:
+    """In the process that takes requests: we check each one, and then its reply."""
     engine = async_engine.AsyncEngine
     replace(engine, "_build_turbomind", _refuse_turbomind)
     wrap(engine, "_build_pytorch", _start_front_end)
@@ -35,9 +37,8 @@ class GuidedDecodingManager:
     def __init__(self, tokenizer: Any, vocab_size: int | None) -> None:
         self._backend = Backend.for_tokenizer(tokenizer, vocab_size)
         self.vocab_size = self._backend.vocabulary.size
-        # A byte that no text has between two characters: see `fill_bitmap`.
         tokens = self._backend.vocabulary.tokens[: self._backend.vocabulary.model_size]
-        self._alarm = tokens.index(b"\x80") if b"\x80" in tokens else None
+        self._alarm = tokens.index(b"\x80") if b"\x80" in tokens else None  # begins no character
         self.processors: dict[int, dict[int, Guard]] = {}
 
     def get_processors(
@@ -63,8 +64,10 @@ class GuidedDecodingManager:
         return torch.from_numpy(allocate_bitmask(batch_size, self.vocab_size))
 
     def fill_bitmap(self, processor: Guard, guided_bitmask: torch.Tensor, index: int) -> None:
-        """A worker cannot fail one request. So after a fault it writes an `_alarm` token, which
-        the grammar refuses, and then stops. The front end sees the refusal: see `_run_checked`.
+        """After a fault, allows only the alarm token, and after that only a stop.
+
+        A worker cannot fail one request. The front end does, when it meets a token that the
+        grammar refuses: see `_run_checked`.
         """
         processor.fill(guided_bitmask, index)
         is_unreported = processor.fault and not isinstance(processor.fault, _Refused)

@@ -35,6 +35,7 @@ _NO_LIMIT = 1 << 60
 def create_backend(
     server_args: Any, tokenizer: Any, vocab_size: int, eos_token_ids: set[int] | None
 ) -> BaseGrammarBackend:
+    """SGLang's factory. Runs in each scheduler, and patches in what the interface leaves out."""
     serving = get_serving()
     if serving.constrained_json_whitespace_pattern:
         raise HostError("Handrail takes no whitespace pattern: set HANDRAIL_WHITESPACE instead")
@@ -85,6 +86,8 @@ class _Masks:
 
 
 class HandrailGrammar(_Masks, BaseGrammarObject):
+    """One request's state. SGLang caches one for each constraint, and hands out its copies."""
+
     def __init__(self, grammar: Grammar, is_cache_hit: bool = False) -> None:
         super().__init__()
         self.guard = Guard(grammar)
@@ -128,6 +131,8 @@ class HandrailGrammar(_Masks, BaseGrammarObject):
 
 
 class HandrailBackend(_Masks, BaseGrammarBackend):
+    """Compiles on SGLang's thread pool. A refusal is an `InvalidGrammarObject`, and so a 400."""
+
     is_support_token_filter = True
     set_token_filter = staticmethod(set_token_filter_torch)
 

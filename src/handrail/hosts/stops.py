@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from handrail import Grammar, Limits
-from handrail.errors import HandrailError
+from handrail.hosts.guard import logger
 from handrail.matching.guide import Guide
 from handrail.runtime.detokenizer import Detokenizer
 from handrail.sampling import SamplingParams
@@ -48,7 +48,8 @@ class StopFinder:
             try:
                 if stop := self._read(token):
                     return stop
-            except HandrailError:  # the host's own guard meets this fault too, and reports it
+            except Exception:  # it would end the host's loop, and every request with it
+                logger.exception("a request's stop strings cannot be followed")
                 self._guide = None
         return None
 

@@ -36,6 +36,7 @@ _front_ends: dict[Any, tuple[Backend, Any]] = {}
 
 
 def install() -> None:
+    """Runs in every process of vLLM. Each meets only the patches of its own classes."""
     wrap(InputProcessor, "__init__", _start_front_end)
     wrap(StructuredOutputManager, "__init__", _start_engine)
     wrap(IncrementalDetokenizer, "from_new_request", _start_detokenizer)
@@ -45,6 +46,8 @@ def install() -> None:
 
 
 class HandrailGrammar(StructuredOutputGrammar):
+    """One request's guard, under vLLM's names."""
+
     def __init__(self, guard: Guard) -> None:
         self._guard = guard
 
@@ -123,6 +126,7 @@ def _start_front_end(
 def _start_engine(
     original: Callable[..., None], self: StructuredOutputManager, *args: Any, **kwargs: Any
 ) -> None:
+    """Puts our backend in the manager, which otherwise picks from a fixed list of its own."""
     original(self, *args, **kwargs)
     config = self.vllm_config
     if (chosen := config.structured_outputs_config.backend) != "auto":
