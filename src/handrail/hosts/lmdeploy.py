@@ -174,7 +174,7 @@ async def _run_checked(
     original: Callable[..., Any], engine: Any, *args: Any, **kwargs: Any
 ) -> AsyncIterator[Any]:
     """Follows a constrained reply in the front end. What is raised in this block is a 500."""
-    response_format = getattr(kwargs.get("gen_config"), "response_format", None)
+    response_format: Any = getattr(kwargs.get("gen_config"), "response_format", None)
     async with original(engine, *args, **kwargs) as outputs:
         if not _is_constrained(response_format):
             yield outputs

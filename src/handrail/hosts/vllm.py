@@ -185,7 +185,7 @@ class _StopStrings:
         params = request.sampling_params
         grammar = _compile(backend, *get_structured_output_key(params.structured_outputs))
         self._stops = StopFinder(grammar, params.stop, keep=params.include_stop_str_in_output)
-        self._detokenizer = proxy(detokenizer)
+        self._detokenizer: Any = proxy(detokenizer)
         self._update = type(detokenizer).update
         # As in the engine, the grammar begins where a reasoning parser says that thought ends.
         self._reasoner = None
