@@ -153,3 +153,14 @@ def test_what_only_tunes_is_named_in_the_warnings_with_the_grammar_s_notes(tiny,
 def test_warnings_are_bounded(tiny):
     warnings = warnings_of(tiny, CHAT, False, **{f"{at}{'k' * 999}": 1 for at in range(500)})
     assert len(json.dumps(warnings)) < 10_000 and warnings[-1] == "and 468 more"
+
+
+@pytest.mark.parametrize("path", [CHAT, RESPONSES, CLAUDE, OLLAMA])
+def test_a_sloppy_tool_gets_its_plain_reading_in_every_protocol(tiny, path):
+    sloppy = {"type": "OBJECT", "properties": {"n": {"type": "int"}}}
+    tool = {
+        RESPONSES: {"type": "function", "name": "f", "parameters": sloppy},
+        CLAUDE: {"name": "f", "input_schema": sloppy},
+    }.get(path, {"type": "function", "function": {"name": "f", "parameters": sloppy}})
+    warning = """tool 'f': "int" is read as "integer" (at /properties/n/type)"""
+    assert warning in warnings_of(tiny, path, False, tools=[tool])

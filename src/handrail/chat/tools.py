@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from handrail.chat.formats import NAME
@@ -103,15 +103,15 @@ def _read_tool(tool: Mapping[str, Any], param: str) -> Tool:
     if kind == "custom":
         param = f"{param}.format"
         return Tool(name, None, description, True, read_format(body.get("format"), param), param)
-    param = f"{param}.parameters"
-    sloppy = body.get("parameters", {})
-    parameters, notes = repaired({} if sloppy == [] else expect(sloppy, Mapping, param))
-    given = (
-        {"type": kind, "function": body | {"parameters": parameters}}
-        if "parameters" in body
-        else None
-    )
-    return Tool(name, parameters, description, param=param, given=given, notes=tuple(notes))
+    read = function_tool(name, body.get("parameters"), description, f"{param}.parameters")
+    given = {"type": kind, "function": body | {"parameters": read.parameters}}
+    return replace(read, given=given) if "parameters" in body else read
+
+
+def function_tool(name: str, sloppy: Any, description: str | None, param: str) -> Tool:
+    """A function whose schema, from the request field `param`, is given its plain reading."""
+    parameters, notes = repaired({} if sloppy in (None, []) else expect(sloppy, Mapping, param))
+    return Tool(name, parameters, description, param=param, notes=tuple(notes))
 
 
 def read_format(form: Any, param: str) -> Source | None:

@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 from handrail.chat import Tool
 from handrail.chat.images import image_part
 from handrail.chat.messages import GivenMessage, read_text
-from handrail.chat.tools import expect
+from handrail.chat.tools import expect, function_tool
 from handrail.errors import RequestError
 from handrail.pipeline.job import Conversation, Job
 from handrail.pipeline.reply import shown
@@ -187,7 +187,7 @@ def _tools(tools: list[MessagesTool], warnings: list[str]) -> Iterator[Tool]:
             continue
         param = f"tools[{at}].input_schema"
         schema = expect(tool.input_schema, Mapping, param)
-        yield Tool(tool.name, schema, tool.description, param=param)
+        yield function_tool(tool.name, schema, tool.description, param)
 
 
 def _tool_choice(choice: MessagesToolChoice) -> str | dict[str, Any]:

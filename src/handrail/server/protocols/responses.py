@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 from handrail.chat import Tool
 from handrail.chat.formats import NAME
 from handrail.chat.messages import GivenMessage
-from handrail.chat.tools import expect, read_format
+from handrail.chat.tools import expect, function_tool, read_format
 from handrail.errors import RequestError
 from handrail.pipeline.job import Conversation, Job
 from handrail.server.http.body import Body, Items
@@ -156,7 +156,7 @@ class _Reading:
                     raise RequestError("cannot begin the name of a tool", f"{param}.name")
                 yield from self._tools(tool.tools or [], f"{param}.tools", name)
             elif tool.type == "function":
-                yield Tool(name, tool.parameters, description, param=f"{param}.parameters")
+                yield function_tool(name, tool.parameters, description, f"{param}.parameters")
             else:
                 param = f"{param}.format"
                 yield Tool(name, None, description, True, read_format(tool.format, param), param)
