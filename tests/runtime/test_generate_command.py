@@ -45,6 +45,15 @@ def test_lines_are_utf8_in_any_locale(generate, monkeypatch):
     assert json.loads(sys.stdout.buffer.getvalue())["output"] == "é"
 
 
+def test_a_schema_may_refer_to_another_file_which_its_answers_depend_on(generate, capsys):
+    Path("part.json").write_text('{"const": 7}')
+    assert generate('{"$ref": "part.json"}', "-o", str(OUTPUT)) == 0
+    assert json.loads(OUTPUT.read_text())["output"] == 7
+    Path("part.json").write_text('{"const": 8}')
+    assert generate('{"$ref": "part.json"}', "-o", str(OUTPUT)) == 1
+    assert "for another input, model or setting" in capsys.readouterr().err
+
+
 def test_an_array_is_not_read_as_lines(generate, tmp_path, capsys):
     (tmp_path / "in.jsonl").write_text(json.dumps(["a", "b"], indent=2))
     assert generate("{}") == 1

@@ -210,6 +210,8 @@ def _tasks(
     source = getattr(constraint, "source", None) or getattr(constraint, "texts", None)
     unlimited = [name for name in _SAMPLING if name not in _TOKEN_LIMITS]
     settings = _given(args, *unlimited, *_DECISIVE)
+    if resources := getattr(getattr(constraint, "options", None), "resources", None):
+        settings["resources"] = resources  # the files that a schema refers to
     command = results.fingerprint(model, constraint and constraint.kind, source, settings)
     for record in records:
         mark = results.fingerprint(command, record.id, settings_of(record))

@@ -148,4 +148,6 @@ def _take(body: dict[str, Any], key: str, kind: type, expected: str) -> Any:
 
 def _laid_out(constraint: Any, options: JsonOptions) -> Constraint | None:
     """The command's constraint, with any `whitespace` and the like that a line has set."""
-    return replace(constraint, options=options) if hasattr(constraint, "options") else constraint
+    if not hasattr(constraint, "options"):
+        return constraint
+    return replace(constraint, options=options.updated(resources=constraint.options.resources))

@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         default=DEFAULT_MODEL,
         metavar="MODEL",
-        help="a hub id or folder (default: %(default)s)",
+        help="a hub id, a folder or a GGUF file (default: %(default)s)",
     )
     add = parser.add_argument_group("access").add_argument
     add("--host", default="127.0.0.1", help="address to listen on (default: %(default)s)")
@@ -48,7 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--served-model-name", metavar="NAME", help="the model's name for clients (default: MODEL)")
     add("--log-level", choices=["info", "warning", "error"], default="info", help="default: info")
 
-    group = parser.add_argument_group("constraints (a request may override the first three)")
+    group = parser.add_argument_group("constraints (a request may override all but the last)")
     add_json_options(group, GENERATION_OPTIONS)
     group.add_argument(
         "--strict-tags", action="store_true", help="refuse a null or missing schema in a tag"
