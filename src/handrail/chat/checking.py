@@ -39,10 +39,8 @@ class Check:
     def __init__(self, tool: Tool) -> None:
         self._matcher = None
         with suppress(GrammarError):
-            loose = Constraint.json_schema(tool.schema, extra_keys=True, any_order=True).quoting(
-                ...
-            )
-            self._matcher = _compiler().compile(tool.grammar or loose).matcher()
+            loose = Constraint.json_schema(tool.schema, extra_keys=True, any_order=True)
+            self._matcher = _compiler().compile(tool.grammar or loose.quoting(...)).matcher()
 
     def accept(self, text: str) -> None:
         matcher, self._matcher = self._matcher, None

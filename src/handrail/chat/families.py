@@ -5,6 +5,7 @@ from typing import Any
 
 from handrail.chat.formats import Channels, Family, Frame, Parameters, Reasoning
 from handrail.errors import RequestError
+from handrail.grammar.frontends.tags.styles import MINIMAX
 
 _THINK = Reasoning(("qwen3", "qwen3-thinking", "deepseek-r1"), "<think>", "</think>", gap="\n\n")
 _TIGHT_THINK = Reasoning(("deepseek-v3", "deepseek-v4", "glm47"), "<think>", "</think>")
@@ -98,7 +99,6 @@ _COMMAND = Family(
     reasoning=_COHERE_THINK,
     frame=Frame("<|START_RESPONSE|>", "<|END_RESPONSE|>"),
 )
-_MINIMAX = "]<]minimax[>["  # stands before each of its tags
 
 
 def _json_array(name: str, signs: tuple[str, ...], begin: str, end: str, **more: Any) -> Family:
@@ -216,13 +216,13 @@ _families = [
     ),
     Family(
         names=("minimax-m3",),
-        signs=(_MINIMAX,),
-        triggers=(f"{_MINIMAX}<tool_call>",),
-        begins=(f"{_MINIMAX}<tool_call>\n",),
-        heads=(f'{_MINIMAX}<invoke name="$name">',),
-        tails=(f"{_MINIMAX}</invoke>",),
+        signs=(MINIMAX,),
+        triggers=(f"{MINIMAX}<tool_call>",),
+        begins=(f"{MINIMAX}<tool_call>\n",),
+        heads=(f'{MINIMAX}<invoke name="$name">',),
+        tails=(f"{MINIMAX}</invoke>",),
         separator="\n",
-        ends=(f"\n{_MINIMAX}</tool_call>",),
+        ends=(f"\n{MINIMAX}</tool_call>",),
         parameters=Parameters("minimax_m3_xml"),
         reasoning=_MINIMAX_THINK,
     ),

@@ -86,14 +86,8 @@ class Parameters:
             members = value.items() if kind == OBJECT else [("item", each) for each in value]
             text = "".join(self._element(*each) for each in members)
         opening = markup.opener + key + markup.key_closer + self.after_key + head
-        return (
-            opening
-            + self.padding
-            + text
-            + self.padding
-            + markup.closer.format(key=key)
-            + self.after
-        )
+        closing = markup.closer.format(key=key) + self.after
+        return opening + self.padding + text + self.padding + closing
 
 
 def _as_gemma(value: Any) -> str:

@@ -82,10 +82,8 @@ def _answer(
         speaks = response is None and mode != "required"
         lead = _optional(Tag(FreeText((end,)), start, end)) if speaks else _NOTHING
     elif response is not None:
-        before, frame = (
-            Text(gap or "") if gap is None or layout.exact_gap else _GAP,
-            layout.response_frame,
-        )
+        before = Text(gap or "") if gap is None or layout.exact_gap else _GAP
+        frame = layout.response_frame
         content = _sequence(before, Text(frame.start), response, Text(frame.end))
     elif mode == "required":
         if layout.preamble.strip():

@@ -39,9 +39,8 @@ def sample(grammar: Grammar, seed: int | None = None, length: int = DEFAULT_LENG
             matcher.accept_token(marker)
             output += vocabulary.decode([marker], specials=True)
         elif following:
-            leaves = _is_free_text(following) and rng.random() < _LEAVING_CHANCE * (
-                1 + bool(openings)
-            )
+            chance = _LEAVING_CHANCE * (1 + bool(openings))
+            leaves = _is_free_text(following) and rng.random() < chance
             way_out = (_open_tag(matcher, openings, rng) or _close(matcher)) if leaves else b""
             output += way_out or _step(matcher, following, rng)
         else:

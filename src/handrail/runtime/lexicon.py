@@ -1,7 +1,6 @@
 """Finds the tokens that begin with some bytes."""
 
 import bisect
-from collections.abc import Iterable
 from functools import lru_cache
 
 import numpy as np
@@ -27,14 +26,11 @@ class Lexicon:
         first = bisect.bisect_left(self._ids, prefix, key=head)
         return self._ids[first : bisect.bisect_right(self._ids, prefix, first, key=head)]
 
-    def mask_of(self, tokens: Iterable[int]) -> np.ndarray:
+    def _mask_beginning_with(self, *prefixes: bytes) -> np.ndarray:
         """One row of a bitmask."""
         allowed = np.zeros(-(-self.vocabulary.size // 32) * 32, bool)
-        allowed[list(tokens)] = True
+        allowed[[token for prefix in prefixes for token in self.beginning_with(prefix)]] = True
         return np.packbits(allowed, bitorder="little").view(np.int32)
-
-    def _mask_beginning_with(self, *prefixes: bytes) -> np.ndarray:
-        return self.mask_of(token for prefix in prefixes for token in self.beginning_with(prefix))
 
     def _first_tokens(self, word: str) -> tuple[int, ...]:
         """The tokens with which a text that is `word`, in either case, would begin."""

@@ -3,15 +3,7 @@
 from collections.abc import Sequence
 
 from handrail.grammar import terms
-from handrail.grammar.cfg.nodes import (
-    NEVER,
-    Leaf,
-    Named,
-    Node,
-    Text,
-    rebuilt,
-    regex_of,
-)
+from handrail.grammar.cfg.nodes import NEVER, Leaf, Named, Node, Text, rebuilt, regex_of
 from handrail.grammar.cfg.patterns import pattern
 from handrail.grammar.meter import spend
 from handrail.grammar.regular import expressions
@@ -47,10 +39,8 @@ class Speller:
             return NEVER if self._note_missing(node.text) else node
         if isinstance(node, Leaf):
             term = node.term
-            if not isinstance(term, terms.Lexeme) or term.encoding in (
-                terms.JSON_STRING,
-                JSON_CHECKED,
-            ):
+            escaping = (terms.JSON_STRING, JSON_CHECKED)
+            if not isinstance(term, terms.Lexeme) or term.encoding in escaping:
                 return node  # opaque, or free to use an escape
             if term.encoding == terms.GREEDY:
                 return node  # made from a terminal that was restricted already

@@ -150,10 +150,8 @@ def _likes_forced_tokens(site: Site, notes: Sequence[Note]) -> Inquiry[bool]:
     queries = [Query(scale="model", top=1)] * (stop - first)
     (readouts,) = yield [Probe(site.context + tokens, queries)]
     for before, readout in zip(notes[first - 1 :], readouts, strict=False):
-        liked, rest = (
-            trail.vocabulary.tokens[readout.top[0][0]],
-            trail.text[before.end : site.piece.end],
-        )
+        liked = trail.vocabulary.tokens[readout.top[0][0]]
+        rest = trail.text[before.end : site.piece.end]
         if not liked or not (rest.startswith(liked) or liked.startswith(rest)):
             return False
     return True

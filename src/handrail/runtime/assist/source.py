@@ -64,10 +64,8 @@ class Source:
         if not wanted or start < 0 or self.has_images:
             return None
         ends = list(accumulate(map(len, self._pieces)))
-        first, last = (
-            bisect.bisect_right(ends, start),
-            bisect.bisect_left(ends, start + len(wanted)),
-        )
+        first = bisect.bisect_right(ends, start)
+        last = bisect.bisect_left(ends, start + len(wanted))
         tail = self._prompt[last + 1 :]
         return self._prompt[:first] + tail if 0 < len(tail) <= _LONGEST_TAIL else None
 

@@ -59,11 +59,6 @@ def can_read_images(layout: Layout) -> bool:
     return is_plain and layout.short_length is None
 
 
-def shifts_positions(model: Any) -> bool:
-    """Whether an image takes up fewer positions than tokens, as in Qwen's models."""
-    return any(hasattr(module, "rope_deltas") for module in model.modules())
-
-
 class ImageRunner:
     """A span that starts among its images must end where they do, and want no logits."""
 

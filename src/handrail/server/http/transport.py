@@ -22,8 +22,9 @@ from handrail.server.logs import as_request_error
 from handrail.server.service import Service
 from handrail.server.settings import Defaults
 
+Json = dict[str, Any]
 Events = Callable[[Generation], AsyncIterator[bytes]]
-ErrorBody = Callable[[RequestError], dict[str, Any]]
+ErrorBody = Callable[[RequestError], Json]
 Whole = Callable[[Generation], dict[str, Any]]
 
 CLIENT_GONE = 499

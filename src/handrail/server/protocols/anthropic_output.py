@@ -9,9 +9,7 @@ from handrail.chat import Delta
 from handrail.errors import RequestError
 from handrail.server.generation import Generation
 from handrail.server.http.errors import error_body
-from handrail.server.http.transport import event
-
-Json = dict[str, Any]
+from handrail.server.http.transport import Json, event
 
 _STOP_REASONS = {"stop": "end_turn", "tool_calls": "tool_use"}
 # The type of each kind of delta, and the field that holds its text.

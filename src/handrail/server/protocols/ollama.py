@@ -21,12 +21,10 @@ from handrail.runtime.messages import Logprob
 from handrail.server.generation import Generation
 from handrail.server.http.body import Body, Items
 from handrail.server.http.errors import error_body
-from handrail.server.http.transport import JSON_LINES, Exchange, Protocol, respond
+from handrail.server.http.transport import JSON_LINES, Exchange, Json, Protocol, respond
 from handrail.server.protocols.fields import Generating
 from handrail.server.protocols.openai_replies import scored_tokens
 from handrail.server.settings import Defaults
-
-Json = dict[str, Any]
 
 protocol = Protocol(lambda error: {"error": error_body(error)["error"]["message"]})
 
@@ -155,10 +153,8 @@ class _Writer:
         self, body: _OllamaBody, exchange: Exchange, is_empty: bool
     ) -> Response | Json:
         if is_empty:  # How Ollama's clients ask for a model to be loaded.
-            return self._part(exchange.service.defaults.model, []) | {
-                "done": True,
-                "done_reason": "load",
-            }
+            part = self._part(exchange.service.defaults.model, [])
+            return part | {"done": True, "done_reason": "load"}
         generation = await exchange.start(body.job)
         return respond(generation, body.stream, self._lines, self._whole, JSON_LINES)
 
@@ -197,9 +193,8 @@ class _Writer:
             "prompt_eval_count": usage.prompt_tokens,
             "eval_count": usage.completion_tokens,
         }
-        return (
-            part | ending | generation.warnings | ({"steered": True} if completion.steered else {})
-        )
+        steered = {"steered": True} if completion.steered else {}
+        return part | ending | generation.warnings | steered
 
 
 def _whole_calls(calls: list[ToolCall]) -> Iterator[Json]:

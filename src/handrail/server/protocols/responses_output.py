@@ -9,11 +9,9 @@ from handrail.errors import RequestError
 from handrail.pipeline.reply import Update
 from handrail.runtime.messages import Logprob
 from handrail.server.generation import Generation
-from handrail.server.http.transport import event
+from handrail.server.http.transport import Json, event
 from handrail.server.protocols.openai_replies import scored_tokens
 from handrail.server.protocols.responses_store import new_secret
-
-Json = dict[str, Any]
 
 
 class _Item:
@@ -37,12 +35,10 @@ class _Item:
         self.id = f"{prefix}_{secret}_{position}"
 
     def part(self) -> Json:
-        extra: Json = (
-            {"annotations": [], "logprobs": list(self.logprobs)}
-            if self.first.kind == "content"
-            else {}
-        )
-        return {"type": self.stream, "text": "".join(self.parts), **extra}
+        part: Json = {"type": self.stream, "text": "".join(self.parts)}
+        if self.first.kind == "content":
+            part |= {"annotations": [], "logprobs": list(self.logprobs)}
+        return part
 
     def json(self, status: str) -> Json:
         head = {"id": self.id, "status": status}

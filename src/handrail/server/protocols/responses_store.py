@@ -10,9 +10,7 @@ from handrail.chat.messages import GivenMessage
 from handrail.errors import RequestError
 from handrail.limits import Limits
 from handrail.pipeline.refusals import past_limit
-from handrail.server.http.transport import to_json
-
-Json = dict[str, Any]
+from handrail.server.http.transport import Json, to_json
 
 _ENTRY_BYTES = 512
 """What Python needs for an entry, beside its JSON."""

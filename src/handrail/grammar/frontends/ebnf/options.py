@@ -64,12 +64,12 @@ class Options:
             return Derived([body, self.marker or EMPTY], self._ending_early)
         if self.max_chars is not None:
             body = Derived([body], self._shortened)
-        return self._wrapped(body)
+        return self._wrapped(body, self.capture)
 
-    def _wrapped(self, body: Node) -> Node:
+    def _wrapped(self, body: Node, capture: str) -> Node:
         if self.max_tokens is not None and body is not NEVER:
             body = Wrapped(body, partial(terms.limited, max_tokens=self.max_tokens))
-        return _captured(self.capture, body)
+        return _captured(capture, body)
 
     def _language(self, node: Node, option: str) -> Regex:
         if not node.regular:
@@ -96,7 +96,7 @@ class Options:
         body, marker = items
         last = body.items[-1] if isinstance(body, Sequence) else body
         if marker is EMPTY and isinstance(last, Leaf):
-            return self._wrapped(body)  # no text can run past a whole token
+            return self._wrapped(body, self.capture)  # no text can run past a whole token
         budgeted = self.max_tokens is not None or self.max_chars is not None
         if marker is EMPTY and budgeted and last is not body and isinstance(last, Text):
             whole = self._split(sequence(body.items[:-1]), last, "")
@@ -104,7 +104,7 @@ class Options:
         if marker is not EMPTY and (budgeted or self.capture or self.stop_capture):
             return self._split(body, marker, self.capture)
         language = concat(self._language(body, "lazy"), self._language(marker, "lazy"))
-        return self._wrapped(pattern(self._within_budget(earliest(language))))
+        return self._wrapped(pattern(self._within_budget(earliest(language))), self.capture)
 
     def _split(self, body: Node, marker: Node, capture: str) -> Node:
         """The body and its marker as two lexemes, so that a budget or a capture has the first."""
@@ -124,11 +124,9 @@ class Options:
             ]
         options = []
         for language, ending in ways:
-            part = pattern(self._within_budget(language))
-            if self.max_tokens is not None and part is not NEVER:
-                part = Wrapped(part, partial(terms.limited, max_tokens=self.max_tokens))
+            part = self._wrapped(pattern(self._within_budget(language)), capture)
             ends = marker if isinstance(marker, Text) else pattern(ending)
-            options.append(sequence([_captured(capture, part), _captured(self.stop_capture, ends)]))
+            options.append(sequence([part, _captured(self.stop_capture, ends)]))
         return choice(options)
 
 

@@ -8,17 +8,7 @@ from collections.abc import Sequence
 
 from handrail.grammar import terms
 from handrail.grammar.meter import spend
-from handrail.grammar.terms import (
-    Alt,
-    Captured,
-    Lazy,
-    Limited,
-    Repeat,
-    Rule,
-    Seq,
-    Term,
-    Words,
-)
+from handrail.grammar.terms import Alt, Captured, Lazy, Limited, Repeat, Rule, Seq, Term, Words
 
 STEPS = (*(" " * width for width in range(1, 9)), "\t")
 """What a block may add to the margin around it."""

@@ -9,16 +9,7 @@ from handrail.grammar import terms
 from handrail.grammar.cfg import lower, resolved
 from handrail.grammar.cfg.analysis import components, simplified
 from handrail.grammar.cfg.emission import emit
-from handrail.grammar.cfg.nodes import (
-    NEVER,
-    Leaf,
-    Named,
-    Node,
-    Sequence,
-    choice,
-    rebuilt,
-    sequence,
-)
+from handrail.grammar.cfg.nodes import NEVER, Leaf, Named, Node, Sequence, choice, rebuilt, sequence
 from handrail.grammar.context import Context
 from handrail.grammar.frontends.lark.proofs import Call, Guard, Key, Prover
 from handrail.grammar.frontends.lark.totality import Option, find_total, options_of

@@ -90,11 +90,8 @@ class Rivals:
         nullable, first, last = isinstance(node, Sequence), 0, 0
         for part in parts:
             if isinstance(node, Choice):
-                nullable, first, last = (
-                    nullable or part.nullable,
-                    first | part.first,
-                    last | part.last,
-                )
+                first, last = first | part.first, last | part.last
+                nullable = nullable or part.nullable
             else:
                 first |= part.first if nullable else 0
                 last = part.last | last if part.nullable else part.last

@@ -7,20 +7,9 @@ slots, are the bits of integers.
 
 from typing import NamedTuple
 
-from handrail.grammar.frontends.schema.cells import (
-    Cell,
-    Divider,
-    Heights,
-    bits_of,
-    named_keys,
-)
+from handrail.grammar.frontends.schema.cells import Cell, Divider, Heights, bits_of, named_keys
 from handrail.grammar.frontends.schema.key_classes import key_classes
-from handrail.grammar.frontends.schema.nodes import (
-    UNBOUNDED,
-    Node,
-    ObjectShape,
-    scalars_of,
-)
+from handrail.grammar.frontends.schema.nodes import UNBOUNDED, Node, ObjectShape, scalars_of
 from handrail.grammar.frontends.schema.scalars import CONTAINERS
 from handrail.grammar.frontends.schema.shapes import failures
 from handrail.grammar.meter import spend

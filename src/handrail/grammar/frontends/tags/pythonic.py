@@ -38,6 +38,13 @@ _UNESCAPED = r"[^\x00-\x1f'\\]"
 _QUOTE = literal("'")
 
 
+def narrowed(texts: Regex, allowed: Regex) -> Regex:
+    """Their intersection, with a bound on the length kept outermost, where masks are fast."""
+    if texts.kind != BOUNDED:
+        return intersection([texts, allowed])
+    return length_between(intersection([texts.first, allowed]), texts.low, texts.high)
+
+
 class LiteralSyntax(JsonSyntax):
     """JSON, where a string may also stand in single quotes, and a constant be Python's."""
 
@@ -47,11 +54,7 @@ class LiteralSyntax(JsonSyntax):
         if texts is ANYTHING:
             quoted = parse_regex(rf"""({_UNESCAPED}|\n|\\['"\\nrt])*""")
         else:  # the engine follows a pattern through JSON's escapes alone, so these have none
-            plain = parse_regex(f"{_UNESCAPED}*")
-            if texts.kind == BOUNDED:  # masks are fast for a bound that is outermost
-                quoted = length_between(intersection([texts.first, plain]), texts.low, texts.high)
-            else:
-                quoted = intersection([texts, plain])
+            quoted = narrowed(texts, parse_regex(f"{_UNESCAPED}*"))
         return alt([super().string(texts), chain([_QUOTE, lexeme(quoted), _QUOTE])])
 
     def strings(self, texts: Collection[str]) -> Term:

@@ -45,16 +45,16 @@ def _deepseek(name: str) -> Markup:
 
 
 _COHERE_TYPES = {"raw": STRING, "json": NULL | BOOLEAN | NUMBER, "dict": OBJECT, "list": ARRAY}
-_MINIMAX = "]<]minimax[>["
+MINIMAX = "]<]minimax[>["  # stands before each of its tags
 
 MARKUPS = {
     "qwen_xml": Markup("<parameter=", ((">", ALL),), "</parameter>", templated=True),
     "minimax_xml": Markup('<parameter name="', (('">', ALL),), "</parameter>"),
     "minimax_m3_xml": Markup(
-        f"{_MINIMAX}<",
+        f"{MINIMAX}<",
         ((">", ALL),),
-        _MINIMAX + "</{key}>",
-        item_heads=((f"{_MINIMAX}<item>", ALL),),
+        MINIMAX + "</{key}>",
+        item_heads=((f"{MINIMAX}<item>", ALL),),
         reserved='<>"/',
         padded=False,
     ),

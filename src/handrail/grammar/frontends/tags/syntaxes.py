@@ -20,11 +20,10 @@ from handrail.grammar.frontends.schema import (
     json_syntax,
     spellable,
 )
-from handrail.grammar.frontends.tags.pythonic import KEYWORD, KeywordSyntax
+from handrail.grammar.frontends.tags.pythonic import KEYWORD, KeywordSyntax, narrowed
 from handrail.grammar.frontends.tags.styles import GEMMA_QUOTE, MARKUPS, Markup
 from handrail.grammar.regular.expressions import (
     ANYTHING,
-    BOUNDED,
     Regex,
     chars,
     complement,
@@ -121,12 +120,8 @@ def _spelled_key(keys: Regex, taken: list[bytes], then: Then) -> Term:
     return recorded(lexeme(intersection([keys, fresh])), then)
 
 
-def _narrowed(texts: Regex, banned: list[Regex]) -> Term:
-    """Keeps a bound on the length outermost, where masks are fast for it."""
-    allowed = complement(union(banned))
-    if texts.kind != BOUNDED:
-        return lexeme(intersection([texts, allowed]))
-    return lexeme(length_between(intersection([texts.first, allowed]), texts.low, texts.high))
+def _without(texts: Regex, banned: list[Regex]) -> Term:
+    return lexeme(narrowed(texts, complement(union(banned))))
 
 
 class RawStrings(JsonSyntax):
@@ -170,12 +165,12 @@ class BareSyntax(JsonSyntax):
         # A reader strips one newline from each end, and `texts` must hold what is left.
         newline = literal("\n")
         opens, closes = concat(text("\n"), ANYTHING), concat(ANYTHING, text("\n"))
-        after_newline = alt([seq(lexeme(texts), newline), _narrowed(texts, [closes])])
+        after_newline = alt([seq(lexeme(texts), newline), _without(texts, [closes])])
         return alt(
             [
                 seq(newline, after_newline),
-                seq(_narrowed(texts, [opens]), newline),
-                _narrowed(texts, [opens, closes]),
+                seq(_without(texts, [opens]), newline),
+                _without(texts, [opens, closes]),
             ]
         )
 
