@@ -8,7 +8,7 @@ from typing import Any, Literal
 from handrail.chat.formats import NAME
 from handrail.errors import RequestError
 from handrail.grammar.frontends.schema.repairs import repaired
-from handrail.matching.constraint import Constraint, Source
+from handrail.matching.constraint import Constraint, SourceLeaf
 
 INPUT = "input"  # the only argument of a custom tool, as the model sees it
 _CLOSED = {"additionalProperties": False}
@@ -23,7 +23,7 @@ class Tool:
     parameters: Mapping[str, Any] | None = None
     description: str | None = None
     custom: bool = False
-    grammar: Source | None = None  # of a custom tool's input
+    grammar: SourceLeaf | None = None  # of a custom tool's input
     param: str = field(default="tools", compare=False)  # the request field that errors name
     given: Mapping[str, Any] | None = field(default=None, compare=False, repr=False)
     notes: tuple[str, ...] = field(default=(), compare=False)  # on how `parameters` was read
@@ -114,7 +114,7 @@ def function_tool(name: str, sloppy: Any, description: str | None, param: str) -
     return Tool(name, parameters, description, param=param, notes=tuple(notes))
 
 
-def read_format(form: Any, param: str) -> Source | None:
+def read_format(form: Any, param: str) -> SourceLeaf | None:
     if form is None or expect(form, Mapping, param).get("type") == "text":
         return None
     if form.get("type") != "grammar":

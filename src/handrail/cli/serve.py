@@ -91,10 +91,10 @@ def run(args: argparse.Namespace) -> int:
 
     from handrail.server.launch import serve
     from handrail.server.logs import start_logging
-    from handrail.server.settings import Defaults, Settings
+    from handrail.server.settings import Defaults, ServerSettings
 
     start_logging(args.log_level)
-    settings = Settings(
+    settings = ServerSettings(
         engine=engine_config(args),
         limits=Limits(**{f.name: getattr(args, f"limit_{f.name}") for f in fields(Limits)}),
         host=args.host,

@@ -24,7 +24,7 @@ class _Output:
 _EMPTY = _Output(None, -1, 0)
 
 
-class _Cursor:
+class _RovingMatcher:
     """A matcher that moves about the tree. A fork at each node would take quadratic memory."""
 
     def __init__(self, matcher: Matcher) -> None:
@@ -78,7 +78,7 @@ class PrefixMasks:
     def reset(self) -> None:
         # By a digest of the row. None: the row has stopped, or has left the grammar.
         self._outputs: dict[bytes, _Output | None] = {}
-        self._cursors: list[_Cursor] = []
+        self._matchers: list[_RovingMatcher] = []
         self._call: object = None
 
     def bitmask(self, ids: np.ndarray) -> np.ndarray:
@@ -86,14 +86,14 @@ class PrefixMasks:
         if (call := self._running_call()) is not self._call:
             self.reset()
             self._call = call
-        while len(self._cursors) < len(ids):
-            self._cursors.append(_Cursor(self._start.fork()))
+        while len(self._matchers) < len(ids):
+            self._matchers.append(_RovingMatcher(self._start.fork()))
         bitmask = allocate_bitmask(len(ids), self._size)
         for row, output in enumerate(self._find(np.ascontiguousarray(ids))):
             if output is None:
                 stop_at_once(bitmask[row], self.stop_token_ids)
             else:
-                self._cursors[row].at(output).fill_bitmask(bitmask, row)
+                self._matchers[row].at(output).fill_bitmask(bitmask, row)
         return bitmask
 
     def _running_call(self) -> object:
@@ -113,7 +113,7 @@ class PrefixMasks:
         goes_on = all(parent in known or key in known for parent, key in digests)
         for row, (parent, key) in enumerate(digests if goes_on else ()):
             if key not in known:
-                known[key] = self._cursors[row].extend(known[parent], int(ids[row, -1]))
+                known[key] = self._matchers[row].extend(known[parent], int(ids[row, -1]))
         if goes_on and self._call is None:
             self._outputs = {key: known[key] for key in keys}
             goes_on = any(self._outputs.values())  # no loop runs on when every row has ended

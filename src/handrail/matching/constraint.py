@@ -138,7 +138,7 @@ class Constraint:
 
 
 @dataclass(frozen=True)
-class Source(Constraint):
+class SourceLeaf(Constraint):
     """A leaf that is written in the language of one front end."""
 
     source: str
@@ -149,7 +149,7 @@ class Source(Constraint):
 
 
 @dataclass(frozen=True)
-class JsonSchema(Source):
+class JsonSchema(SourceLeaf):
     """An instance of a schema. The schema is kept as JSON text, which is hashable and exact."""
 
     kind = "json_schema"
@@ -183,7 +183,7 @@ class JsonSchema(Source):
 
 
 @dataclass(frozen=True)
-class StructuralTag(Source):
+class StructuralTag(SourceLeaf):
     kind = "structural_tag"
     options: JsonOptions = DEFAULT_OPTIONS
     strict: bool = False
@@ -215,7 +215,7 @@ class StructuralTag(Source):
         return lower_tag(tag, context, self.options, self.strict, embedded)
 
 
-class Regex(Source):
+class Regex(SourceLeaf):
     kind = "regex"
 
     def lower(self, context: Context) -> Term:
@@ -223,14 +223,14 @@ class Regex(Source):
         return _spellable(terms.lexeme(regex), context)
 
 
-class Ebnf(Source):
+class Ebnf(SourceLeaf):
     kind = "ebnf"
 
     def lower(self, context: Context) -> Term:
         return lower_ebnf(self.source, context)
 
 
-class Lark(Source):
+class Lark(SourceLeaf):
     kind = "lark"
 
     def lower(self, context: Context) -> Term:

@@ -13,7 +13,7 @@ from handrail.server.http.connections import connection_class
 from handrail.server.logs import log
 from handrail.server.process.model_process import StartError
 from handrail.server.process.supervisor import Supervisor
-from handrail.server.settings import Settings
+from handrail.server.settings import ServerSettings
 
 _GIL_SECONDS = 0.001
 """How long the event loop waits for a busy thread, each time that it needs the GIL."""
@@ -23,13 +23,13 @@ _FAREWELL_SECONDS = 2
 """Time, after the drain, to tell the remaining clients that their requests failed."""
 
 
-def serve(settings: Settings) -> None:
+def serve(settings: ServerSettings) -> None:
     """Serve until SIGTERM or SIGINT."""
     with _bind(settings) as listener:
         uvloop.run(_serve(settings, listener))
 
 
-def _bind(settings: Settings) -> socket.socket:
+def _bind(settings: ServerSettings) -> socket.socket:
     """Take the port before the model loads, so that a clash shows at once."""
     listener = socket.socket(socket.AF_INET6 if ":" in settings.host else socket.AF_INET)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -44,7 +44,7 @@ def _bind(settings: Settings) -> socket.socket:
     return listener
 
 
-async def _serve(settings: Settings, listener: socket.socket) -> None:
+async def _serve(settings: ServerSettings, listener: socket.socket) -> None:
     supervisor = Supervisor(settings.engine, settings.limits)
     try:
         server = await _prepare(settings, supervisor)
@@ -59,7 +59,7 @@ async def _serve(settings: Settings, listener: socket.socket) -> None:
         await supervisor.stop()
 
 
-async def _prepare(settings: Settings, supervisor: Supervisor) -> uvicorn.Server:
+async def _prepare(settings: ServerSettings, supervisor: Supervisor) -> uvicorn.Server:
     # These imports take seconds, which the model process now spends on its own.
     from handrail.runtime.models.info import load_model_info
     from handrail.server.app import create_app
@@ -89,7 +89,9 @@ async def _prepare(settings: Settings, supervisor: Supervisor) -> uvicorn.Server
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, settings: Settings, supervisor: Supervisor) -> None:
+    def __init__(
+        self, config: uvicorn.Config, settings: ServerSettings, supervisor: Supervisor
+    ) -> None:
         super().__init__(config)
         self._settings = settings
         self._supervisor = supervisor

@@ -18,7 +18,7 @@ from handrail.server.generation import Generation
 from handrail.server.lanes import Lane, Lanes
 from handrail.server.metrics import Metrics
 from handrail.server.process.supervisor import Supervisor
-from handrail.server.settings import Defaults, Settings
+from handrail.server.settings import Defaults, ServerSettings
 
 T = TypeVar("T")
 
@@ -30,7 +30,7 @@ class Service:
     """Each method takes the `lane` for its request's size, and a function to run there, which
     reads the request's body in the light of the server's defaults."""
 
-    def __init__(self, settings: Settings, info: ModelInfo, supervisor: Supervisor) -> None:
+    def __init__(self, settings: ServerSettings, info: ModelInfo, supervisor: Supervisor) -> None:
         self.defaults = replace(settings.defaults, sampling=info.sampling_defaults)
         self.limits = limits = settings.limits
         self.created = int(time.time())

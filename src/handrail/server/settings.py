@@ -25,7 +25,7 @@ class Defaults:
 
 
 @dataclass(frozen=True)
-class Settings:
+class ServerSettings:
     engine: EngineConfig
     limits: Limits
     host: str

@@ -7,13 +7,13 @@ from typing import Any
 
 from handrail.errors import VocabularyError
 from handrail.vocabulary import pieces
-from handrail.vocabulary.reading import Reading, is_marker, is_tiktoken, read_tiktoken
+from handrail.vocabulary.reading import TokenTable, is_marker, is_tiktoken, read_tiktoken
 
 # With these decoders, a token's text depends on its neighbours.
 _CONTEXTUAL_DECODERS = {"WordPiece", "BPEDecoder", "CTC"}
 
 
-def read_huggingface(tokenizer: Any) -> Reading:
+def read_huggingface(tokenizer: Any) -> TokenTable:
     backend = getattr(tokenizer, "backend_tokenizer", tokenizer)
     template = str(getattr(tokenizer, "chat_template", None) or "")
     if hasattr(backend, "get_added_tokens_decoder"):
@@ -25,7 +25,7 @@ def read_huggingface(tokenizer: Any) -> Reading:
     return reading
 
 
-def _read_tokenizers(backend: Any, special_names: Iterable[str], template: str) -> Reading:
+def _read_tokenizers(backend: Any, special_names: Iterable[str], template: str) -> TokenTable:
     pipeline = _pipeline(backend)
     decoders = {step["type"] for step in _steps(pipeline["decoder"])}
     if refused := decoders & _CONTEXTUAL_DECODERS:
@@ -40,13 +40,13 @@ def _read_tokenizers(backend: Any, special_names: Iterable[str], template: str) 
         tokens[token_id] = decode(piece)
 
     names = [*special_names, getattr(backend.model, "unk_token", None) or "<unk>"]
-    reading = Reading(tokens, {name: ids[name] for name in names if name in ids}, None)
+    reading = TokenTable(tokens, {name: ids[name] for name in names if name in ids}, None)
     words = _add_tokens(reading, backend.get_added_tokens_decoder(), names, decode, template)
     reading.encode = _TextEncoder(backend, pipeline, words)
     return reading
 
 
-def _read_python_tokenizer(tokenizer: Any, template: str) -> Reading:
+def _read_python_tokenizer(tokenizer: Any, template: str) -> TokenTable:
     members = getattr(tokenizer, "__dict__", {})
     decode: Callable[[str], bytes]
     if hasattr(members.get("tokenizer"), "instruct_tokenizer"):
@@ -67,29 +67,29 @@ def _read_python_tokenizer(tokenizer: Any, template: str) -> Reading:
     return reading
 
 
-def _read_mistral(model: Any) -> Reading:
+def _read_mistral(model: Any) -> TokenTable:
     if is_tekken := hasattr(model, "id_to_byte_piece"):
         tokens = [model.id_to_byte_piece(token_id) for token_id in range(model.n_words)]
     else:
         tokens = [pieces.sentencepiece(piece) for piece in model.vocab()]
     specials = {model.id_to_piece(i): i for i in sorted({*model.special_ids, model.unk_id})}
     encode = partial(model.encode, bos=False, eos=False)
-    return Reading(tokens, specials, encode if is_tekken else partial(_encode_mid_text, encode))
+    return TokenTable(tokens, specials, encode if is_tekken else partial(_encode_mid_text, encode))
 
 
-def _read_byte_level(tokenizer: Any) -> Reading:
+def _read_byte_level(tokenizer: Any) -> TokenTable:
     ids = set(tokenizer.get_vocab().values()) - set(tokenizer.added_tokens_decoder)
     tokens: list[bytes | None] = [None] * (max(ids, default=-1) + 1)
     for token_id in ids:
         # InternS1 mixes in SentencePiece pieces, and lists them under other names.
         piece = tokenizer.convert_ids_to_tokens(token_id)
         tokens[token_id] = pieces.byte_level(piece.replace("▁", "Ġ"))
-    return Reading(tokens, {}, partial(tokenizer.encode, add_special_tokens=False))
+    return TokenTable(tokens, {}, partial(tokenizer.encode, add_special_tokens=False))
 
 
-def _read_sentencepiece(tokenizer: Any) -> Reading:
+def _read_sentencepiece(tokenizer: Any) -> TokenTable:
     model = tokenizer.sp_model
-    reading = Reading([], {}, partial(_encode_mid_text, model.encode))
+    reading = TokenTable([], {}, partial(_encode_mid_text, model.encode))
     for token_id in range(model.get_piece_size()):
         piece = model.id_to_piece(token_id)
         reading.tokens.append(None if model.is_unused(token_id) else pieces.sentencepiece(piece))
@@ -108,7 +108,7 @@ def _encode_mid_text(encode: Callable[[str], list[int]], text: str) -> list[int]
 
 
 def _add_tokens(
-    reading: Reading,
+    reading: TokenTable,
     added: Mapping[int, Any],
     special_names: Iterable[str],
     decode: Callable[[str], bytes],

@@ -61,7 +61,9 @@ def is_marker(text: str, chat_template: str = "") -> bool:
 
 
 @dataclass
-class Reading:
+class TokenTable:
+    """What was read from a tokenizer, before it is checked and becomes a `Vocabulary`."""
+
     tokens: list[bytes | None]
     special_tokens: dict[str, int]
     encode: Callable[[str], Sequence[int]] | None
@@ -87,7 +89,7 @@ def is_tiktoken(candidate: Any) -> bool:
     return hasattr(candidate, "decode_single_token_bytes")
 
 
-def read_tiktoken(encoding: Any) -> Reading:
+def read_tiktoken(encoding: Any) -> TokenTable:
     if not is_tiktoken(encoding):
         raise VocabularyError(f"expected a tiktoken.Encoding, not {type(encoding).__name__}")
     tokens: list[bytes | None] = []
@@ -98,4 +100,4 @@ def read_tiktoken(encoding: Any) -> Reading:
             tokens.append(None)
     names = sorted(encoding.special_tokens_set)
     specials = {name: encoding.encode_single_token(name) for name in names}
-    return Reading(tokens, specials, encoding.encode_ordinary)
+    return TokenTable(tokens, specials, encoding.encode_ordinary)

@@ -6,7 +6,7 @@ from typing import Any
 
 from handrail.errors import VocabularyError
 from handrail.vocabulary.huggingface import read_huggingface
-from handrail.vocabulary.reading import Reading, read_tiktoken
+from handrail.vocabulary.reading import TokenTable, read_tiktoken
 from handrail.vocabulary.spelling import split_longest_first, unspellable_ranges
 
 # Sixteen times the largest vocabulary in use: a larger number is a mistake, not a model.
@@ -90,7 +90,7 @@ class Vocabulary:
 
     @classmethod
     def from_reading(
-        cls, reading: Reading, size: int | None, stop_token_ids: Iterable[int] | int | None
+        cls, reading: TokenTable, size: int | None, stop_token_ids: Iterable[int] | int | None
     ) -> "Vocabulary":
         if stop_token_ids is None:
             stop_token_ids = reading.stop_token_ids()

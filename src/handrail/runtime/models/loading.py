@@ -45,7 +45,7 @@ _HALF_TOLERANCE = 0.25
 _MOST_PAGES = 1 << 16  # where pages hold only token ids, and so take next to no memory
 
 
-class Reference(NamedTuple):
+class ReferenceText(NamedTuple):
     """A short text, with the log-probabilities that transformers' own forward pass gives it."""
 
     tokens: list[int]
@@ -53,7 +53,7 @@ class Reference(NamedTuple):
     tolerance: float
 
     @classmethod
-    def of(cls, model: Any, context_length: int, is_exact: bool) -> "Reference":
+    def of(cls, model: Any, context_length: int, is_exact: bool) -> "ReferenceText":
         size = len(model.get_input_embeddings().weight)
         tokens = np.random.default_rng(0).integers(size, size=_REFERENCE_LENGTH).tolist()
         del tokens[context_length:]
@@ -99,7 +99,7 @@ def load_runner(config: EngineConfig, context_length: int) -> Runner:
             model_config = read_config(source)  # loading changes it
         dtype = "float32" if device.type == "cpu" and config.dtype == "auto" else config.dtype
         model = load_model(source, model_config, dtype, device)
-        reference = Reference.of(model, context_length, model.dtype == torch.float32)
+        reference = ReferenceText.of(model, context_length, model.dtype == torch.float32)
         try:
             layout = survey(model, reference.tokens, short_length)
             vision = Vision.of(source, model.config) if can_read_images(layout) else None
@@ -160,7 +160,7 @@ def _kernel_runner(
     is_coarse = config.dtype == "auto" and source.gguf and gguf_files.is_quantised(source.gguf)
     rounded = config.dtype == "bfloat16"
     model = streamed_model(source, model_config, "bfloat16" if is_coarse else "float32")
-    reference = Reference.of(model, context_length, is_exact=not rounded)
+    reference = ReferenceText.of(model, context_length, is_exact=not rounded)
     layers = survey(model, reference.tokens[:1]).layers
     packed = PackedModel(model, layers, context_length, kernels.lanes(), rounded)
     runner = KernelRunner(
@@ -190,7 +190,7 @@ def _paged_runner(config: EngineConfig, model: Any, layout: Layout) -> TorchRunn
 
 
 def _own_cache_runner(
-    config: EngineConfig, model: Any, layout: Layout, reference: Reference
+    config: EngineConfig, model: Any, layout: Layout, reference: ReferenceText
 ) -> Runner:
     """Tries each way of going on from the model's own cache, the fastest first."""
     reason = "its output for a token depends on later tokens"

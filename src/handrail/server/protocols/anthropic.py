@@ -28,15 +28,15 @@ _BILLING = "x-anthropic-billing-header:"
 """Begins a block of Claude Code's that differs in each request, and would defeat the cache."""
 
 
-class Block(Body):
+class ContentBlock(Body):
     type: str
 
 
-class TextBlock(Block):
+class TextBlock(ContentBlock):
     text: str
 
 
-class ThinkingBlock(Block):
+class ThinkingBlock(ContentBlock):
     thinking: str
 
 
@@ -45,29 +45,29 @@ class ImageSource(Body):
     data: str
 
 
-class ImageBlock(Block):
+class ImageBlock(ContentBlock):
     source: ImageSource
 
 
-class ToolUseBlock(Block):
+class ToolUseBlock(ContentBlock):
     id: str
     name: str
     input: dict[str, Any]
 
 
-class ToolResultBlock(Block):
+class ToolResultBlock(ContentBlock):
     tool_use_id: str
     content: Any = None
     is_error: bool = False
 
 
-_BLOCKS: dict[str, dict[str, type[Block]]] = {
+_BLOCKS: dict[str, dict[str, type[ContentBlock]]] = {
     "system": {"text": TextBlock},
     "user": {"text": TextBlock, "image": ImageBlock, "tool_result": ToolResultBlock},
     "assistant": {
         "text": TextBlock,
         "thinking": ThinkingBlock,
-        "redacted_thinking": Block,
+        "redacted_thinking": ContentBlock,
         "tool_use": ToolUseBlock,
     },
 }
@@ -202,7 +202,7 @@ def _messages(message: InputMessage, path: Path, warnings: list[str]) -> list[Gi
     blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
     found: dict[str, list[Any]] = {"text": [], "thinking": [], "tool_use": [], "tool_result": []}
     for at, given in enumerate(blocks):
-        if (kind := parse_part(given, Block, (*path, at)).type) not in kinds:
+        if (kind := parse_part(given, ContentBlock, (*path, at)).type) not in kinds:
             raise RequestError(f"must be one of {', '.join(kinds)}", f"{param}[{at}].type")
         block = parse_part(given, kinds[kind], (*path, at))
         if kind == "redacted_thinking":
@@ -222,7 +222,7 @@ def _messages(message: InputMessage, path: Path, warnings: list[str]) -> list[Gi
     return [*found["tool_result"], itself]
 
 
-def _block(block: Block, param: str) -> Any:
+def _block(block: ContentBlock, param: str) -> Any:
     match block:
         case ImageBlock():
             return image_part(f"data:;base64,{block.source.data}", f"{param}.source.data")

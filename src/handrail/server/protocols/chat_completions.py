@@ -31,7 +31,7 @@ _outline = with_config(ConfigDict(extra="allow", strict=True))
 
 
 @_outline
-class Part(TypedDict):
+class ContentPart(TypedDict):
     type: str
     text: NotRequired[str]
 
@@ -50,9 +50,9 @@ class MadeCall(TypedDict):
 
 
 @_outline
-class Message(TypedDict):
+class ChatMessage(TypedDict):
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: NotRequired[str | Items[Part] | None]
+    content: NotRequired[str | Items[ContentPart] | None]
     tool_calls: NotRequired[Items[MadeCall] | None]
     tool_call_id: NotRequired[str | None]
     reasoning_content: NotRequired[str | None]
@@ -60,29 +60,36 @@ class Message(TypedDict):
 
 
 @_outline
-class Function(TypedDict):
+class ChatFunction(TypedDict):
     name: str
     description: NotRequired[str | None]
     parameters: NotRequired[dict[str, Any] | None]
 
 
 @_outline
-class Tool(TypedDict):
+class ChatTool(TypedDict):
     type: NotRequired[Literal["function", "custom"]]
-    function: NotRequired[Function]
+    function: NotRequired[ChatFunction]
     custom: NotRequired[dict[str, Any]]
 
 
 # Clients send a reply's message back whole, with what their own library added to it.
-_MESSAGE_KEYS = {*Message.__annotations__, "name", "reasoning", "refusal", "annotations", "parsed"}
+_MESSAGE_KEYS = {
+    *ChatMessage.__annotations__,
+    "name",
+    "reasoning",
+    "refusal",
+    "annotations",
+    "parsed",
+}
 
 
 class ChatBody(Choosing):
-    messages: Items[Message] = Field(min_length=1)
+    messages: Items[ChatMessage] = Field(min_length=1)
     max_completion_tokens: int | None = None
     logprobs: bool | None = None
     top_logprobs: int | None = None
-    tools: Items[Tool] | None = None
+    tools: Items[ChatTool] | None = None
     tool_choice: Literal["auto", "none", "required"] | dict[str, Any] | None = None
     parallel_tool_calls: bool | None = None
     reasoning_effort: str | None = None
@@ -123,8 +130,8 @@ class ChatBody(Choosing):
         for at, message in enumerate(self.messages):
             yield from judged(beyond(message, _MESSAGE_KEYS), ("messages", at))
         for at, tool in enumerate(self.tools or ()):
-            yield from judged(beyond(tool, Tool.__annotations__), ("tools", at))
-            unknown = beyond(tool.get("function", {}), Function.__annotations__)
+            yield from judged(beyond(tool, ChatTool.__annotations__), ("tools", at))
+            unknown = beyond(tool.get("function", {}), ChatFunction.__annotations__)
             yield from judged(unknown, ("tools", at, "function"))
 
     def _thinking(self) -> bool | None:

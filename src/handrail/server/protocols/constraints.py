@@ -65,14 +65,14 @@ class Spelling(NamedTuple):
     source: Any
 
 
-class Format(Body):
+class ResponseFormat(Body):
     """An object whose `type` says what kind of constraint it holds."""
 
     def constraint(self, field: str) -> tuple[str, Any] | None:
         return None
 
 
-class TextFormat(Format):
+class TextFormat(ResponseFormat):
     type: Literal["text"]
 
 
@@ -83,7 +83,7 @@ class NamedSchema(Body):
     strict: bool | None = Field(None, description="A schema is enforced whatever this says.")
 
 
-class JsonFormat(Format):
+class JsonFormat(ResponseFormat):
     """The schema is in `json_schema` (OpenAI's chat), `value` (TGI) or `schema` (the rest)."""
 
     type: Literal["json_schema", "json_object", "json"]
@@ -105,7 +105,7 @@ class JsonFormat(Format):
         return "json_schema", schemas[0] if schemas else _ANY_OBJECT
 
 
-class RegexFormat(Format):
+class RegexFormat(ResponseFormat):
     type: Literal["regex_schema"]
     regex_schema: str
 
@@ -113,7 +113,7 @@ class RegexFormat(Format):
         return "regex", self.regex_schema
 
 
-class TagFormat(Format):
+class TagFormat(ResponseFormat):
     """Either `format`, or `structures` with `triggers`."""
 
     type: Literal["structural_tag"]
@@ -225,7 +225,7 @@ class Constrained(Guided):
                 continue
             if kind == _SWITCH:
                 found = ("json_schema", _ANY_OBJECT) if value else None
-            elif isinstance(value, Format):
+            elif isinstance(value, ResponseFormat):
                 found = value.constraint(field)
             elif kind == _FORMAT:
                 found = "json_schema", _ANY_OBJECT if value == "json" else value

@@ -35,7 +35,7 @@ _MOST_PAIRED = 256
 _SAMPLING_NAMES = {"num_predict": "max_tokens", "repeat_penalty": "repetition_penalty"}
 
 
-class Options(Body):
+class OllamaOptions(Body):
     num_predict: int | None = Field(default=None, description="A negative number is no limit.")
     seed: int | None = Field(default=None, description="A negative number is no seed.")
     temperature: float | None = None
@@ -50,7 +50,7 @@ class Options(Body):
 
 class _OllamaBody(Generating):
     stream: bool | None = True
-    options: Options = Options()
+    options: OllamaOptions = OllamaOptions()
     think: bool | str | None = None
     logprobs: bool | None = None
     top_logprobs: int | None = None
@@ -63,7 +63,7 @@ class _OllamaBody(Generating):
     def _job(self, source: Conversation | RawPrompts, defaults: Defaults, field: str) -> Job:
         sampling = {"logprobs": (self.top_logprobs or 0) if self.logprobs else None}
         names = {"messages": field, "logprobs": "top_logprobs"}
-        for option in self.options.model_fields_set.intersection(Options.model_fields):
+        for option in self.options.model_fields_set.intersection(OllamaOptions.model_fields):
             name, value = _SAMPLING_NAMES.get(option, option), getattr(self.options, option)
             if option not in ("num_predict", "seed") or value >= 0:
                 sampling[name], names[name] = value, f"options.{option}"

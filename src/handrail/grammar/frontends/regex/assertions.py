@@ -38,7 +38,7 @@ FAR = 2
 
 Part = Union[Regex, "Node"]
 Rest = Regex | tuple[Union[Part, "_Pass"], "Rest"]
-Context = tuple[tuple[Regex, Regex], ...]
+Lookbehinds = tuple[tuple[Regex, Regex], ...]
 """For each lookbehind: its language, and that language's state after the text so far."""
 
 _SOMETHING = concat(ANY_CHAR, ANYTHING)
@@ -234,7 +234,7 @@ def _before(parts: list[Part], rest: Rest) -> Rest:
     return rest
 
 
-def _expand(rest: Rest, context: Context, entered: dict[tuple[Loop, Rest], int]) -> Regex:
+def _expand(rest: Rest, context: Lookbehinds, entered: dict[tuple[Loop, Rest], int]) -> Regex:
     """The language of the remaining text. `entered` has the loops begun at this very position."""
     if isinstance(rest, Regex):
         return rest
@@ -280,7 +280,7 @@ def _chain(rest: Rest) -> list[Part | _Pass]:
 class _Reading(Automaton):
     """At least one more character of `regex`, and then `rest`."""
 
-    def __init__(self, regex: Regex, rest: Rest, context: Context) -> None:
+    def __init__(self, regex: Regex, rest: Rest, context: Lookbehinds) -> None:
         self.regex, self.then, self.context = regex, rest, context
         self.passes = [part for part in _chain(rest) if isinstance(part, tuple)]
         super().__init__(False, max((max(each[1:]) for each in self.passes), default=0))
@@ -306,9 +306,9 @@ class _Reading(Automaton):
 
 
 @lru_cache(maxsize=256)
-def _classes(regex: Regex, context: Context) -> list[tuple[Regex, Regex, Context]]:
+def _classes(regex: Regex, context: Lookbehinds) -> list[tuple[Regex, Regex, Lookbehinds]]:
     """Sets of characters that act alike, each with where it takes `regex` and the context."""
-    ranges: dict[tuple[Regex, Context], list[tuple[int, int]]] = {}
+    ranges: dict[tuple[Regex, Lookbehinds], list[tuple[int, int]]] = {}
     for low, high, state in _overlay(edges(regex), _context_edges(context)):
         spend(len(context))
         ranges.setdefault(state, []).append((low, high))
@@ -316,9 +316,9 @@ def _classes(regex: Regex, context: Context) -> list[tuple[Regex, Regex, Context
 
 
 @lru_cache(maxsize=16)
-def _context_edges(context: Context) -> list[tuple[int, int, Context]]:
+def _context_edges(context: Lookbehinds) -> list[tuple[int, int, Lookbehinds]]:
     """Where each character takes the context."""
-    result: list[tuple[int, int, Context]] = [(0, MAX_CODE_POINT, ())]
+    result: list[tuple[int, int, Lookbehinds]] = [(0, MAX_CODE_POINT, ())]
     for language, state in context:
         spend(len(result) * (len(context) // 8))
         total, start = [], 0
@@ -335,8 +335,8 @@ def _context_edges(context: Context) -> list[tuple[int, int, Context]]:
 
 
 def _overlay(
-    some: list[tuple[int, int, Regex]], total: list[tuple[int, int, Context]]
-) -> list[tuple[int, int, tuple[Regex, Context]]]:
+    some: list[tuple[int, int, Regex]], total: list[tuple[int, int, Lookbehinds]]
+) -> list[tuple[int, int, tuple[Regex, Lookbehinds]]]:
     """The ranges of `some`, split wherever `total`, which covers every code point, changes."""
     spend(5 * (len(some) + len(total)))
     result = []

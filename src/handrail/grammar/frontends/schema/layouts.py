@@ -24,7 +24,7 @@ TIGHT, PADDED, BROKEN = "", " ", "\n"
 UNITS = ("", " ", "  ", "   ", "    ", "\t")
 
 
-class Layout(NamedTuple):
+class JsonLayout(NamedTuple):
     """How one array or object is laid out."""
 
     style: str = TIGHT
@@ -37,19 +37,19 @@ class Layout(NamedTuple):
         """The whitespace after the opening mark."""
         return self.style + self.indent if self.style == BROKEN else self.style
 
-    def inner(self) -> list["Layout"]:
+    def inner(self) -> list["JsonLayout"]:
         """The layouts that an array or an object inside this one can have, the tight one first."""
-        found = [Layout(style, self.indent, self.unit) for style in (TIGHT, PADDED)]
+        found = [JsonLayout(style, self.indent, self.unit) for style in (TIGHT, PADDED)]
         for unit in UNITS if self.unit is None else [self.unit]:
             if len(self.indent + unit) <= MAX_INDENT:  # so layouts are finite in number
-                found.append(Layout(BROKEN, self.indent + unit, unit))
+                found.append(JsonLayout(BROKEN, self.indent + unit, unit))
         return found
 
 
 class AdaptiveSyntax(JsonSyntax):
     """The marks of one array or object in spaced text, from after its first gap."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: JsonLayout) -> None:
         super().__init__("spaced")
         self.inner = layout.inner()
         self.objects = layout.objects
@@ -76,7 +76,7 @@ class RootSyntax(JsonSyntax):
     """Follows the compact and the spaced text together, until a gap tells them apart."""
 
     def contents(self, node: Node, lowering: Lowering, kind: int) -> Term:
-        both = (json_syntax("compact"), _adaptive(Layout()))
+        both = (json_syntax("compact"), _adaptive(JsonLayout()))
         return alt(syntax.contents(node, lowering, kind) for syntax in both)
 
 
@@ -85,7 +85,9 @@ class Opening(Lazy):
 
     name = "layout"
 
-    def __init__(self, node: Node, lowering: Lowering, kind: int, layouts: list[Layout]) -> None:
+    def __init__(
+        self, node: Node, lowering: Lowering, kind: int, layouts: list[JsonLayout]
+    ) -> None:
         self.node, self.lowering, self.kind = node, lowering, kind
         self.layouts = {layout.gap.encode(): layout for layout in layouts}
         self._rests: dict[bytes, Term] = {}

@@ -15,9 +15,9 @@ from handrail.grammar.frontends.regex import parse_regex
 from handrail.grammar.frontends.schema import JsonOptions, lower_schema
 from handrail.grammar.frontends.source import load_json
 from handrail.grammar.frontends.tags.fields import Fields, checked, non_empty
-from handrail.grammar.frontends.tags.reading import FIELDS, LEGACY_FIELDS, Reader
+from handrail.grammar.frontends.tags.reading import FIELDS, LEGACY_FIELDS, FormatReader
 from handrail.grammar.frontends.tags.styles import STYLES
-from handrail.grammar.frontends.tags.syntaxes import Style
+from handrail.grammar.frontends.tags.syntaxes import ContentStyle
 from handrail.grammar.meter import spend
 from handrail.grammar.regular.expressions import length_between
 from handrail.grammar.terms import (
@@ -43,7 +43,7 @@ class Ends(NamedTuple):
     tokens: tuple[int, ...] = ()
 
 
-class Tag(NamedTuple):
+class LoweredTag(NamedTuple):
     begin: str | int
     rest: Term
     where: str
@@ -58,7 +58,7 @@ def lower_tag(
     """
     if not isinstance(tag, dict):
         raise GrammarError("a structural tag is an object with `format` or `structures`")
-    lowering = Lowering(context, options, strict, embedded)
+    lowering = TagLowerer(context, options, strict, embedded)
     fields = Fields(tag, "")
     if fields.get("type", str, "structural_tag") != "structural_tag":
         raise GrammarError('`type` must be "structural_tag", with the format in `format`', "/type")
@@ -73,11 +73,11 @@ def lower_styled(schema: Any, context: Context, options: JsonOptions, style: str
     """The texts of a schema's instances, as one of the `STYLES` spells them."""
     if style not in STYLES:
         raise GrammarError(_UNKNOWN_STYLE)
-    lowering = Lowering(context, options, strict=True)
+    lowering = TagLowerer(context, options, strict=True)
     return lowering.schema(schema, "", options, lowering.style(style))
 
 
-class Lowering(Reader):
+class TagLowerer(FormatReader):
     """One method for each format type, found through LOWERINGS."""
 
     def __init__(
@@ -138,14 +138,16 @@ class Lowering(Reader):
         schema, where = fields.values.get("json_schema"), fields.at("json_schema")
         return self.schema(schema, where, options, self.style(name, gap, excludes))
 
-    def style(self, name: str, gap: int | None = None, excludes: tuple[str, ...] = ()) -> Style:
+    def style(
+        self, name: str, gap: int | None = None, excludes: tuple[str, ...] = ()
+    ) -> ContentStyle:
         key, memo = (name, self.markers, self.options.whitespace, gap, excludes), self.context.memo
         if key not in memo:
-            memo[key] = Style(*key)
+            memo[key] = ContentStyle(*key)
         return memo[key]
 
     def schema(
-        self, schema: Any, where: str, options: JsonOptions, style: Style | None = None
+        self, schema: Any, where: str, options: JsonOptions, style: ContentStyle | None = None
     ) -> Term:
         if schema is None:
             if self.strict:
@@ -187,7 +189,7 @@ class Lowering(Reader):
             if kind == "tag":
                 tags.append(self.read_tag(element))
             elif kind == "const_string":
-                tags.append(Tag(element.get("value", str), EMPTY, where))
+                tags.append(LoweredTag(element.get("value", str), EMPTY, where))
             else:
                 others.append(LOWERINGS[kind](self, element, ends))
         return alt([self.any_tag(tags), *others])
@@ -203,7 +205,7 @@ class Lowering(Reader):
 
     # Tags
 
-    def read_tag(self, fields: Fields) -> Tag:
+    def read_tag(self, fields: Fields) -> LoweredTag:
         begin, end = fields.require("begin"), fields.require("end")
         if isinstance(begin, dict):
             begin = self.token_of(self.read(begin, fields.at("begin"), "token")[1])
@@ -221,17 +223,17 @@ class Lowering(Reader):
             raise GrammarError(
                 "unbounded content needs an `end` that is not empty", fields.at("end")
             )
-        return Tag(begin, seq(LOWERINGS[kind](self, content, ends), closer), fields.where)
+        return LoweredTag(begin, seq(LOWERINGS[kind](self, content, ends), closer), fields.where)
 
     def closer(self, strings: tuple[str, ...]) -> Term:
         if strings not in self.closers:
             self.closers[strings] = self.markers.any_of((text, EMPTY) for text in strings)
         return self.closers[strings]
 
-    def read_tags(self, fields: Fields) -> list[Tag]:
+    def read_tags(self, fields: Fields) -> list[LoweredTag]:
         return [self.read_tag(self.read(*entry, "tag")[1]) for entry in fields.entries("tags")]
 
-    def any_tag(self, tags: list[Tag]) -> Term:
+    def any_tag(self, tags: list[LoweredTag]) -> Term:
         texts = [(begin, rest) for begin, rest, _ in tags if isinstance(begin, str)]
         others = [seq(tokens([begin]), rest) for begin, rest, _ in tags if isinstance(begin, int)]
         return alt([self.markers.any_of(texts), *others])
@@ -268,14 +270,14 @@ class Lowering(Reader):
                 except GrammarError as error:
                     raise _moved(error, where) from None
             rest = seq(self.schema(schema, where, self.options), self.closer((end,)))
-            tags.append(Tag(begin, rest, structure.where))
+            tags.append(LoweredTag(begin, rest, structure.where))
         return self.triggered(fields, tags, list(ends.strings))
 
     def triggered_tags(self, fields: Fields, ends: Ends) -> Term:
         excludes = [*fields.strings("excludes"), *ends.strings]
         return self.triggered(fields, self.read_tags(fields), excludes)
 
-    def triggered(self, fields: Fields, tags: list[Tag], excludes: list[str]) -> Term:
+    def triggered(self, fields: Fields, tags: list[LoweredTag], excludes: list[str]) -> Term:
         triggers = set(fields.strings("triggers", required=True))
         lengths = {len(trigger) for trigger in triggers}
         rules = []
@@ -312,7 +314,7 @@ class Lowering(Reader):
             fields, tags, lambda loop: token_dispatch(rules, loop=loop, excludes=excludes)
         )
 
-    def counted(self, fields: Fields, tags: list[Tag], free: Callable[[bool], Term]) -> Term:
+    def counted(self, fields: Fields, tags: list[LoweredTag], free: Callable[[bool], Term]) -> Term:
         """Applies `at_least_one` and `stop_after_first`. `free(loop)` builds the dispatch."""
         loop = not fields.flag("stop_after_first")
         if not fields.flag("at_least_one"):
@@ -357,12 +359,12 @@ def _is_bounded(content: Fields) -> bool:
     )
 
 
-LOWERINGS: dict[str, Callable[[Lowering, Fields, Ends], Term]] = {
-    **{kind: getattr(Lowering, kind) for kind in FIELDS if hasattr(Lowering, kind)},
-    "qwen_xml_parameter": partial(Lowering.json_schema, default_style="qwen_xml"),
+LOWERINGS: dict[str, Callable[[TagLowerer, Fields, Ends], Term]] = {
+    **{kind: getattr(TagLowerer, kind) for kind in FIELDS if hasattr(TagLowerer, kind)},
+    "qwen_xml_parameter": partial(TagLowerer.json_schema, default_style="qwen_xml"),
     "embedded": lambda lowering, fields, ends: lowering.embedded or NEVER,
-    "or": Lowering.either,
-    "optional": partial(Lowering.repeat, counts=(0, 1)),
-    "plus": partial(Lowering.repeat, counts=(1, -1)),
-    "star": partial(Lowering.repeat, counts=(0, -1)),
+    "or": TagLowerer.either,
+    "optional": partial(TagLowerer.repeat, counts=(0, 1)),
+    "plus": partial(TagLowerer.repeat, counts=(1, -1)),
+    "star": partial(TagLowerer.repeat, counts=(0, -1)),
 }

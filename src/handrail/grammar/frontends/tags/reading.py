@@ -63,7 +63,7 @@ TELLTALES = (
 )
 
 
-class Reader:
+class FormatReader:
     def __init__(self, context: Context, strict: bool, embedded: Term | None) -> None:
         self.context = context
         self.embedded = embedded

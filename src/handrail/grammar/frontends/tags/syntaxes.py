@@ -55,7 +55,7 @@ WHITESPACE = " \t\r\n"
 WIDEST_GAP = 32
 
 
-class Style:
+class ContentStyle:
     """One style with its options: how values are spelled, and which values can be."""
 
     def __init__(
