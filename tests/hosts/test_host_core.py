@@ -10,7 +10,7 @@ from handrail.constraints import EMBEDDED
 from handrail.errors import GrammarError, RequestError
 from handrail.hosts import plugins
 from handrail.hosts.backend import Backend, ends_itself, needs_markers_shown
-from handrail.hosts.guard import Guard
+from handrail.hosts.guard import RequestGuard
 from handrail.hosts.patching import wrap
 from handrail.hosts.settings import HostError, Settings, require_version
 
@@ -22,7 +22,7 @@ NULL_SCHEMA = {"structures": [{"begin": "<f>", "schema": None, "end": ""}], "tri
 
 
 def guard(pattern, *arguments):
-    return Guard(BACKEND.compile("regex", pattern), *arguments)
+    return RequestGuard(BACKEND.compile("regex", pattern), *arguments)
 
 
 def allowed(guard, width=VOCABULARY.size):
@@ -122,7 +122,7 @@ def test_checks_at_the_door():
 
 @pytest.mark.parametrize("text", ['root ::= "a"', 'start: "a" // not ::= EBNF'])
 def test_a_grammar_is_ebnf_or_lark(text):
-    assert allowed(Guard(BACKEND.compile("grammar", text))) == [A]
+    assert allowed(RequestGuard(BACKEND.compile("grammar", text))) == [A]
 
 
 def test_settings_come_from_the_environment(monkeypatch):
@@ -210,5 +210,8 @@ def test_a_framed_answer_keeps_its_exact_meaning(kind, source, valid, invalid):
 )
 def test_a_marker_matches_as_text_in_grammars_written_for_it(kind, source, takes_it, shows_it):
     grammar = BACKEND.compile(kind, source)
-    assert (300 in allowed(Guard(grammar)), needs_markers_shown(grammar)) == (takes_it, shows_it)
-    assert 300 not in allowed(Guard(BACKEND.frame(grammar, {"format": EMBEDDED})))
+    assert (300 in allowed(RequestGuard(grammar)), needs_markers_shown(grammar)) == (
+        takes_it,
+        shows_it,
+    )
+    assert 300 not in allowed(RequestGuard(BACKEND.frame(grammar, {"format": EMBEDDED})))

@@ -11,7 +11,7 @@ from babel.dates import format_date
 from babel.numbers import format_decimal
 
 from handrail.runtime.assist.conversions import conversions
-from handrail.runtime.assist.cursor import Cursor, Phase, advance
+from handrail.runtime.assist.cursor import JsonCursor, Phase, advance
 from handrail.runtime.assist.dates import find_dates, find_times
 from handrail.runtime.assist.numbers import find_numbers
 
@@ -39,7 +39,7 @@ def test_the_cursor_finds_every_leaf_however_the_text_is_cut():
     for _ in range(300):
         value = random_value(rng)
         text = json.dumps(value, indent=rng.choice([None, 1]), ensure_ascii=False).encode() + b" "
-        cursor, found, at = Cursor(Phase.BEFORE_VALUE), [], 0
+        cursor, found, at = JsonCursor(Phase.BEFORE_VALUE), [], 0
         while at < len(text):
             end = at + rng.randint(1, 5)
             cursor, ended = advance(cursor, text[:end], at, bool)

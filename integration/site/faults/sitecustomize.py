@@ -1,6 +1,6 @@
 """In every process of a test server, makes the masks of one regex fail after its first token."""
 
-from handrail.hosts.guard import Guard
+from handrail.hosts.guard import RequestGuard
 from handrail.hosts.patching import wrap
 
 
@@ -10,4 +10,4 @@ def fill(original, guard, array, row):
     original(guard, array, row)
 
 
-wrap(Guard, "_fill", fill)
+wrap(RequestGuard, "_fill", fill)

@@ -30,7 +30,7 @@ def stop_at_once(row: np.ndarray, stop_token_ids: Iterable[int]) -> None:
         row[0] = 1
 
 
-class Guard:
+class RequestGuard:
     """One request's `Guide`, as the serving hosts drive it. No method raises.
 
     After a fault, masks allow only stop tokens and every token is refused, so the request ends
@@ -98,7 +98,7 @@ class Guard:
         self.guide.rollback(self.token_count)
         self.fault = None
 
-    def fork(self) -> "Guard":
+    def fork(self) -> "RequestGuard":
         twin = copy.copy(self)
         twin.guide = self.guide.fork()
         return twin

@@ -10,7 +10,7 @@ import torch
 from handrail import Grammar, allocate_bitmask, apply_bitmask
 from handrail.errors import MatcherError, RequestError
 from handrail.hosts.backend import ANY_OBJECT, Backend, ends_itself, needs_markers_shown
-from handrail.hosts.guard import Guard, allow_only, logger
+from handrail.hosts.guard import RequestGuard, allow_only, logger
 from handrail.hosts.patching import replace, wrap
 from handrail.hosts.settings import NAME, HostError
 
@@ -39,11 +39,11 @@ class GuidedDecodingManager:
         self.vocab_size = self._backend.vocabulary.size
         tokens = self._backend.vocabulary.tokens[: self._backend.vocabulary.model_size]
         self._alarm = tokens.index(b"\x80") if b"\x80" in tokens else None  # begins no character
-        self.processors: dict[int, dict[int, Guard]] = {}
+        self.processors: dict[int, dict[int, RequestGuard]] = {}
 
     def get_processors(
         self, session_ctx: list[dict[str, Any]], response_formats: Sequence[Any]
-    ) -> dict[int, Guard]:
+    ) -> dict[int, RequestGuard]:
         guards = {}
         for row, response_format in enumerate(response_formats):
             if _is_constrained(response_format):
@@ -63,7 +63,9 @@ class GuidedDecodingManager:
     def allocate_batched_bitmap(self, batch_size: int) -> torch.Tensor:
         return torch.from_numpy(allocate_bitmask(batch_size, self.vocab_size))
 
-    def fill_bitmap(self, processor: Guard, guided_bitmask: torch.Tensor, index: int) -> None:
+    def fill_bitmap(
+        self, processor: RequestGuard, guided_bitmask: torch.Tensor, index: int
+    ) -> None:
         """After a fault, allows only the alarm token, and after that only a stop.
 
         A worker cannot fail one request. The front end does, when it meets a token that the
@@ -77,22 +79,22 @@ class GuidedDecodingManager:
     def apply_batched_bitmap(self, logits: torch.Tensor, guided_bitmask: torch.Tensor) -> None:
         apply_bitmask(logits, guided_bitmask)
 
-    def accept_token(self, processor: Guard, token: int) -> None:
+    def accept_token(self, processor: RequestGuard, token: int) -> None:
         fault = processor.fault
         # Forks meet illegal drafts, and LMDeploy ignores a refusal, so the guard must remember it.
         if not processor.accept([token]) and processor.fault is fault:
             processor.fault = _Refused(f"the grammar does not allow token {token}")
 
-    def is_terminated(self, processor: Guard) -> bool:
+    def is_terminated(self, processor: RequestGuard) -> bool:
         return processor.is_terminated
 
-    def _start(self, response_format: dict[str, Any]) -> Guard:
+    def _start(self, response_format: dict[str, Any]) -> RequestGuard:
         """Runs in the engine's loop, where an exception would end every request."""
         try:
             return _guard(self._backend, response_format)
         except Exception as error:
             logger.error("a request's response_format was refused, so it ends at once: %s", error)
-            guard = Guard(self._backend.compile("regex", ""))
+            guard = RequestGuard(self._backend.compile("regex", ""))
             guard.fault = error if response_format["type"] == NAME else _Refused(error)
             return guard
 
@@ -101,11 +103,11 @@ class _Refused(MatcherError):
     """The output already holds a token that the front end will refuse."""
 
 
-def _guard(backend: Backend, response_format: dict[str, Any]) -> Guard:
+def _guard(backend: Backend, response_format: dict[str, Any]) -> RequestGuard:
     """For a format as `_check_request` leaves it, or as a caller of the bare engine gives it."""
     request = response_format if response_format["type"] == NAME else {}
     grammar = _compile(backend, request.get("format", response_format))
-    return Guard(grammar, request.get("stop_token_ids"), request.get("min_tokens", 0))
+    return RequestGuard(grammar, request.get("stop_token_ids"), request.get("min_tokens", 0))
 
 
 def _is_constrained(response_format: Any) -> bool:
@@ -184,7 +186,7 @@ async def _run_checked(
             yield checked
 
 
-async def _checked(outputs: AsyncIterator[Any], guard: Guard) -> AsyncGenerator[Any, None]:
+async def _checked(outputs: AsyncIterator[Any], guard: RequestGuard) -> AsyncGenerator[Any, None]:
     async for output in outputs:
         if not guard.accept(output.token_ids):
             raise MatcherError("the engine could not follow this request's grammar")

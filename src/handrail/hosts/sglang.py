@@ -23,7 +23,7 @@ from handrail import Grammar, apply_bitmask
 from handrail.constraints import EMBEDDED
 from handrail.errors import GrammarError, RequestError
 from handrail.hosts.backend import Backend, ends_itself, needs_markers_shown, requested
-from handrail.hosts.guard import Guard, logger
+from handrail.hosts.guard import RequestGuard, logger
 from handrail.hosts.patching import wrap
 from handrail.hosts.settings import HostError, Settings
 from handrail.hosts.stops import SURPLUS, Stop, StopFinder
@@ -90,7 +90,7 @@ class HandrailGrammar(_Masks, BaseGrammarObject):
 
     def __init__(self, grammar: Grammar, is_cache_hit: bool = False) -> None:
         super().__init__()
-        self.guard = Guard(grammar)
+        self.guard = RequestGuard(grammar)
         self.stops: StopFinder | None = None
         self.first_token: int | None = None  # its place in the output, which may begin with thought
         self.grammar_stats = GrammarStats(
@@ -218,7 +218,7 @@ def _bind_request(original: Callable[..., None], manager: GrammarManager, reques
         except RequestError as error:
             request.set_finish_with_abort(str(error))
     stop_ids = [*grammar.vocabulary.stop_token_ids, *sorted(params.stop_token_ids or ())]
-    ours.guard = Guard(grammar, stop_ids, params.min_new_tokens)
+    ours.guard = RequestGuard(grammar, stop_ids, params.min_new_tokens)
     params.min_new_tokens = 0  # SGLang would ban a stop token even where nothing else is allowed
 
 

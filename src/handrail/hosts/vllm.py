@@ -24,7 +24,7 @@ from vllm.v1.structured_output.request import get_structured_output_key
 from handrail import Grammar, allocate_bitmask
 from handrail.errors import GrammarError
 from handrail.hosts.backend import ANY_OBJECT, Backend, ends_itself, needs_markers_shown
-from handrail.hosts.guard import Guard
+from handrail.hosts.guard import RequestGuard
 from handrail.hosts.patching import replace, wrap
 from handrail.hosts.settings import NAME, HostError
 from handrail.hosts.stops import StopFinder, without_surplus
@@ -48,7 +48,7 @@ def install() -> None:
 class HandrailGrammar(StructuredOutputGrammar):
     """One request's guard, under vLLM's names."""
 
-    def __init__(self, guard: Guard) -> None:
+    def __init__(self, guard: RequestGuard) -> None:
         self._guard = guard
 
     def accept_tokens(self, request_id: str, tokens: list[int]) -> bool:
@@ -82,7 +82,7 @@ class HandrailBackend(StructuredOutputBackend):
         stop_token_ids: set[int] | None = None,
     ) -> HandrailGrammar:
         grammar = _compile(self._backend, request_type, grammar_spec)
-        return HandrailGrammar(Guard(grammar, sorted(stop_token_ids or ())))
+        return HandrailGrammar(RequestGuard(grammar, sorted(stop_token_ids or ())))
 
     def allocate_token_bitmask(self, max_num_seqs: int) -> torch.Tensor:
         return torch.from_numpy(allocate_bitmask(max_num_seqs, self.vocab_size))

@@ -52,7 +52,9 @@ class Piece(NamedTuple):
         return self.phase in (Phase.KEY, Phase.STRING)
 
 
-class Cursor(NamedTuple):
+class JsonCursor(NamedTuple):
+    """A place in the JSON of a reply. `gap` and `start` are those of the piece that it is in."""
+
     phase: Phase
     path: tuple[Container, ...] = ()
     gap: int = 0
@@ -68,8 +70,8 @@ class Cursor(NamedTuple):
 
 
 def advance(
-    cursor: Cursor, text: bytes | bytearray, first: int, opens_json: Callable[[int], bool]
-) -> tuple[Cursor, list[Piece]]:
+    cursor: JsonCursor, text: bytes | bytearray, first: int, opens_json: Callable[[int], bool]
+) -> tuple[JsonCursor, list[Piece]]:
     """Reads `text` from `first` on, and returns where that leads and the pieces that it ends.
 
     `opens_json(offset)` tells whether a bracket outside any JSON begins some.
@@ -114,4 +116,4 @@ def advance(
             phase, start = Phase.LITERAL, at
             continue
         phase, gap = Phase.BEFORE_KEY if path[-1].is_object else Phase.BEFORE_VALUE, at + 1
-    return Cursor(phase, path, gap, start, escaped), ended
+    return JsonCursor(phase, path, gap, start, escaped), ended

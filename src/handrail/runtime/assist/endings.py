@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from handrail.runtime.assist.cursor import Container, Cursor, Phase, advance
+from handrail.runtime.assist.cursor import Container, JsonCursor, Phase, advance
 from handrail.runtime.assist.site import Site
 from handrail.runtime.assist.source import Source
 from handrail.runtime.assist.trail import Trail
@@ -36,7 +36,7 @@ def ended_at(site: Site, offset: int) -> bytes:
     """The site's literal as far as `offset`, or as far as has been sent, and then to its end."""
     opening = site.piece.start - site.piece.is_quoted
     text = site.completed(site.literal[: max(offset - opening, len(site.kept), 1)])
-    _, ended = advance(Cursor(Phase.BEFORE_VALUE), text + b" ", 0, bool)
+    _, ended = advance(JsonCursor(Phase.BEFORE_VALUE), text + b" ", 0, bool)
     return text[: ended[0].end + site.piece.is_quoted]
 
 

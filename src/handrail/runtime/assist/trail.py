@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from handrail.matching.guide import Guide
 from handrail.matching.matcher import Matcher
-from handrail.runtime.assist.cursor import Cursor, Phase, Piece, advance
+from handrail.runtime.assist.cursor import JsonCursor, Phase, Piece, advance
 from handrail.runtime.runners.interface import NO_TOKEN
 
 
@@ -17,7 +17,7 @@ class Note(NamedTuple):
 
     token: int
     end: int  # the offset after it
-    cursor: Cursor
+    cursor: JsonCursor
     ended: Sequence[Piece]
     logprob: float | None = None
     null_logprob: float = -math.inf  # of `null` in its place
@@ -41,7 +41,7 @@ class Trail:
         self.settled = -1  # the gap of the last piece that has had its second look
         self.cut_short = -1  # and of the last that was found in a loop
         self._has_json = has_json
-        start = Cursor(phase)
+        start = JsonCursor(phase)
         self._start = Note(
             NO_TOKEN, len(self.text), *advance(start, self.text, 0, self._in_prefill)
         )
