@@ -14,6 +14,7 @@ from handrail.pipeline.job import Conversation, Job, RawPrompts
 from handrail.pipeline.refusals import past_limit, renaming
 from handrail.pipeline.reply import Completion, ReplyReader, shown
 from handrail.pipeline.sharing import MessageBoundaries
+from handrail.runtime.assist.trail import first_phase
 from handrail.runtime.messages import Request
 from handrail.runtime.models.info import ModelInfo
 from handrail.sampling import SamplingParams
@@ -93,7 +94,19 @@ class Admission:
                 requests[0].images = images.images_of(self._info.vision, requests[0], turn.images)
             for request, is_text in zip(requests, are_text, strict=True):
                 request.heal, request.user_text = is_text, turn.user_text if turn else ""
+            if params.fields:
+                job = self._with_fields_checked(job, requests[0].constraint, turn)
         return Plan(job, requests, turn)
+
+    def _with_fields_checked(
+        self, job: Job, constraint: Constraint | None, turn: Turn | None
+    ) -> Job:
+        if constraint is None or first_phase(constraint) is None:
+            raise RequestError("needs a JSON Schema, a choice, a regex or tools", "fields")
+        if turn is None or not turn.has_tools or self._chat.family.parameters is None:
+            return job
+        warning = "fields leaves out calls: this model does not write their arguments as JSON"
+        return replace(job, warnings=(*job.warnings, warning))
 
     def turn(self, job: Job, conversation: Conversation) -> Turn:
         for name in ("messages", "tools"):

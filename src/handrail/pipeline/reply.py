@@ -1,13 +1,16 @@
 """The one reply, and the reader that builds it from the runtime's outputs."""
 
-from collections.abc import Iterable, Mapping
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from handrail.chat import Delta, Parser, Reply, ToolCall
 from handrail.errors import RequestError
 from handrail.pipeline.refusals import renamed
-from handrail.runtime.messages import Logprob, Output, TokenChoice
+from handrail.runtime.fields import leaves
+from handrail.runtime.messages import Field, Logprob, Output, TokenChoice
 
 _MOST_WARNINGS = 32
 
@@ -37,6 +40,7 @@ class Completion:
     cached_tokens: int = 0
     reasoning_tokens: int = 0
     warnings: list[str] = field(default_factory=list)
+    fields: list[Field] = field(default_factory=list)
 
     @property
     def is_complete(self) -> bool:
@@ -93,7 +97,27 @@ class ReplyReader:
             completion.text, completion.reasoning = reply.content, reply.reasoning
             completion.tool_calls, completion.stop_reason = reply.tool_calls, output.stop_reason
             completion.finish_reason = parser.finish_reason(output.finish_reason)
+            calls = completion.tool_calls
+            completion.fields = list(_in_calls(output.fields, calls)) if calls else output.fields
         return Update(completion, output, deltas)
+
+
+def _in_calls(fields: list[Field], calls: list[ToolCall]) -> Iterator[Field]:
+    """The fields that are arguments, without the JSON that a model's family wraps them in."""
+    start = 0
+    for number, call in enumerate(calls if fields else ()):
+        arguments = []
+        with suppress(ValueError):  # The call is cut short, or takes free text.
+            arguments = list(leaves(json.loads(call.arguments)))
+        for first in range(start, len(fields) - len(arguments) + 1):
+            if all(
+                fields[at].pointer.endswith(pointer) and fields[at].value == value
+                for at, (pointer, value) in enumerate(arguments, first)
+            ):
+                start = first + len(arguments)
+                for found, (pointer, _) in zip(fields[first:start], arguments, strict=True):
+                    yield found._replace(pointer=pointer, call=number)
+                break
 
 
 def shown(warnings: Iterable[str]) -> list[str]:

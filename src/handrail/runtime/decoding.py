@@ -15,11 +15,12 @@ from handrail.runtime.assist.assistant import Assistant, assistant_for
 from handrail.runtime.assist.choosing import Priors
 from handrail.runtime.cache.pages import common_prefix
 from handrail.runtime.drafts import Drafter
+from handrail.runtime.fields import rate_fields
 from handrail.runtime.gates import FreeGate, GrammarGate, tokens_of
 from handrail.runtime.healing import heal
 from handrail.runtime.lexicon import Lexicon
 from handrail.runtime.messages import Logprob, Output, Request, Timings, TokenChoice
-from handrail.runtime.probes import Inquiry, Revision, finite
+from handrail.runtime.probes import Inquiry, Revision, finite, fitting
 from handrail.runtime.runners.interface import NO_TOKEN, Query, Readout
 from handrail.runtime.sampler import Sampler
 from handrail.runtime.scheduler import TokenSequence
@@ -72,6 +73,8 @@ class Decoding(TokenSequence):
         self._assistant: Assistant | None = None
         self._query = Query()  # the last one about the next token
         self._prompt_scores: list[Logprob | None] | None = None  # while some are still owed
+        self._epilogue: Inquiry[None] | None = None  # runs when the reply has ended
+        self._is_concluding = False
 
     def start(self, grammar: Grammar | None) -> None:
         params, shared, prompt = self._params, self._shared, self.request.prompt
@@ -93,6 +96,8 @@ class Decoding(TokenSequence):
                 shared.priors,
                 self.scope,
             )
+        if params.fields and grammar is not None:
+            self._epilogue = self._rate_fields(grammar)
         self._is_started = True
         for token in self.request.generated:
             if not self.finished:
@@ -150,6 +155,13 @@ class Decoding(TokenSequence):
         self.timings.drafted_tokens += count
         return count
 
+    def has_inquiry(self) -> bool:
+        """A reply that has ended is opened again for its epilogue, and owes its last output."""
+        if self.finished and self._epilogue is not None:
+            self.inquiry, self._epilogue = self._conclude(self._epilogue), None
+            self.finished, self._is_concluding = False, True
+        return self.inquiry is not None
+
     def revise(self, revision: Revision) -> None:
         """Rewinds the reply, and plans its next tokens. It must be out of the scheduler."""
         assert revision.drop <= len(self._held) and not self.pages
@@ -164,12 +176,12 @@ class Decoding(TokenSequence):
         self._append_forced()
 
     def fail(self, error: RequestError) -> None:
-        self.finished, self._error = True, error
+        self.finished, self._error, self._epilogue = True, error, None
 
     def take_output(self) -> Output | None:
         if self._error is not None:
             output = Output(self.request.id, finish_reason="error", error=self._error)
-        elif self._is_started and (news := self._transcript.take()):
+        elif self._is_started and not self._is_concluding and (news := self._transcript.take()):
             output = news
         else:
             return None
@@ -292,6 +304,17 @@ class Decoding(TokenSequence):
                     self._append(Entry(token, scored, self._choice(False)), hold=False)
             self.tokens[len(prompt) - healing.replaced :] = [healing.token]
         return Revision()
+
+    def _conclude(self, epilogue: Inquiry[None]) -> Inquiry[Revision]:
+        yield from fitting(epilogue, self._shared.context_length)
+        self.finished, self._is_concluding = True, False
+        return Revision()
+
+    def _rate_fields(self, grammar: Grammar) -> Inquiry[None]:
+        reply = self._transcript.tokens
+        self._transcript.output.fields = yield from rate_fields(
+            self.request, grammar, reply, self._shared.lexicon, self._shared.priors, self.scope
+        )
 
     def _choice(self, forced: bool) -> TokenChoice | None:
         if not self._params.explain_tokens:

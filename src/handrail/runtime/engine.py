@@ -238,7 +238,7 @@ class Engine:
 
     def _inquire(self, decoding: Decoding) -> None:
         """Takes a request's inquiry as far as it goes without another pass."""
-        while decoding.inquiry is not None:
+        while decoding.has_inquiry():
             forks = self._forks.get(decoding)
             if forks and not all(fork.is_answered for fork in forks):
                 return

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from handrail.errors import HandrailError, RequestError
 from handrail.sampling import SamplingParams
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from handrail.matching.constraint import Constraint
 
 FinishReason = Literal["stop", "length", "error"]
+TextSpan = tuple[int, int]
 
 
 class ModelError(HandrailError):
@@ -69,6 +71,32 @@ class TokenChoice(NamedTuple):
     allowed: int
 
 
+class Alternative(NamedTuple):
+    """One option of a closed value."""
+
+    value: Any
+    probability: float
+
+
+class Field(NamedTuple):
+    """One scalar of a reply. `span` is where the user's last message says it, in characters.
+
+    `alternatives` are the options of a closed value, the best first. In a reply that calls tools,
+    `call` counts the calls, and `pointer` leads into that one's arguments.
+    """
+
+    pointer: str
+    value: Any
+    probability: float
+    span: TextSpan | None = None
+    alternatives: Sequence[Alternative] = ()
+    call: int | None = None
+
+    def as_json(self) -> dict[str, Any]:
+        spelt = self._asdict() | {"alternatives": [each._asdict() for each in self.alternatives]}
+        return {key: value for key, value in spelt.items() if key != "call" or value is not None}
+
+
 @dataclass
 class Timings:
     """Where a request's time went, in seconds. `first_token` and `total` count from its arrival."""
@@ -94,6 +122,7 @@ class Output:
     logprobs: list[Logprob] = field(default_factory=list)
     prompt_logprobs: list[Logprob | None] | None = None
     choices: list[TokenChoice] = field(default_factory=list)
+    fields: list[Field] = field(default_factory=list)
     finish_reason: FinishReason | None = None
     stop_reason: str | int | None = None
     error: RequestError | None = None

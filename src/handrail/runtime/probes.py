@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Generator, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -45,6 +45,40 @@ def decided(finding: T) -> Inquiry[T]:
     """An inquiry that needs no probe."""
     yield from ()
     return finding
+
+
+def together(inquiries: Sequence[Inquiry[T]]) -> Inquiry[list[T]]:
+    """Runs inquiries side by side, so that their probes share passes."""
+    findings: dict[int, T] = {}
+    answers: dict[int, Any] = dict.fromkeys(range(len(inquiries)))
+    while True:
+        asked = {}
+        for number, answer in answers.items():
+            try:
+                asked[number] = inquiries[number].send(answer)
+            except StopIteration as end:
+                findings[number] = end.value
+        if not asked:
+            return [findings[number] for number in range(len(inquiries))]
+        readouts = iter((yield [probe for probes in asked.values() for probe in probes]))
+        answers = {number: [next(readouts) for _ in probes] for number, probes in asked.items()}
+
+
+def fitting(inquiry: Inquiry[T], context_length: int) -> Inquiry[T]:
+    """Gives a probe that outgrows the context only as many of its last tokens as fit."""
+    answers: Any = None
+    while True:
+        try:
+            probes = inquiry.send(answers)
+        except StopIteration as end:
+            return cast(T, end.value)
+        answers = yield [each._replace(tokens=each.tokens[-context_length:]) for each in probes]
+
+
+def softmax(ratings: Sequence[float] | np.ndarray) -> list[float]:
+    """Probabilities from ratings on the scale of log-probabilities."""
+    weights = np.exp(np.array(ratings, float) - max(ratings))
+    return list((weights / weights.sum()).tolist())
 
 
 def pick(ratings: Sequence[float] | np.ndarray, draw: Draw) -> int:

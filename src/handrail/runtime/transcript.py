@@ -24,6 +24,7 @@ class Transcript:
     def __init__(self, request: Request, vocabulary: Vocabulary, limits: Limits) -> None:
         self.output = Output(request.id)
         self.length = 0
+        self.tokens: list[int] = []  # all but a stop token
         self._request, self._params = request, request.params
         self._vocabulary = vocabulary
         self._text = Detokenizer(request.params, limits)
@@ -36,6 +37,7 @@ class Transcript:
         """
         params = self._params
         self._note(entry)
+        self.tokens.append(entry.token)
         for start, end in self._text.push(self._spelling(entry.token)):
             if self.length < params.min_tokens:
                 break

@@ -84,6 +84,7 @@ class SamplingParams:
     explain_tokens: StrictBool = False
     masked_logprobs: StrictBool = False
     assist: StrictBool = True
+    fields: StrictBool = False
 
     def __post_init__(self) -> None:
         try:

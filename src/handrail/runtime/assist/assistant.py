@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable
 import numpy as np
 
 from handrail.errors import MatcherError
-from handrail.matching.constraint import Choice, JsonSchema, Regex, StructuralTag
+from handrail.matching.constraint import JsonSchema
 from handrail.matching.guide import Guide
 from handrail.runtime.assist.choosing import Chooser, Priors
 from handrail.runtime.assist.cursor import Phase, Piece, advance
@@ -20,7 +20,7 @@ from handrail.runtime.assist.repairs import Repair, Repairs
 from handrail.runtime.assist.schemas import Schemas
 from handrail.runtime.assist.site import Site
 from handrail.runtime.assist.source import Source
-from handrail.runtime.assist.trail import Trail
+from handrail.runtime.assist.trail import Trail, trail_for
 from handrail.runtime.lexicon import Lexicon
 from handrail.runtime.messages import Request
 from handrail.runtime.probes import decided
@@ -49,19 +49,13 @@ def assistant_for(
     )
     if not params.assist or is_by_token:
         return None
-    nodes = list(guide.grammar.constraint.walk())
-    body = next(node for node in nodes if node.kind not in ("named", "prefixed"))
-    has_json = any(isinstance(node, JsonSchema | StructuralTag) for node in nodes)
-    if isinstance(body, Choice | Regex):
-        phase = Phase.TEXT
-    elif has_json:
-        phase = Phase.BEFORE_VALUE if isinstance(body, JsonSchema) else Phase.OUTSIDE
-    else:
+    if (trail := trail_for(guide, context)) is None:
         return None
+    nodes = guide.grammar.constraint.walk()
     source = Source(request, guide.grammar.vocabulary)
     schemas = Schemas([node for node in nodes if isinstance(node, JsonSchema)])
     repairs = Repairs(source, schemas, Chooser(source, lexicon, priors, scope))
-    return Assistant(Trail(guide, context, phase, has_json), lexicon, source, repairs)
+    return Assistant(trail, lexicon, source, repairs)
 
 
 class Assistant:

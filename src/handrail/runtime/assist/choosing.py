@@ -66,7 +66,7 @@ class Chooser:
         quote = b'"' if site.piece.is_quoted else b""
         context = site.context + site.tokens(quote + quote)
         blank = self._blank_context(site, quote)
-        ratings = yield from self._rate_words(context, blank, words)
+        ratings = yield from self.rate_words(context, blank, words)
         leaders = np.argsort(-ratings, kind="stable").tolist()
         if len(leaders) > _FEW:
             leaders = [each for each in leaders[:2] if ratings[each] > ratings.max() - _CLOSE]
@@ -88,7 +88,7 @@ class Chooser:
         opening = b"{" if site.piece.phase == Phase.KEY else b'{"%s": ' % site.piece.key
         return prompt + self._lexicon.vocabulary.encode((opening + quote).decode())
 
-    def _rate_words(
+    def rate_words(
         self, context: list[int], blank: list[int] | None, options: list[list[str]]
     ) -> Inquiry[np.ndarray]:
         counts = Counter(word for words in options for word in set(words))

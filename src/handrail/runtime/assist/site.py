@@ -16,6 +16,7 @@ DELIMITERS = (b" ", b"\t", b"\r", b"\n", b",", b"]", b"}")
 _DIGITS = frozenset(b"0123456789")
 _MOST_OPTIONS = 2048
 _LONGEST_OPTION = 256  # bytes
+_QUOTED_RUN = 6  # characters
 
 
 class Site:
@@ -120,6 +121,8 @@ class Site:
             found += [literal] * is_whole
             if len(found) > _MOST_OPTIONS or len(literal) > _LONGEST_OPTION:
                 return None
+            if is_closed and self.trail.has_quotations and self._ends_anywhere(literal):
+                return None
             if len(run := self._plain_run(literal, forced)) > 1:
                 pending.append(literal + run)
             else:
@@ -181,6 +184,15 @@ class Site:
         if rest.startswith(b","):
             return b","
         return rest if rest.strip() in (b"}", b"]") and not self.begins(literal + b",") else b""
+
+    def _ends_anywhere(self, literal: bytes) -> bool:
+        """Whether a string could end after each of its last characters, as a quotation can.
+
+        A short text has few enough spans to list, but they are no options to choose among.
+        """
+        text = literal[:-1].decode(errors="ignore")
+        cuts = range(max(1, len(text) - _QUOTED_RUN), len(text))
+        return len(cuts) == _QUOTED_RUN and all(self.fits(f'{text[:at]}"'.encode()) for at in cuts)
 
     def _has_quotes(self, literal: bytes) -> bool:
         return self.piece.phase != Phase.TEXT and literal.startswith(b'"')

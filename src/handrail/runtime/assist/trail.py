@@ -3,9 +3,11 @@
 import bisect
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from operator import attrgetter
 from typing import NamedTuple
 
+from handrail.matching.constraint import Choice, Constraint, JsonSchema, Regex, StructuralTag
 from handrail.matching.guide import Guide
 from handrail.matching.matcher import Matcher
 from handrail.runtime.assist.cursor import JsonCursor, Phase, Piece, advance
@@ -45,6 +47,13 @@ class Trail:
         self._start = Note(
             NO_TOKEN, len(self.text), *advance(start, self.text, 0, self._in_prefill)
         )
+
+    @cached_property
+    def has_quotations(self) -> bool:
+        """Whether the grammar keeps some strings to spans of a text."""
+        nodes = self.guide.grammar.constraint.walk()
+        leaves = (node for node in nodes if isinstance(node, JsonSchema | StructuralTag))
+        return any(leaf.options.quote_source and "x-quote" in leaf.source for leaf in leaves)
 
     def before(self, index: int) -> Note:
         """The note that the token at `index` follows."""
@@ -91,3 +100,19 @@ class Trail:
 
     def _in_prefill(self, offset: int) -> bool:
         return self._has_json and not self.text[:offset].strip()
+
+
+def first_phase(constraint: Constraint) -> Phase | None:
+    """Where a reply under this constraint begins. None if it has no values to tell apart."""
+    body = next(node for node in constraint.walk() if node.kind not in ("named", "prefixed"))
+    if isinstance(body, Choice | Regex):
+        return Phase.TEXT
+    if isinstance(body, JsonSchema):
+        return Phase.BEFORE_VALUE
+    has_json = any(isinstance(node, JsonSchema | StructuralTag) for node in constraint.walk())
+    return Phase.OUTSIDE if has_json else None
+
+
+def trail_for(guide: Guide, context: list[int]) -> Trail | None:
+    phase = first_phase(guide.grammar.constraint)
+    return None if phase is None else Trail(guide, context, phase, phase != Phase.TEXT)

@@ -107,6 +107,9 @@ class Choosing(Generating):
     explain_tokens: bool | None = Field(
         None, description="Say of each token whether it was forced, and how many were allowed."
     )
+    fields: bool | None = Field(
+        None, description="Give each value of the reply its probability and its span."
+    )
 
     def sampling(self) -> dict[str, Any]:
-        return {"n": self.n, "explain_tokens": self.explain_tokens}
+        return {"n": self.n, "explain_tokens": self.explain_tokens, "fields": self.fields}

@@ -32,6 +32,18 @@ class ExplainedToken(BaseModel):
     allowed: int
 
 
+class RatedOption(BaseModel):
+    value: Any
+    probability: float
+
+
+class RatedField(RatedOption):
+    pointer: str
+    span: tuple[int, int] | None
+    alternatives: list[RatedOption]
+    call: int | None = None
+
+
 class ChoiceFields(BaseModel):
     index: int
     finish_reason: str
@@ -40,6 +52,7 @@ class ChoiceFields(BaseModel):
     token_ids: list[int] | None = None
     prompt_token_ids: list[int] | None = None
     tokens: list[ExplainedToken] | None = None
+    fields: list[RatedField] | None = None
 
 
 class ReplyFields(BaseModel):
@@ -147,6 +160,8 @@ class Writer(Generic[S]):
             fields["stop_reason"] = choice.stop_reason
             if self.body.finish_within_limit:
                 fields["steered"] = choice.steered
+            if self.body.fields:
+                fields["fields"] = [each.as_json() for each in choice.fields]
         if self.body.return_token_ids:
             fields["token_ids"] = token_ids
             if first:
