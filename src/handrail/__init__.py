@@ -27,6 +27,8 @@ from handrail.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from handrail.llm import LLM as LLM
+    from handrail.llm import Classification as Classification
+    from handrail.llm import Extraction as Extraction
     from handrail.llm import Prompt as Prompt
     from handrail.llm import Steered as Steered
     from handrail.sampling import SamplingParams
@@ -67,6 +69,8 @@ for _pickled in (Constraint, Grammar, JsonOptions, Limits, Vocabulary):
 # Imported on first use: `LLM` needs torch.
 _LAZY = {
     "LLM": "handrail.llm",
+    "Classification": "handrail.llm",
+    "Extraction": "handrail.llm",
     "Prompt": "handrail.llm",
     "Steered": "handrail.llm",
     "SamplingParams": "handrail.sampling",

@@ -5,25 +5,33 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Se
 from contextlib import closing
 from dataclasses import dataclass, field, fields, replace
 from numbers import Integral
-from typing import Any
+from typing import Any, cast
 
 import pydantic
 
+from handrail.answers.classification import (
+    Classification,
+    classification_job,
+    classification_of,
+    question_of,
+)
+from handrail.answers.extraction import Extraction, extraction_job, extraction_of
 from handrail.chat import Chat, Tool
 from handrail.errors import HandrailError, OutputError, RequestError
 from handrail.grammar.frontends.schema.options import GENERATION_OPTIONS
 from handrail.limits import Limits
-from handrail.matching.constraint import Constraint
+from handrail.matching.constraint import Constraint, JsonSchema
 from handrail.pipeline.admission import Admission, Plan
 from handrail.pipeline.images import with_local_images
 from handrail.pipeline.job import Conversation, Job, RawPrompts
+from handrail.pipeline.refusals import renaming
 from handrail.pipeline.reply import Completion, ReplyReader
 from handrail.pipeline.sharing import Sharing
 from handrail.runtime.config import DEFAULT_MODEL, EngineConfig
 from handrail.runtime.engine import Engine
 from handrail.sampling import SamplingParams
 
-__all__ = ["LLM", "Completion", "OutputError", "Prompt", "Steered"]
+__all__ = ["LLM", "Classification", "Completion", "Extraction", "OutputError", "Prompt", "Steered"]
 
 Content = str | Sequence[Mapping[str, Any]] | Sequence[int]
 """A user's message, a conversation, or token ids."""
@@ -119,6 +127,46 @@ class LLM:
                 answers[completion.index][completion.choice] = answer
         results = [[a[i] for i in sorted(a)] if len(a) > 1 else a[0] for a in answers]
         return results[0] if single else results
+
+    def extract(
+        self,
+        texts: Iterable[str],
+        schema: Any,
+        instructions: str | None = None,
+        *,
+        max_tokens: int | None = None,
+    ) -> list[Extraction]:
+        """Reads a record from each text. `schema` is a JSON Schema, or a type for pydantic.
+
+        A text's fault, or a validator that fails, is its result's `error`.
+        """
+        constraint, parse = _contract(schema)
+        if not isinstance(constraint, JsonSchema):
+            raise RequestError("expected a JSON Schema, or a type that has one", "schema")
+        self.engine.compiler.compile(constraint.quoting(...))
+        parse = json.loads if constraint is schema else parse
+        jobs = (extraction_job(t, constraint, instructions, max_tokens) for t in _texts(texts))
+        return [extraction_of(each, parse) for each in self._in_order(jobs)]
+
+    def classify(
+        self,
+        texts: Iterable[str],
+        labels: Sequence[str] | Mapping[str, str],
+        instructions: str | None = None,
+        *,
+        multiple: bool = False,
+    ) -> list[Classification]:
+        """Gives each text a probability for every label. `labels` may map each to a description.
+
+        The probabilities sum to 1, unless `multiple` labels may apply. A text's fault is its
+        result's `error`.
+        """
+        question = question_of(labels, instructions)
+        jobs = (classification_job(text, question, multiple) for text in _texts(texts))
+        return [classification_of(each, multiple) for each in self._in_order(jobs)]
+
+    def _in_order(self, jobs: Iterable[Job]) -> list[Completion]:
+        return sorted(self.complete(jobs), key=lambda completion: completion.index)
 
     def complete(
         self,
@@ -218,6 +266,13 @@ def _check_batch(prompts: Any) -> None:
     unordered = isinstance(prompts, set | frozenset)
     if unordered or isinstance(prompts, str | bytes | bytearray | Mapping | pydantic.BaseModel):
         raise RequestError(f"expected a list of prompts, not {type(prompts).__name__}", "prompts")
+
+
+def _texts(texts: Iterable[str]) -> Iterable[str]:
+    with renaming({"prompts": "texts"}):
+        _check_batch(texts)
+    # None would pass for an empty message. Anything else that is no string is refused in its turn.
+    return (cast(str, ...) if text is None else text for text in texts)
 
 
 def _listed(prompts: Any) -> tuple[list[Any], bool]:

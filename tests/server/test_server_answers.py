@@ -2,7 +2,8 @@
 
 import json
 
-from asking import FLAG, ask, post, refusal, schema_format, streamed, tool
+import pytest
+from asking import FLAG, MESSAGES, ask, post, refusal, schema_format, streamed, tool
 
 
 def test_fields_come_with_a_choice_or_its_last_chunk(tiny):
@@ -27,3 +28,51 @@ def test_the_fields_of_a_call_point_into_its_arguments(tiny):
 
 def test_free_text_has_no_fields(tiny):
     assert refusal(post(tiny, fields=True))["param"] == "fields"
+
+
+def test_extract_gives_quotations_whole_or_streamed(tiny):
+    schema = {"type": "object", "properties": {"what": {"type": "string"}}, "required": ["what"]}
+    request = {"response_format": schema_format(schema), "extract": True, "fields": True}
+    (choice,) = ask(tiny, **request)["choices"]
+    content = choice["message"]["content"]
+    assert (
+        json.loads(content)["what"] == MESSAGES[0]["content"][slice(*choice["fields"][0]["span"])]
+    )
+    deltas = (chunk["choices"][0]["delta"] for chunk in streamed(tiny, **request))
+    assert "".join(delta.get("content", "") for delta in deltas) == content
+
+
+@pytest.mark.parametrize("more", [{}, {"regex": "a"}, {"json_schema": FLAG, "tools": [tool("a")]}])
+def test_extract_takes_a_schema_alone(tiny, more):
+    assert refusal(post(tiny, extract=True, **more))["param"] == "extract"
+
+
+def test_decisions_through_the_official_client(tiny):
+    choices = [{"value": "true"}, {"value": True}, {"value": "no", "description": "Neither"}]
+    levels = [{"label": "calm"}, {"label": "cross"}, {"label": "furious"}]
+    parts = [{"type": "input_text", "text": "Hi"}, {"type": "input_json", "data": {"a": 1}}]
+    decision = tiny.openai.decisions.create(
+        model=tiny.model,
+        input=[{"role": "developer", "content": "Be fair"}, {"role": "user", "content": parts}],
+        questions=[
+            {"type": "predicate", "name": "spam", "instructions": "Is it spam?"},
+            {"type": "choice", "instructions": parts, "choices": choices},
+            {"type": "score", "instructions": "How angry?", "levels": levels},
+        ],
+    )
+    predicate, choice, score = type(decision).model_validate(decision.to_dict()).answers
+    assert predicate.name == "spam" and 0 <= predicate.probability <= 1
+    assert [each.value for each in choice.probabilities] == ["true", True, "no"]
+    best = max(choice.probabilities, key=lambda each: each.probability)
+    assert (choice.choice, choice.confidence) == (best.value, best.probability)
+    assert sum(each.probability for each in score.probabilities) == pytest.approx(1)
+    assert score.score == pytest.approx(sum(p.value * p.probability for p in score.probabilities))
+
+
+def test_a_decision_names_the_field_at_fault(tiny):
+    question = {"type": "choice", "instructions": "?", "choices": [{"value": "a"}] * 2}
+    response = post(tiny, "/v1/decisions", input="x", questions=[question])
+    assert refusal(response)["param"] == "questions[0].choices"
+    question = {"type": "predicate", "instructions": "?"}
+    response = post(tiny, "/v1/decisions", input="x " * 9000, questions=[question])
+    assert refusal(response)["param"] == "input"

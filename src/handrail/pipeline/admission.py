@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import cast
 
 from handrail.chat import Chat, ReplyFormat, Turn
 from handrail.errors import GrammarError, MatcherError, RequestError, context_overflow
@@ -70,9 +71,13 @@ class Admission:
         spellings = [*info.vocabulary.tokens, *info.vocabulary.special_tokens]
         self._longest_token = max(map(len, spellings))
         self.context_length = context_length
+        self.vocabulary = info.vocabulary
 
     def plan(self, job: Job) -> Plan:
         """Renders and tokenizes the prompts, and checks the parameters against them."""
+        if job.planner is not None:
+            with renaming(job.field_names):
+                return cast(Plan, job.planner(self, job))
         source, params, vocabulary = job.source, job.params, self._info.vocabulary
         with renaming(job.field_names):
             if isinstance(source, RawPrompts):

@@ -1,6 +1,6 @@
 """The one typed request, onto which every protocol and `LLM` map their input."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -49,3 +49,5 @@ class Job:
     warnings: tuple[str, ...] = ()
     """What the caller asked for and will not get."""
     sharing: Sharing = field(default_factory=Sharing)
+    planner: Callable[..., Any] | None = None
+    """Plans a job that has a procedure of its own, given the `Admission` and the job."""

@@ -83,7 +83,7 @@ class Decoding(TokenSequence):
         self._sampler = Sampler(params, prompt, self.request.index, vocabulary.model_size)
         self._transcript = Transcript(self.request, vocabulary, shared.limits)
         self._gate: FreeGate | GrammarGate
-        if grammar is None:
+        if grammar is None or self.request.procedure is not None:
             self._gate = FreeGate(vocabulary, shared.real_tokens, params)
         else:
             params.check_budget(grammar, len(prompt), shared.context_length)
@@ -96,9 +96,12 @@ class Decoding(TokenSequence):
                 shared.priors,
                 self.scope,
             )
+        self._is_started = True
+        if self.request.procedure is not None:  # it reads its prompt, and writes no token itself
+            self._limit, self._epilogue = 0, self._run_procedure(grammar)
+            return
         if params.fields and grammar is not None:
             self._epilogue = self._rate_fields(grammar)
-        self._is_started = True
         for token in self.request.generated:
             if not self.finished:
                 self._follow(token)
@@ -113,7 +116,8 @@ class Decoding(TokenSequence):
         """Sets `draft`, for a pass that computes all of its tokens."""
         self.draft = []
         if self._prompt_scores is None and self._forced is None and self._params.logprobs is None:
-            draft = self._drafter.propose(self.tokens, min(most, self._limit - self._count - 1))
+            room = max(0, self._limit - self._count - 1)
+            draft = self._drafter.propose(self.tokens, min(most, room))
             self.draft = draft[: self._gate.allowed_length(draft)]
 
     def rows_wanted(self, count: int) -> int:
@@ -309,6 +313,11 @@ class Decoding(TokenSequence):
         yield from fitting(epilogue, self._shared.context_length)
         self.finished, self._is_concluding = True, False
         return Revision()
+
+    def _run_procedure(self, grammar: Grammar | None) -> Inquiry[None]:
+        assert self.request.procedure is not None
+        output = yield from self.request.procedure(self.request, grammar, self._shared, self.scope)
+        self._transcript.replace(output)
 
     def _rate_fields(self, grammar: Grammar) -> Inquiry[None]:
         reply = self._transcript.tokens

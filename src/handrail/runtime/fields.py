@@ -96,9 +96,7 @@ class _Rater:
         literal, pointer = site.literal, _pointer(site.piece)
         value = _value(site, literal)
         span = self._mentions.take(value)
-        if (
-            site.piece.start - site.piece.is_quoted < site.trail.before(0).end
-        ):  # a prefill began it
+        if site.piece.start - site.piece.is_quoted < site.trail.before(0).end:  # a prefill began it
             return Field(pointer, value, 1.0, span)
         options = site.options
         if options is None or literal not in options:

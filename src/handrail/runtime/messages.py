@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -40,6 +40,9 @@ class Request:
 
     For `assist`: `user_text` is the last message of the user, and `heal` says that the prompt is
     text that may break off inside a token.
+
+    A `procedure` answers in the model's stead, once the prompt has been read. It is called with
+    the request, its grammar, the engine's `Surroundings` and the cache scope, and is an inquiry.
     """
 
     id: str
@@ -54,6 +57,7 @@ class Request:
     images: Images | None = None
     user_text: str = ""
     heal: bool = False
+    procedure: Callable[..., Generator[Any, Any, Output]] | None = None
 
 
 class Logprob(NamedTuple):

@@ -17,11 +17,13 @@ P = TypeVar("P", bound=TokenSequence)
 class Probe(NamedTuple):
     """Asks `queries` of the logits that follow each of the last `len(queries)` of `tokens`.
 
-    It costs the tokens that the prefix cache lacks, and at least one for each query.
+    It costs the tokens that the prefix cache lacks, and at least one for each query. One that
+    brings a prompt of its own has `reuse_points`, as a request does.
     """
 
     tokens: list[int]
     queries: Sequence[Query]
+    reuse_points: tuple[int, ...] | None = None
 
 
 Inquiry = Generator[Sequence[Probe], list[list[Readout]], T]
@@ -93,7 +95,7 @@ class Fork(TokenSequence, Generic[P]):
     def __init__(self, probe: Probe, parent: P) -> None:
         self.parent = parent
         self._first = len(probe.tokens) - len(probe.queries)  # the position of the first query
-        super().__init__(probe.tokens, parent.scope, reuse_limit=self._first)
+        super().__init__(probe.tokens, parent.scope, probe.reuse_points, reuse_limit=self._first)
         # Until the parent has read its prompt, a fork may learn no more from the cache than it.
         if not parent.reached:
             self.reuse_points, self.leader = parent.reuse_points, parent.leader

@@ -60,13 +60,18 @@ class Transcript:
     def end(self, reason: FinishReason, stop: str | int | None = None) -> None:
         self.output.finish_reason, self.output.stop_reason = reason, stop
 
+    def replace(self, output: Output) -> None:
+        """Ends a reply that has no tokens yet with a whole answer from elsewhere."""
+        self.output = output
+        self.end(output.finish_reason or "stop")
+
     def take(self) -> Output | None:
         """What is new, if anything is."""
         output = self.output
         if not (output.token_ids or output.finish_reason):
             return None
         text = self._text.take(output.finish_reason is not None)
-        output.text = text[self._skipped_chars :]
+        output.text += text[self._skipped_chars :]
         self._skipped_chars = max(0, self._skipped_chars - len(text))
         self.output = Output(output.id)
         return output

@@ -166,7 +166,7 @@ def client_gone() -> RequestError:
 def respond(
     generation: Generation,
     stream: bool | None,
-    events: Events,
+    events: Events | None,
     whole: Whole,
     framing: Framing = SERVER_SENT_EVENTS,
 ) -> Response:

@@ -1,12 +1,14 @@
 """OpenAI's `/v1/chat/completions`."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, Literal, NotRequired
 
 from fastapi import Response
 from pydantic import BaseModel, ConfigDict, Field, with_config
 from typing_extensions import TypedDict
 
+from handrail.answers import extraction
 from handrail.chat import Delta
 from handrail.errors import RequestError
 from handrail.pipeline.job import Conversation, Job
@@ -99,6 +101,9 @@ class ChatBody(Choosing):
     add_generation_prompt: bool | None = None
     continue_final_message: bool | None = None
     chat_template_kwargs: dict[str, Any] | None = None
+    extract: bool | None = Field(
+        None, description="Read the schema's values from the last message of the user."
+    )
 
     def job(self, defaults: Defaults) -> Job:
         if self.top_logprobs and not self.logprobs:
@@ -124,7 +129,8 @@ class ChatBody(Choosing):
             continue_final_message=continuing,
             chat_template_kwargs=self.chat_template_kwargs,
         )
-        return self.job_for(conversation, defaults, params, self._warnings(), **sampling)
+        job = self.job_for(conversation, defaults, params, self._warnings(), **sampling)
+        return replace(job, planner=extraction.plan) if self.extract else job
 
     def _warnings(self) -> Iterator[str]:
         for at, message in enumerate(self.messages):

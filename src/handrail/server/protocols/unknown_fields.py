@@ -25,7 +25,7 @@ _CONTENT = re.compile(
     r"|(chat|message|response|context)id|cachedcontent|container|compaction"
     r"|(chat)?template|lora(path|request)?|allowedtokenids|badwords|banned(strings|tokens)"
     r"|(custom)?logits?processors?|truncateprompttokens|promptlogprobs|logprobtokenids"
-    r"|echo|background|addspecialtokens|continuefinalmessage|moderation"
+    r"|extract|echo|background|addspecialtokens|continuefinalmessage|moderation"
 )
 """Whole names, of the request or of a message. Deeper down, such words mean other things."""
 _NEUTRAL: dict[str, tuple[Any, ...]] = {

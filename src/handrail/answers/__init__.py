@@ -1,0 +1,1 @@
+"""Extraction and classification: procedures that put questions to the model on forks."""
