@@ -12,6 +12,8 @@ from handrail.errors import HandrailError
 COMMANDS = {
     "serve": "Serve a model over an OpenAI-compatible API.",
     "generate": "Answer a prompt, or a file of prompts, with no server.",
+    "extract": "Read a record from each text, with a probability for every value.",
+    "classify": "Give each text a label, and every label a probability.",
     "check": "Compile a constraint and test texts against it, with no model.",
     "sample": "Print random outputs that a constraint allows, with no model.",
 }

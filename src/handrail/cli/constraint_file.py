@@ -87,9 +87,13 @@ def compile_file(args: argparse.Namespace) -> Grammar:
         raise HandrailError(f"{args.file}: {error}") from None
 
 
+def byte_vocabulary() -> Vocabulary:
+    return Vocabulary([*(bytes([byte]) for byte in range(256)), None], stop_token_ids=[256])
+
+
 def _vocabulary(tokenizer: str | None) -> Vocabulary:
     if tokenizer is None:
-        return Vocabulary([*(bytes([byte]) for byte in range(256)), None], stop_token_ids=[256])
+        return byte_vocabulary()
     from transformers import AutoTokenizer
 
     try:
@@ -127,11 +131,11 @@ def read_constraint(path: str | Path, args: argparse.Namespace) -> Constraint:
     kind = kind or _kind_of(value)
     if kind == "choice":
         return Constraint.choice(value)
-    resources = sibling_files(Path(path), source, _read_json)
+    resources = sibling_files(Path(path), source, read_json)
     return Constraint.of(kind, source, json_options(args).updated(resources=resources))
 
 
-def _read_json(path: Path) -> str:
+def read_json(path: Path) -> str:
     try:
         text = read_text(path)
         return _yaml_as_json(text) if path.suffix.lower() in _YAML_SUFFIXES else text

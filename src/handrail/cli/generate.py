@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
 import sys
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -206,7 +205,7 @@ def _tasks(
     A reply that ended by itself bears the first. So a run with a higher limit keeps it, and tries
     again only those that were cut short.
     """
-    model = os.path.realpath(args.model) if os.path.exists(args.model) else args.model
+    model = results.model_name(args.model)
     source = getattr(constraint, "source", None) or getattr(constraint, "texts", None)
     unlimited = [name for name in _SAMPLING if name not in _TOKEN_LIMITS]
     settings = _given(args, *unlimited, *_DECISIVE)

@@ -33,7 +33,11 @@ class Record:
 
 def read_records(path: str, text_key: str) -> list[Record]:
     """Each line that is not blank. One that is a bare string stands for `{text_key: string}`."""
-    lines = [line.lstrip("\ufeff").strip() for line in read_text(path).split("\n")]
+    return records_in(read_text(path), path, text_key)
+
+
+def records_in(text: str, path: str, text_key: str) -> list[Record]:
+    lines = [line.lstrip("\ufeff").strip() for line in text.split("\n")]
     filled = [line for line in lines if line]
     if filled and filled[0].startswith("[") and (len(filled) == 1 or not _is_json(filled[0])):
         raise HandrailError(f"{path} is a JSON array; write one {text_key} a line instead")
@@ -42,7 +46,7 @@ def read_records(path: str, text_key: str) -> list[Record]:
 
 def _record(number: int, line: str, text_key: str) -> Record:
     try:
-        members = read_object(f'{{"{text_key}": {line}}}' if _is_string(line) else line)
+        members = read_object(f"{{{json.dumps(text_key)}: {line}}}" if _is_string(line) else line)
     except RequestError as error:
         return Record(number, error=error)
     try:

@@ -39,6 +39,11 @@ def fingerprint(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
 
+def model_name(model: str) -> str:
+    """The same from any folder, for a fingerprint."""
+    return os.path.realpath(model) if os.path.exists(model) else model
+
+
 class Format(Protocol):
     """How results are spelt in a file."""
 
