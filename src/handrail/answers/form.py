@@ -131,16 +131,17 @@ class Form:
     def _meanings(self, shape: Shape) -> dict[TextSpan, list[tuple[str, TextSpan]]]:
         """By the spans that the model may copy: the literals and the mention that each is."""
         meanings: dict[TextSpan, list[tuple[str, TextSpan]]] = {}
-        mentions = self._dates(shape) if shape.kind == "date" else self._numbers()
+        mentions = self._dates(shape) if shape.kind == "date" else self._numbers(shape)
         for literal, (start, end) in mentions:
             has_sign = start and unicodedata.category(self._text[start - 1]) == "Sc"
             for first in {start, start - has_sign}:
                 meanings.setdefault((first, end), []).append((literal, (start, end)))
         return meanings
 
-    def _numbers(self) -> Iterator[tuple[str, TextSpan]]:
+    def _numbers(self, shape: Shape) -> Iterator[tuple[str, TextSpan]]:
         for number in self._mentions.numbers:
-            yield number_spellings(number.value)[0], number[:2]
+            if shape.type != "integer" or number.value == number.value.to_integral():
+                yield number_spellings(number.value)[0], number[:2]
 
     def _dates(self, shape: Shape) -> Iterator[tuple[str, TextSpan]]:
         """Those that have a year. A date and time takes the time that stands beside its date."""

@@ -106,15 +106,14 @@ class _Reader:
         return readings
 
     def revised(self, record: Node, changes: Iterable[Change]) -> Node:
-        """The record with all the changes, or if that is not valid, with each that keeps it so."""
+        """The record with all the changes, or if that is not valid, with those that keep it so."""
         changes, whole = list(changes), record
         for path, new in changes:
             whole = changed(whole, self._shape, path, new)
         if not changes or self.fits(whole):
             return whole
-        for path, new in changes:
-            attempt = changed(record, self._shape, path, new)
-            record = attempt if self.fits(attempt) else record
+        if half := len(changes) // 2:
+            return self.revised(self.revised(record, changes[:half]), changes[half:])
         return record
 
     def fits(self, record: Node) -> bool:

@@ -73,7 +73,7 @@ class Shape:
     @cached_property
     def options(self) -> list[Any]:
         """The values of a closed scalar, but for null."""
-        options = self.schema.get("enum", [True, False] if self._type == "boolean" else [])
+        options = self.schema.get("enum", [True, False] if self.type == "boolean" else [])
         if not isinstance(options, list) or any(isinstance(o, dict | list) for o in options):
             return []
         return [each for each in options if each is not None]
@@ -85,11 +85,11 @@ class Shape:
             return "closed"
         if self.schema.get(QUOTE) is False or "const" in self.schema:
             return "other"
-        if self._type in ("number", "integer"):
+        if self.type in ("number", "integer"):
             return "number"
-        if self._type == "string" and self.schema.get("format") in ("date", "date-time"):
+        if self.type == "string" and self.schema.get("format") in ("date", "date-time"):
             return "date"
-        is_quoted = self._type == "string" and self.schema.get(QUOTE) is True
+        is_quoted = self.type == "string" and self.schema.get(QUOTE) is True
         return "text" if is_quoted else "other"
 
     @property
@@ -129,7 +129,7 @@ class Shape:
                 pending += [(shape.member(0), "", True)] * ("items" in shape.schema)
 
     @property
-    def _type(self) -> str | None:
+    def type(self) -> str | None:
         types = _types(self.schema) - {"null"}
         return types.pop() if len(types) == 1 else None
 
