@@ -45,7 +45,7 @@ def test_the_cursor_finds_every_leaf_however_the_text_is_cut():
             cursor, ended = advance(cursor, text[:end], at, bool)
             at = end
             for piece in ended:
-                path = [json.loads(b'"%s"' % c.key) if c.is_object else c.index for c in piece.path]
+                path = [json.loads(b'"%s"' % c.key) if c.is_object else c.rank for c in piece.path]
                 literal = text[piece.start - piece.is_quoted : piece.end + piece.is_quoted]
                 found += [(tuple(path), json.loads(literal))] * (piece.phase != Phase.KEY)
         assert found == list(leaves(value))

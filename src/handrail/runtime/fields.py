@@ -159,7 +159,7 @@ class _Rater:
 
 
 def _pointer(piece: Piece) -> str:
-    steps = [json.loads(b'"%s"' % c.key) if c.is_object else c.index for c in piece.path]
+    steps = [json.loads(b'"%s"' % c.key) if c.is_object else c.rank for c in piece.path]
     return pointer_to(steps)
 
 

@@ -188,7 +188,7 @@ class Assistant:
         trail, path = self._trail, self._trail.last.cursor.path
         for depth in reversed(range(len(path))):
             first = trail.index_at(path[depth].start)
-            if path[depth].index < 3 or len(trail.notes) - first < _LIST_LOOP:
+            if path[depth].rank < 3 or len(trail.notes) - first < _LIST_LOOP:
                 continue
             has_text = b'"' in trail.text[trail.notes[-_LIST_LOOP].end :]
             least = _LIST_LOOP if has_text else _NUMBERS_LOOP

@@ -27,7 +27,7 @@ class Container(NamedTuple):
     start: int
     separator: int  # of the `{`, `[` or `,` before the current member
     key: bytes = b""
-    index: int = 0
+    rank: int = 0  # of the current member, counted from 0
 
 
 class Piece(NamedTuple):
@@ -105,7 +105,7 @@ def advance(
             phase, path = Phase.AFTER_VALUE, path[:-1]
             continue
         elif byte == ord(",") and path:
-            path = (*path[:-1], path[-1]._replace(separator=at, index=path[-1].index + 1))
+            path = (*path[:-1], path[-1]._replace(separator=at, rank=path[-1].rank + 1))
         elif byte == ord(":"):
             phase, gap = Phase.BEFORE_VALUE, at + 1
             continue

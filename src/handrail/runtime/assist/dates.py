@@ -58,12 +58,12 @@ def find_dates(text: str) -> list[Date]:
             found.append(Date(*match.span(), year, first, second))
     for pattern in _WORDED:
         at = 0
-        while match := pattern.search(text, at):
-            month = _months().get(match["month"].casefold())
+        while worded := pattern.search(text, at):
+            month = _months().get(worded["month"].casefold())
             if month is not None:
-                year = int(match["year"]) if match["year"] else None
-                found.append(Date(*match.span(), year, month, int(match["day"])))
-            at = match.end() if month else match.start() + 1
+                stated = int(worded["year"]) if worded["year"] else None
+                found.append(Date(*worded.span(), stated, month, int(worded["day"])))
+            at = worded.end() if month else worded.start() + 1
     dates: list[Date] = []
     for date in sorted(filter(_exists, found), key=lambda date: (date.start, -date.end)):
         if not dates or date.start >= dates[-1].end or date[:2] == dates[-1][:2]:
