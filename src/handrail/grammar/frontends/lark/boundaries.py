@@ -103,6 +103,7 @@ class Boundaries:
         """
         part: _Terminal
         other: _Terminal
+        options: list
         uses = {use: self._split(operand) for use, operand in operands.items()}
         for options in choices:
             parts = [part for use in options for part in uses[use]]
@@ -126,8 +127,14 @@ class Boundaries:
 
     def bounded(self, use: Node, operand: Node) -> Node:
         """`operand`, which then cannot run into what follows it at this use."""
-        parts = self._split(operand)
+        part: _Terminal
+        parts: tuple = self._split(operand)
         spend(3 * len(parts))
+        for part in parts:
+            if part.conflicts or not part.word:
+                break
+        else:
+            return operand  # as most punctuation is
         live = [self._live(part, use) for part in parts]
         key = (operand, *live)
         body = self._bodies.get(key)

@@ -11,6 +11,6 @@ cdef class Contexts:
 
     cdef _find_firsts(self, Node start)
     cdef _first(self, Node node)
-    cdef _known_first(self, Node node)
+    cdef _find_rules(self, Node node)
     cdef _find_follows(self, Node start)
     cdef _pass_on(self, Node node, object after, list ends)

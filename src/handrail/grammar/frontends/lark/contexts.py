@@ -31,18 +31,21 @@ class Contexts:
         self.bits = bits
         self.uses_of: dict[Any, int] = {}  # by terminal
         self.rules: list[Node] = []
-        self.firsts: dict[Node, int] = {}  # the uses that can begin a node; END if it can be empty
+        # The uses that can begin a rule or a use, with END if it can be empty.
+        self.firsts: dict[Node, int] = dict(bits)
         self.follows: dict[object, int] = {}  # the uses that can come after a rule, or a use's bit
         self.ends: dict[Node, list[object]] = {}  # the rules and bits with which a rule can end
         self.cost = 1 + (len(bits) >> 9)  # of one operation on a set
         spend(len(bits) * self.cost)
         for use, terminals in uses.items():
+            bit = bits[use]
             for terminal in terminals:
-                self.uses_of[terminal] = self.uses_of.get(terminal, 0) | bits[use]
+                known = self.uses_of.get(terminal)
+                self.uses_of[terminal] = bit if known is None else known | bit
         self._find_firsts(start)
         self._find_follows(start)
         followers = [self.follows.get(bit, 0) for bit in bits.values()]
-        self.contexts = list(dict.fromkeys([self.firsts[start], *followers]))
+        self.contexts = list(dict.fromkeys([self._first(start), *followers]))
 
     def close(self, most: int) -> bool:
         """Add the contexts after several uses of one terminal. False if that makes over `most`."""
@@ -59,8 +62,9 @@ class Contexts:
                     following = 0
                     while uses:
                         spend(2 * self.cost)
-                        following |= self.follows.get(uses & -uses, 0)
-                        uses &= uses - 1
+                        lowest = uses & -uses
+                        following |= self.follows.get(lowest, 0)
+                        uses ^= lowest
                     if following not in known:
                         known.add(following)
                         self.contexts.append(following)
@@ -77,44 +81,45 @@ class Contexts:
 
     def _find_firsts(self, start: Node) -> None:
         rule: Node
-        self._first(start)
+        self._find_rules(start)
         for rule in self.rules:  # which grows as they are met
-            self._first(rule.items[0])
+            self._find_rules(rule.items[0])
         changed = True
         while changed:
             changed = False
             self.rules.reverse()  # grammars are written both top-down and bottom-up
             for rule in self.rules:
                 first = self._first(rule.items[0])
-                changed |= first != self.firsts[rule]
-                self.firsts[rule] = first
+                if first != self.firsts[rule]:
+                    self.firsts[rule], changed = first, True
 
-    def _first(self, node: Node) -> int:
-        """As far as the rules' own are known. It is noted for each part of `node`."""
+    def _find_rules(self, node: Node) -> None:
         item: Node
-        spend(2 * self.cost)
-        if node in self.bits:
-            return self.bits[node]
-        if node.settled:
-            return END if node.nullable else 0
+        spend(1)
         if isinstance(node, Named):
-            if node not in self.firsts:
+            if node not in self.firsts and not node.settled:
                 self.firsts[node] = 0
                 self.rules.append(node)
-            return self.firsts[node]
+        elif not node.settled:
+            for item in node.items:
+                self._find_rules(item)
+
+    def _first(self, node: Node) -> int:
+        """The uses that can begin `node`, as far as the rules' own are known."""
+        item: Node
+        spend(2 * self.cost)
+        if isinstance(node, Named) and (known := self.firsts.get(node)) is not None:
+            return known
+        if node.settled:
+            return END if node.nullable else 0
         in_turn: cython.bint = isinstance(node, Sequence)
         first: int = END if in_turn or (isinstance(node, Loop) and node.low == 0) else 0
         for item in node.items:
             more = self._first(item)
-            if not in_turn:
-                first |= more
-            elif first & END:
-                first = first ^ END | more
-        self.firsts[node] = first
+            first = first ^ END | more if in_turn else first | more
+            if in_turn and not more & END:
+                break
         return first
-
-    def _known_first(self, node: Node) -> int:
-        return self.firsts[node] if node in self.firsts else self._first(node)
 
     def _find_follows(self, start: Node) -> None:
         rule: Node
@@ -137,19 +142,23 @@ class Contexts:
     def _pass_on(self, node: Node, after: Any, ends: list) -> None:
         """Tell the parts of `node` what comes `after` it. Here END is the end of its rule."""
         item: Node
+        i: cython.Py_ssize_t
         spend(3)
-        if node in self.bits or (isinstance(node, Named) and not node.settled):
+        if isinstance(node, Named) and node in self.firsts:
             key = self.bits.get(node, node)
-            self.follows[key] = self.follows.get(key, 0) | after & ~END
             if after & END:
                 ends.append(key)
+                after ^= END
+            known = self.follows.get(key)
+            self.follows[key] = after if known is None else known | after
         elif not node.settled:
             if isinstance(node, Loop) and node.high != 1:
-                after |= self.firsts[node] & ~END
-            for item in reversed(node.items):
+                after |= self._first(node) & ~END
+            for i in range(len(node.items) - 1, -1, -1):
+                item = node.items[i]
                 self._pass_on(item, after, ends)
-                if isinstance(node, Sequence):
-                    first = self._known_first(item)
+                if i and isinstance(node, Sequence):
+                    first = self._first(item)
                     after = first ^ END | after if first & END else first
 
 
