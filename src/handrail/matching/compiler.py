@@ -57,7 +57,6 @@ class _Shared:
 class Grammar:
     """A compiled constraint. It is safe to share between threads, and it pickles."""
 
-    @needs_large_stack
     def __init__(self, constraint: Constraint, shared: _Shared) -> None:
         limits = shared.limits
         self._size = constraint.size
@@ -138,6 +137,7 @@ class Grammar:
         return Grammar._load, (self.constraint, self._shared.pickled)
 
     @classmethod
+    @needs_large_stack
     def _load(cls, constraint: Constraint, pickled: bytes) -> "Grammar":
         """Pickles name this. Grammars that were pickled with one vocabulary share it again."""
         fingerprint = hashlib.sha256(pickled).digest()

@@ -166,7 +166,12 @@ class JsonSchema(SourceLeaf):
         if not isinstance(schema, (str, bytes, dict, bool, Mapping)):
             schema = _schema_of_type(schema)
         source = json_text(schema)
-        return JsonSchema(source, options.for_text(source), style)
+        if options.quote_source is not None:
+            options = options.for_text(source)
+        # Each request comes this way, and a frozen dataclass's constructor takes twice as long.
+        leaf = object.__new__(JsonSchema)
+        leaf.__dict__.update(source=source, options=options, style=style)
+        return leaf
 
     def quoting(self, texts: Texts) -> Constraint:
         return replace(self, options=self.options.quoting(texts).for_text(self.source))

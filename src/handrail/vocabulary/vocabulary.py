@@ -161,9 +161,10 @@ class Vocabulary:
     def unspellable(self) -> tuple[tuple[int, int], ...]:
         """Inclusive ranges of the code points that no sequence of tokens spells on their own."""
         # Not `cached_property`: in Python 3.11 it takes a lock that a forked child may find held.
-        if "unspellable" not in vars(self):
-            vars(self)["unspellable"] = unspellable_ranges(self.tokens[: self.model_size])
-        return vars(self)["unspellable"]
+        fields = self.__dict__
+        if "unspellable" not in fields:
+            fields["unspellable"] = unspellable_ranges(self.tokens[: self.model_size])
+        return fields["unspellable"]
 
     def _spells(self, ids: list[int], data: bytes) -> bool:
         """Tokenizers drop unknown bytes, and know nothing of a model narrower than they are."""

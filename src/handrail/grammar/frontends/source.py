@@ -22,6 +22,10 @@ _decoder = json.JSONDecoder(parse_float=Decimal, parse_constant=_refuse_constant
 def load_json(text: str, context: Context) -> Any:
     """Parse JSON, with each fraction as an exact `Decimal`."""
     try:
+        if text[:1] == "{" and text[-1] == "}":  # `decode` would search both ends for blanks
+            value, end = _decoder.raw_decode(text)
+            if end == len(text):
+                return value
         return _decoder.decode(text.removeprefix("\ufeff"))
     except json.JSONDecodeError as error:
         where = f"line {error.lineno}, column {error.colno}"
@@ -48,15 +52,15 @@ def _plain(value: Any) -> Any:
 
 
 _encoder = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=_plain)
+_encode = needs_large_stack(_encoder.encode)
 
 
-@needs_large_stack
 def json_text(value: Any) -> str:
     """The JSON of a value. A string is taken to be JSON already."""
     if isinstance(value, str):
         return str(value)
     try:
-        return value.decode() if isinstance(value, bytes) else _encoder.encode(value)
+        return value.decode() if isinstance(value, bytes) else _encode(value)
     except RecursionError:
         raise GrammarError("the JSON is nested too deeply") from None
     except (TypeError, ValueError) as error:

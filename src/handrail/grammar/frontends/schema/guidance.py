@@ -20,9 +20,8 @@ from handrail.grammar.regular.languages import is_empty
 LAYOUT_FIELDS = ("whitespace_flexible", "whitespace_pattern", "item_separator", "key_separator")
 
 
-def guidance_syntax(schema: Any) -> JsonSyntax | None:
+def guidance_syntax(fields: Any) -> JsonSyntax | None:
     """The syntax for the root's `x-guidance`, or None if that says nothing about layout."""
-    fields = schema.get("x-guidance") if isinstance(schema, dict) else None
     if not isinstance(fields, dict) or all(fields.get(name) is None for name in LAYOUT_FIELDS):
         return None
     gap = EPSILON if fields.get("whitespace_flexible") is False else FLEXIBLE_GAP

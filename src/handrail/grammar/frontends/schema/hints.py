@@ -1,6 +1,5 @@
 """Notes on names that are probably misspelt. JSON Schema ignores them without a word."""
 
-import re
 from collections.abc import Collection, Iterable
 from functools import lru_cache
 
@@ -17,7 +16,7 @@ ANNOTATIONS = (
 """Keys that are common in schemas and constrain nothing."""
 # What other schema languages call these keywords.
 SYNONYMS = {"min": "minimum", "max": "maximum", "regex": "pattern", "choices": "enum"}
-_PUNCTUATION = re.compile(r"[-_$ :]")
+_PUNCTUATION = str.maketrans("", "", "-_$ :")
 
 
 class NearNames:
@@ -37,10 +36,10 @@ class NearNames:
 
 def _variants(word: str) -> list[str]:
     """The word without case or punctuation, and then that with each letter dropped in turn."""
-    plain = _PUNCTUATION.sub("", word).lower()
+    plain = (word if word.isalnum() else word.translate(_PUNCTUATION)).lower()
     if not SHORTEST_NAME <= len(plain) <= LONGEST_NAME:
         return [plain]
-    return [plain, *(plain[:i] + plain[i + 1 :] for i in range(len(plain)))]
+    return [plain] + [plain[:i] + plain[i + 1 :] for i in range(len(plain))]
 
 
 class KeywordHints:

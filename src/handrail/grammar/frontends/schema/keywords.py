@@ -1,3 +1,4 @@
+# cython: language_level=3, annotation_typing=False
 """The keywords for strings, numbers and counts, and the checks on their values."""
 
 import math

@@ -4,3 +4,4 @@ from handrail.grammar.regular.expressions cimport ANYTHING, NOTHING, complement,
 from handrail.grammar.frontends.schema.nodes cimport *
 from handrail.grammar.frontends.schema.scalars cimport *
 from handrail.grammar.frontends.schema.shapes cimport enumeration
+from handrail.grammar.frontends.schema.references cimport References, identifier_of

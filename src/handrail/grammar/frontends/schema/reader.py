@@ -23,7 +23,6 @@ from handrail.grammar.frontends.schema.keywords import (
 )
 from handrail.grammar.frontends.schema.numbers import NO_NUMBERS
 from handrail.grammar.frontends.schema.quotes import spans_of
-from handrail.grammar.frontends.schema.references import identifier_of
 from handrail.grammar.frontends.schema.wrappers import is_bare_properties
 
 if not cython.compiled:
@@ -50,6 +49,7 @@ if not cython.compiled:
         new_node,
         of_kinds,
     )
+    from handrail.grammar.frontends.schema.references import References, identifier_of
     from handrail.grammar.frontends.schema.scalars import (
         ALL,
         ARRAY,
@@ -70,8 +70,8 @@ if not cython.compiled:
     from handrail.grammar.regular.expressions import ANYTHING, complement, union
     from handrail.grammar.regular.languages import matches
 
-TYPES: dict = {"null": NULL_, "boolean": BOOLEAN, "integer": INTEGER, "number": NUMBER}
-TYPES.update(string=STRING, array=ARRAY, object=OBJECT)
+TYPES = cython.declare(dict, {"null": NULL_, "boolean": BOOLEAN, "integer": INTEGER})
+TYPES.update(number=NUMBER, string=STRING, array=ARRAY, object=OBJECT)
 
 # A keyword's group is the types that it applies to, or one of these.
 ENUMERATES = cython.declare(cython.int, 256)
@@ -116,17 +116,17 @@ class Scope:
         self.resource, self.draft, self.bound, self.resolved = resource, draft, bound, {}
 
 
-def read_document(references: Any, options: Any) -> tuple[Node, list[Node], list[str]]:
+def read_document(references: References, options: Any) -> tuple[Node, list[Node], list[str]]:
     """The root, the nodes that may be costly to work out, and notes for the user."""
     reader: Reader = Reader(references, options.quote_source, False)
     root = reader.read_all()
     if reader.met_dynamic:  # only then is it worth indexing the document to follow its scopes
         reader = Reader(references, options.quote_source, True)
         root = reader.read_all()
-    if options.infer_types and reader.met_typeless:
+    if reader.met_typeless and options.infer_types:
         root = with_implied_types(root)
         reader.costly.insert(0, root)
-    return root, reader.costly, list(reader.notes)
+    return root, reader.costly, list(reader.notes) if reader.notes else []
 
 
 @cython.final
@@ -135,7 +135,7 @@ class Reader:
     """Reads one document. What a reference points to waits in `pending`, so cycles end."""
 
     document: Any
-    references: Any
+    references: References
     quote_source: Any
     max_nesting: cython.int
     depth: cython.int
@@ -148,7 +148,7 @@ class Reader:
     costly: list
     notes: dict
 
-    def __init__(self, references: Any, quote_source: Any, dynamic: bool) -> None:
+    def __init__(self, references: References, quote_source: Any, dynamic: bool) -> None:
         self.references, self.document = references, references.document
         self.quote_source, self.dynamic = quote_source, dynamic
         self.max_nesting = min(references.context.limits.grammar_nesting, MAX_DEPTH)
@@ -157,9 +157,10 @@ class Reader:
 
     @cython.cfunc
     def read_all(self) -> Node:
-        if not isinstance(self.document, dict | bool):
+        if not isinstance(self.document, (dict, bool)):
             raise SchemaError("a schema must be an object or a boolean")
-        if is_bare_properties(self.document, KEYWORDS):
+        has_type: cython.bint = isinstance(self.document, dict) and "type" in self.document
+        if not has_type and is_bare_properties(self.document, KEYWORDS):
             self.notes["this allows any JSON: did you mean to put it inside `properties`?"] = None
         root: Node = self.target(self.document, self.document)
         root.is_whole = True
@@ -427,8 +428,10 @@ class Reader:
                     flagged[key] = None  # as in draft 3
             if flagged:
                 shape.required = shape.required | flagged
-            if properties and not shape.required.keys() <= properties.keys():
-                self.notes.update(dict.fromkeys(required_notes(shape.required, properties)))
+            for key in shape.required:
+                if properties and key not in properties:
+                    self.notes.update(dict.fromkeys(required_notes(shape.required, properties)))
+                    break
             shape.properties, shape.evaluated = properties, (properties,)
             # Empty `properties` mean "no arguments" at the root, and "any keys" below it.
             if properties or "patternProperties" in schema or schema is self.document:

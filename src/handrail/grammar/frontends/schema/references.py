@@ -1,3 +1,4 @@
+# cython: language_level=3, annotation_typing=False
 """Finds what a reference points to: in the schema, in a given resource or in a metaschema.
 
 Nothing is ever fetched.
@@ -6,14 +7,17 @@ Nothing is ever fetched.
 import posixpath
 import re
 from collections.abc import Iterable
-from functools import cached_property
 from typing import Any
 from urllib.parse import unquote, urljoin
+
+import cython
 
 from handrail.errors import GrammarError
 from handrail.grammar.context import Context
 from handrail.grammar.frontends.source import load_json
-from handrail.grammar.meter import spend
+
+if not cython.compiled:
+    from handrail.grammar.meter import spend
 
 # The values of these are data, in which `$id` means nothing.
 DATA_KEYWORDS = frozenset(["enum", "const", "default", "examples"])
@@ -32,6 +36,10 @@ SCHEMA_KEYWORDS = frozenset(
 RECURSIVE_ANCHOR = ""  # `$recursiveAnchor` is a dynamic anchor without a name
 METASCHEMA_HOST = "//json-schema.org/"
 MISSING = object()
+_DRAFTS = (
+    *(("draft-04", 4), ("draft-07", 7), ("draft-06", 6), ("draft-03", 4)),
+    *(("draft/2019-", 2019), ("draft/2020-", 2020)),
+)
 _IDENTIFIER = re.compile(r'"\$?id"\s*+:\s*+"([^"]*+)')
 
 
@@ -39,11 +47,9 @@ def draft_of(document: Any) -> int:
     """The draft that a document names, or 0."""
     name = document.get("$schema") if isinstance(document, dict) else None
     if isinstance(name, str):
-        for mark, draft in (("-04", 4), ("-07", 7), ("-06", 6), ("-03", 4), ("/2019-", 2019)):
-            if f"draft{mark}" in name:
+        for mark, draft in _DRAFTS:
+            if mark in name:
                 return draft
-        if "draft/2020-" in name:
-            return 2020
     return 0
 
 
@@ -109,6 +115,8 @@ class Index:
             self.dynamic.setdefault(id(resource), {})[RECURSIVE_ANCHOR] = schema
 
 
+@cython.final
+@cython.cclass
 class References:
     """Resolves the references of a schema. A document is indexed only once one needs that."""
 
@@ -117,17 +125,22 @@ class References:
         self.draft = draft_of(document)
         self.others: dict[str, Any] = {}
         """The other documents that have been read, by URI."""
-        self._unread = {joined("", uri.removesuffix("#")): text for uri, text in given}
+        self._unread: dict[str, str] = {}
+        for uri, text in given:
+            self._unread[joined("", uri.removesuffix("#"))] = text
         self._drafts: dict[int, int] = {}  # of their resources
+        self._index: Index | None = None
 
-    @cached_property
+    @property
     def index(self) -> Index:
-        index = Index()
-        index.add(self.document, "", self.draft)
-        return index
+        if self._index is None:
+            index = Index()
+            index.add(self.document, "", self.draft)
+            self._index = index
+        return self._index
 
     def draft_at(self, resource: Any) -> int:
-        return self._drafts.get(id(resource), self.draft)
+        return self._drafts.get(id(resource), self.draft) if self._drafts else self.draft
 
     def _add(self, uri: str, document: Any) -> None:
         self.others[uri] = document
@@ -163,7 +176,8 @@ class References:
         """The schema that `reference` means inside `resource`, and the resource that holds it."""
         spend(30 + len(reference))
         address, _, fragment = reference.partition("#")
-        fragment = unquote(fragment)
+        if "%" in fragment:
+            fragment = unquote(fragment)
         if address:
             resource = self._resource_at(address, self.index.bases.get(id(resource), ""))
             if resource is None:
@@ -175,7 +189,7 @@ class References:
             target, holder = self._find(fragment, self.document)
         if target is MISSING:
             raise GrammarError(f"{reference[:200]!r} points to nothing")
-        if not isinstance(target, dict | bool):
+        if not isinstance(target, (dict, bool)):
             raise GrammarError(f"{reference[:200]!r} points to something that is not a schema")
         return target, holder
 

@@ -1,3 +1,4 @@
+# cython: language_level=3, annotation_typing=False
 """How values are spelled. The lowering decides which keys and values may come."""
 
 import json
@@ -6,8 +7,9 @@ from decimal import Decimal
 from json.encoder import encode_basestring
 from typing import Any, Protocol
 
+import cython
+
 from handrail.grammar.frontends.schema.nodes import Node
-from handrail.grammar.meter import spend
 from handrail.grammar.regular.expressions import (
     ANYTHING,
     Regex,
@@ -18,17 +20,11 @@ from handrail.grammar.regular.expressions import (
     union,
 )
 from handrail.grammar.regular.lexemes import JSON_CHECKED
-from handrail.grammar.terms import (
-    EMPTY,
-    JSON_KEY,
-    JSON_STRING,
-    Term,
-    distinct,
-    lexeme,
-    literal,
-    seq,
-    words,
-)
+from handrail.grammar.terms import EMPTY, JSON_KEY, JSON_STRING
+
+if not cython.compiled:
+    from handrail.grammar.meter import spend
+    from handrail.grammar.terms import Term, distinct, lexeme, literal, seq, words
 
 MAX_BLANKS = 8  # in a gap without a line break
 MAX_INDENT = 40

@@ -1,0 +1,2 @@
+from handrail.grammar.meter cimport spend
+from handrail.grammar.terms cimport Term, distinct, lexeme, literal, seq, words
