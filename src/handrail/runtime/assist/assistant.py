@@ -26,6 +26,9 @@ from handrail.runtime.messages import Request
 from handrail.runtime.probes import decided
 from handrail.runtime.runners.interface import NO_TOKEN, Draw, Query, Readout
 
+# A model whose favourite token is less likely than this has no wish that a mask could deny.
+_NO_OPINION = math.log(0.005)
+
 # All in tokens.
 _LONGEST_HOLD = 40  # of one value: a longer one streams on
 _LONGEST_TEXT_HOLD = 12  # of a reply that is all one value
@@ -110,7 +113,7 @@ class Assistant:
         """
         trail = self._trail
         is_stop = token in trail.guide.stop_token_ids and trail.guide.matcher.is_complete
-        if drawn is None or drawn[0].scale != "model" or not drawn[1].top:
+        if drawn is None or drawn[0].scale != "model" or drawn[1].top[0][1] < _NO_OPINION:
             note = trail.push(token)
         else:
             query, readout = drawn

@@ -15,7 +15,7 @@ from handrail.runtime.runners.interface import NO_TOKEN
 
 
 class Note(NamedTuple):
-    """One token. `logprob` is None if it was appended without asking the model."""
+    """One token. `logprob` is None if it was forced, or the model had no opinion."""
 
     token: int
     end: int  # the offset after it
