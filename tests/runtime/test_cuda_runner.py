@@ -190,7 +190,7 @@ def test_a_batch_that_runs_ahead_equals_transformers(tiny, on_triton):
 @needs_gpu
 def test_a_model_that_waits_for_the_device_runs_without_graphs(tmp_path, on_triton, caplog):
     rope = {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}
-    model = save_model(tmp_path, "phi", rope_parameters=rope)
+    model = save_model(tmp_path, "phi", rope_parameters=rope, hidden_size=64)
     engine = on_triton(tmp_path)
     assert engine.runner.graph_sizes == []
     assert "without CUDA graphs" in caplog.text

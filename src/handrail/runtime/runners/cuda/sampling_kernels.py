@@ -27,6 +27,7 @@ _FINDINGS = tl.constexpr(5)  # of a block: a logit and an id for each of scale a
 _INFINITY = tl.constexpr(float("inf"))
 _LEAST_WEIGHT = tl.constexpr(1e-30)
 _BLOCK, _CHUNK = 4096, 16384
+_CHUNK_BITS = tl.constexpr(_CHUNK.bit_length() - 1)
 
 
 def answer(
@@ -128,6 +129,7 @@ def _choose(
     padded_blocks: tl.constexpr,
     chunk: tl.constexpr,
 ):
+    """Joins the findings of a row's blocks into its `RESULTS`, and draws its token."""
     row = tl.program_id(0).to(tl.int64)
     setting, result = settings + row * _SETTINGS, results + row * _RESULTS
     scale, draws, temperature = tl.load(setting + 1), tl.load(setting + 2), tl.load(setting + 3)
@@ -235,16 +237,26 @@ def _locate(
 ):
     """The first id at which the running sum of `_weights` passes `target`. If rounding keeps it
     from doing so, the last id that has any weight."""
-    start, home, rest = tl.zeros([], tl.int32), tl.zeros([], tl.int32), target
-    while (start < width) & (target >= 0):
+    home, skipped, before = (
+        tl.zeros([], tl.int32),
+        tl.zeros([], tl.float32),
+        tl.zeros([], tl.float32),
+    )
+    for start in range(0, width, chunk):
         mass = tl.sum(_weights(row, start, floor, last, counts_ties, width, chunk))
-        if mass > 0:
-            home, rest = start, target
-        start, target = start + chunk, target - mass
+        is_reached = (mass > 0) & (before <= target)
+        home, skipped = tl.where(is_reached, start, home), tl.where(is_reached, before, skipped)
+        before += mass
     weights = _weights(row, home, floor, last, counts_ties, width, chunk)
-    token = home + tl.arange(0, chunk)
-    passed = tl.where((tl.cumsum(weights, 0) > rest) & (weights > 0), token, width)
-    return tl.minimum(tl.min(passed), tl.max(tl.where(weights > 0, token, 0)))
+    place, found = tl.arange(0, chunk), tl.zeros([], tl.int32)
+    for bit in tl.static_range(
+        1, _CHUNK_BITS + 1
+    ):  # bisects for the longest run that stays within the target
+        longer = found + (chunk >> bit)
+        is_within = skipped + tl.sum(tl.where(place < longer, weights, 0.0)) <= target
+        found = tl.where(is_within, longer, found)
+    passed = tl.min(tl.where((place >= found) & (weights > 0), place, chunk))
+    return home + tl.minimum(passed, tl.max(tl.where(weights > 0, place, 0)))
 
 
 @triton.jit
