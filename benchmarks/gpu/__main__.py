@@ -46,7 +46,7 @@ class Unassisted(server_speed.Server):
 
 
 def time_records(ports: dict[str, int], clients: int, count: int) -> Iterator[dict[str, Any]]:
-    """Assist is at its worst here: a random model disagrees with every mask."""
+    """A random model has no opinion, so assist revises nothing here, and copies are not drafted."""
     runs = {
         "a step a token": Unassisted(ports["a step a token"], clients),
         "default, without assist": Unassisted(ports["default"], clients),

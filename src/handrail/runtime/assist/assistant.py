@@ -113,12 +113,13 @@ class Assistant:
         """
         trail = self._trail
         is_stop = token in trail.guide.stop_token_ids and trail.guide.matcher.is_complete
-        if drawn is None or drawn[0].scale != "model" or drawn[1].top[0][1] < _NO_OPINION:
+        top = drawn[1].top if drawn and drawn[0].scale == "model" else ()
+        if drawn is None or not top or top[0][1] < _NO_OPINION:
             note = trail.push(token)
         else:
             query, readout = drawn
             null = float(np.logaddexp.reduce(readout.scores)) if query.scored else -math.inf
-            note = trail.push(token, readout.logprob, null, self._denied(readout.top[0][0], query))
+            note = trail.push(token, readout.logprob, null, self._denied(top[0][0], query))
         piece = note.ended[0] if note.ended else note.cursor.piece
         if piece is not None and is_stop and piece.end < 0:
             piece = piece._replace(end=note.end)
