@@ -11,7 +11,7 @@ from handrail.grammar.frontends.regex import parse_regex
 
 PAGE = (Path(__file__).parents[2] / "docs/engine.md").read_text("utf-8")
 TEXTS = re.findall("`(.*?)`", re.search(r"^\| Text \|.*", PAGE, re.MULTILINE)[0])
-VOCABULARY = handrail.Vocabulary([*map(str.encode, TEXTS), None], stop_token_ids=9)
+VOCABULARY = handrail.Vocabulary([*map(str.encode, TEXTS), None], stop_token_ids=10)
 PATTERNS = {"NUMBER": "[0-9]+", '","': ",", '"]"': r"\]"}
 NUMBER = terms.lexeme(parse_regex(PATTERNS["NUMBER"]))
 
@@ -20,7 +20,7 @@ def test_the_mask():
     more = terms.repeated(terms.seq(terms.literal(","), NUMBER), 0, -1)
     grammar = terms.chain([terms.literal("["), NUMBER, more, terms.literal("]")])
     matcher = term_matcher(grammar, VOCABULARY)
-    assert VOCABULARY.size == 10 and matcher.accept_token(0)
+    assert len(TEXTS) == 10 and matcher.accept_token(0)
     stated = re.search(r"all that was inside: tokens (.*?)\.", PAGE)[1]
     assert allowed(matcher, VOCABULARY) == set(map(int, re.findall(r"\d", stated)))
 

@@ -71,7 +71,7 @@ def test_a_mask_past_its_work_limit_fails_that_request_alone(guarded):
 
     with bystander(guarded):
         error = refusal(post(guarded, regex=pattern(20)))
-        stream = post(guarded, regex=f"[0-9]{{3}}\n{pattern(40)}", stream=True)
+        stream = post(guarded, regex=f"[0-9]{{20}}\n{pattern(40)}", stream=True, max_tokens=60)
     *before, last = chunks(stream.text.splitlines())
     assert before and all(part["choices"][0]["finish_reason"] is None for part in before)
     for each in error, last["error"]:

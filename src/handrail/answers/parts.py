@@ -16,7 +16,8 @@ _LEAST_ITEM = 0.15  # a part that holds no item often makes the model write one 
 
 def cut(text: str, tokens: int, vocabulary: Vocabulary) -> list[TextSpan]:
     """Parts of at most `tokens` each. They end at the widest break near, and overlap a little."""
-    parts, start = [], 0
+    parts: list[TextSpan] = []
+    start = 0
     while True:
         window = vocabulary.encode(text[start : start + _CHARACTERS_PER_TOKEN * tokens])
         size = len(vocabulary.decode(window[:tokens]).decode(errors="ignore"))

@@ -49,7 +49,7 @@ def _entries(path: str, text: str, columns: Sequence[str]) -> Iterator[tuple[str
         return
     for record in records_in(text, path, columns[0]):
         members = {key: json.loads(value) for key, value in record.members.items()}
-        answer = next((members[key] for key in ("gold", "output") if key in members), None)
+        answer: Any = next((members[key] for key in ("gold", "output") if key in members), None)
         if answer is None and not members.keys() & {name.split(".")[0] for name in columns}:
             raise HandrailError(f"{path}, line {record.line}: {record.error or 'has no `gold`'}")
         answer = members if answer is None else answer
@@ -86,7 +86,8 @@ def _fact(place: str, value: Any) -> Fact:
 
 def report(gold: Answers, found: Mapping[int, list[tuple[str, str, Any, float]]]) -> str:
     """`found` has each text's values: a column, a pointer within it, a value and a probability."""
-    marks, wanted, whole = [], 0, 0
+    marks: list[tuple[float, bool]] = []
+    wanted = whole = 0
     for line, answer in gold.items():
         facts = Counter(
             _fact(column + pointer, leaf)

@@ -28,7 +28,7 @@ PLACES = 5  # of a probability, after the point
 class Reader(Protocol):
     """What a command does with each text."""
 
-    columns: Sequence[str]
+    columns: list[str]
     """The names of its values, in CSV and in `--gold`."""
     settings: Any
     """All that a result depends on beside the text and the model, as JSON."""

@@ -239,6 +239,7 @@ class Engine:
     def _inquire(self, decoding: Decoding) -> None:
         """Takes a request's inquiry as far as it goes without another pass."""
         while decoding.has_inquiry():
+            assert decoding.inquiry is not None
             forks = self._forks.get(decoding)
             if forks and not all(fork.is_answered for fork in forks):
                 return
