@@ -49,10 +49,10 @@ def _entries(path: str, text: str, columns: Sequence[str]) -> Iterator[tuple[str
         return
     for record in records_in(text, path, columns[0]):
         members = {key: json.loads(value) for key, value in record.members.items()}
-        answer: Any = next((members[key] for key in ("gold", "output") if key in members), None)
-        if answer is None and not members.keys() & {name.split(".")[0] for name in columns}:
+        gold = next((members[key] for key in ("gold", "output") if key in members), None)
+        if gold is None and not members.keys() & {name.split(".")[0] for name in columns}:
             raise HandrailError(f"{path}, line {record.line}: {record.error or 'has no `gold`'}")
-        answer = members if answer is None else answer
+        answer = members if gold is None else gold
         values = column_values(answer, columns) if isinstance(answer, dict) else [answer]
         name = members.get("id")
         yield None if name is None else str(name), dict(zip(columns, values, strict=False))
