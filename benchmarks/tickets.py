@@ -1,4 +1,4 @@
-"""An extraction task with known answers: made-up help desk messages, and four schemas for them."""
+"""An extraction task to time: made-up help desk messages, and four schemas for them."""
 
 import random
 from typing import Any, NamedTuple
@@ -53,7 +53,6 @@ SCHEMAS = [
 class Ticket(NamedTuple):
     messages: list[dict[str, str]]
     schema: dict[str, Any]
-    facts: dict[str, Any]  # by field name, for the fields that the message settles
 
 
 def make_ticket(seed: int) -> Ticket:
@@ -65,14 +64,5 @@ def make_ticket(seed: int) -> Ticket:
         f"Ticket {seed}: I am {name} from {city}. {days} days ago I ordered {quantity} of your "
         f"{product}, and the order {trouble}. Please sort this out."
     )
-    facts = {
-        **dict.fromkeys(("customer_name", "full_name"), name),
-        **dict.fromkeys(("delivery_city", "city"), city),
-        **dict.fromkeys(("product", "product_name"), product),
-        "quantity": quantity,
-        "days_since_purchase": days,
-        "category": TROUBLES[trouble],
-        "sentiment": "negative",
-    }
     messages = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": passage}]
-    return Ticket(messages, SCHEMAS[seed % len(SCHEMAS)], facts)
+    return Ticket(messages, SCHEMAS[seed % len(SCHEMAS)])
