@@ -1,8 +1,8 @@
 """Compiles every module whose first line is a `# cython:` directive, and the CPU kernels."""
 
 import os
-import platform
 import sys
+import sysconfig
 from pathlib import Path
 
 from Cython.Build import cythonize
@@ -11,9 +11,10 @@ from setuptools.command.build_py import build_py
 
 SOURCE = Path("src")
 JOBS = os.cpu_count() or 1
+TARGET = sysconfig.get_platform()  # in a cross build, _PYTHON_HOST_PLATFORM sets it
 
-ENGINE_FLAGS = [] if os.name == "nt" else ["-O2", "-ftree-vectorize", "-g0"]
-if sys.platform == "linux":
+ENGINE_FLAGS = [] if TARGET.startswith("win") else ["-O2", "-ftree-vectorize", "-g0"]
+if TARGET.startswith("linux"):
     ENGINE_FLAGS.append("-fno-plt")  # calls into Python skip a stub
 SANITIZE = bool(os.environ.get("HANDRAIL_SANITIZE"))  # set by scripts/sanitize
 if SANITIZE:
@@ -24,8 +25,8 @@ KERNEL_FLAGS = "-O3 -g0 -fopenmp -ffp-contract=fast -fno-math-errno -fno-trappin
 AVX512 = "-mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma -mprefer-vector-width=512"
 # For each instruction set: compiler flags, floats in a vector, and rows in a tile.
 KERNEL_BUILDS = {
-    ("linux", "x86_64"): {"avx2": ("-mavx2 -mfma", 8, 5), "avx512": (AVX512, 16, 8)},
-    ("linux", "aarch64"): {"neon": ("", 4, 8)},
+    "linux-x86_64": {"avx2": ("-mavx2 -mfma", 8, 5), "avx512": (AVX512, 16, 8)},
+    "linux-aarch64": {"neon": ("", 4, 8)},
 }
 
 
@@ -52,7 +53,7 @@ def engine_modules() -> list[Extension]:
 def kernel_modules() -> list[Extension]:
     """One build for each instruction set. Without OpenMP they are left out, and torch serves."""
     modules = []
-    builds = KERNEL_BUILDS.get((sys.platform, platform.machine()), {})
+    builds = KERNEL_BUILDS.get(TARGET, {})
     for name, (flags, lanes, rows) in builds.items():
         (module,) = cythonize(
             Extension(f"handrail.runtime.runners.cpu.kernels_{name}", [KERNELS.as_posix()]),
