@@ -93,6 +93,7 @@ class TestWithoutAServer:
     def on_the_cpu(self, monkeypatch):
         monkeypatch.setenv("SGLANG_USE_CPU_ENGINE", "1")
         monkeypatch.syspath_prepend(SITE / "sglang")
+        sys.path.append(str(SITE / "vision"))  # last, so that a real torchvision wins
 
     @pytest.fixture
     def backend(self, model):
