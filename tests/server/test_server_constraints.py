@@ -144,6 +144,19 @@ def test_check_lists_notes_and_places_errors(tiny):
     assert refusal(post(tiny, "/v1/check"))["param"] == "response_format"
 
 
+@pytest.mark.parametrize("source", ['root = "a"', 'root: "start"', 'start = "a"'])
+def test_an_ebnf_field_that_is_not_lark_gets_the_errors_of_ebnf(tiny, source):
+    assert "::=" in refusal(post(tiny, ebnf=source))["message"]
+
+
+def test_check_treats_tools_as_a_chat_does(tiny):
+    tools = [tool("good"), tool("bad", {"properties": {"a": {"pattern": "("}}})]
+    notes = ask(tiny, "/v1/check", tools=tools)["notes"]
+    assert notes and notes == ask(tiny, tools=tools, max_tokens=1)["warnings"]
+    required = {"tools": tools, "tool_choice": "required"}
+    assert refusal(post(tiny, "/v1/check", **required)) == refusal(post(tiny, **required))
+
+
 def test_a_tag_with_a_null_schema_is_served_unless_tags_are_strict(tiny, guarded):
     fields = {"response_format": NULL_SCHEMA_TAG, "tools": [tool("save")]}
     assert ask(tiny, **fields)["choices"][0]["finish_reason"] in ("stop", "length")

@@ -230,7 +230,9 @@ def test_every_limit_has_a_flag(capsys):
     assert all(f"--limit-{f.name.replace('_', '-')} " in text for f in dataclass_fields(Limits))
 
 
-@pytest.mark.parametrize("path", ["/", "/v1/models", "/metrics", "/openapi.json", "/nothing", CHAT])
+@pytest.mark.parametrize(
+    "path", ["/", "/v1/models", "/metrics", "/openapi.json", "/playground/__init__.py", CHAT]
+)
 def test_the_key_guards_everything_but_health(guarded, path):
     with httpx.Client(base_url=guarded.url, trust_env=False) as client:
         assert client.get("/health").status_code == 200
@@ -241,12 +243,14 @@ def test_the_key_guards_everything_but_health(guarded, path):
 
 
 def test_without_a_key_only_our_own_page_may_call(tiny):
-    def status(origin, host=f"127.0.0.1:{tiny.port}"):
-        return tiny.http.get("/v1/models", headers={"origin": origin, "host": host}).status_code
+    def status(origin, host=f"127.0.0.1:{tiny.port}", site="same-site"):
+        headers = {"origin": origin, "host": host, "sec-fetch-site": site}
+        return tiny.http.get("/v1/models", headers=headers).status_code
 
     assert status(tiny.url) == 200
     assert status("http://site.example") == status("null") == status("http://127.0.0.1:1") == 403
-    assert status("http://site.example", host="site.example") == 403
+    assert status("http://site.example", host="site.example", site="same-origin") == 403
+    assert status("http://localhost:1", site="same-origin") == 200  # behind a proxy
 
 
 def test_pages_of_an_allowed_origin_may_call_and_read_errors(tiny, guarded):

@@ -36,6 +36,7 @@ class Service:
         self.created = int(time.time())
         self.supervisor = supervisor
         self.vocabulary = info.vocabulary
+        self.reads_images = info.vision is not None
         self.chat = chat = Chat(
             info.tokenizer,
             tool_call_parser=settings.tool_call_parser,
@@ -57,6 +58,16 @@ class Service:
 
     async def start(self, job: Callable[[Defaults], Job], lane: Lane, job_id: str) -> Generation:
         """Queue the job, or raise RequestError with nothing queued."""
+        self.supervisor.check_room(1)
+        plan = await self.plan(job, lane)
+        parsing = self.lanes.parsing if plan.turn and plan.turn.parser_compiles else None
+        model = self.defaults.model
+        return Generation(
+            job_id, model, plan, self.vocabulary, self.supervisor, self.metrics, parsing
+        )
+
+    async def plan(self, job: Callable[[Defaults], Job], lane: Lane) -> Plan:
+        """Make every check of the job, and compile its constraint."""
 
         def prepare() -> Callable[[Compiler], Plan]:
             plan = self.admission.plan(job(self.defaults))
@@ -64,13 +75,7 @@ class Service:
                 self._check_size(plan)
             return partial(self.admission.compile, plan)
 
-        self.supervisor.check_room(1)
-        plan = await self._compile(prepare, lane)
-        parsing = self.lanes.parsing if plan.turn and plan.turn.parser_compiles else None
-        model = self.defaults.model
-        return Generation(
-            job_id, model, plan, self.vocabulary, self.supervisor, self.metrics, parsing
-        )
+        return await self._compile(prepare, lane)
 
     async def count_tokens(self, job: Callable[[Defaults], Job], lane: Lane) -> tuple[int, Job]:
         def count() -> tuple[int, Job]:

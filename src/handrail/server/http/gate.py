@@ -18,7 +18,7 @@ from handrail.server.http.errors import error_body
 from handrail.server.http.transport import CLIENT_GONE, ErrorBody, client_gone, to_json
 from handrail.server.logs import as_request_error, log
 from handrail.server.metrics import Metrics
-from handrail.server.playground import playground_page
+from handrail.server.playground import ASSET_PATHS, playground_page
 
 _ERROR_HEADERS = {
     401: {"www-authenticate": "Bearer"},
@@ -27,7 +27,8 @@ _ERROR_HEADERS = {
     503: {"retry-after": "5"},
 }
 ID_HEADERS = ("x-request-id", "request-id")  # OpenAI's name, and Anthropic's
-_UNLOGGED = ("/health", "/metrics")
+_OPEN_PATHS = ASSET_PATHS | {"/health"}
+_UNLOGGED = ("/health", "/metrics", "/playground/{name}")
 
 
 def error_response(scope: Scope, error: RequestError) -> Response:
@@ -67,7 +68,7 @@ class Gate:
             await send(message)
 
         try:
-            if scope["path"] != "/health":
+            if scope["path"] not in _OPEN_PATHS:
                 self._check_access(Headers(scope=scope), scope["method"])
             await self._app(scope, receive, send_with_id)
         except Exception as fault:
@@ -130,4 +131,5 @@ def _is_our_page(headers: Headers) -> bool:
             ipaddress.ip_address(origin.hostname or "")
     except ValueError:
         return False
-    return origin.netloc == headers.get("host")
+    # A proxy may rewrite Host. Only a browser sets Sec-Fetch-Site, never a page's script.
+    return origin.netloc == headers.get("host") or headers.get("sec-fetch-site") == "same-origin"

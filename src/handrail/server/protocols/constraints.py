@@ -16,6 +16,7 @@ Schema = dict[str, Any] | bool | str
 Tag = dict[str, Any] | str
 
 _ANY_OBJECT = {"type": "object"}
+_LARK_START = re.compile(r"^[ \t\ufeff?!]*+start\b[^\n:=]*+:", re.MULTILINE)
 _FORMAT = "format"
 """Stands for the kind, in a field whose value says which it is."""
 _SWITCH = "switch"
@@ -190,6 +191,8 @@ class Constrained(Guided):
         if (spelling := self.spelling()) is None:
             return None
         field, kind, source = spelling
+        if field == "ebnf" and not _LARK_START.search(source):
+            kind = "ebnf"  # It cannot be Lark, so its errors are those of EBNF.
         try:
             return Constraint.of(kind, source, self.json_options(defaults), defaults.strict_tags)
         except GrammarError as error:

@@ -249,7 +249,8 @@ async def show(body: ShowBody, exchange: Exchange) -> Json:
         "general.architecture": "model",
         "model.context_length": service.admission.context_length,
     }
-    capabilities = ["completion", "tools", *(["thinking"] if service.chat.reasoning else [])]
+    optional = {"thinking": service.chat.reasoning, "vision": service.reads_images}
+    capabilities = ["completion", "tools", *(name for name, has in optional.items() if has)]
     return _model(exchange) | {"model_info": info, "capabilities": capabilities, "template": ""}
 
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from handrail.errors import RequestError
 from handrail.server.http.transport import Exchange, Protocol
-from handrail.server.playground import playground_page
+from handrail.server.playground import ASSET_PATHS, playground_asset, playground_page
 from handrail.server.settings import ANY_MODEL
 
 protocol = Protocol()
@@ -24,6 +24,7 @@ class Model(BaseModel):
     created: int
     owned_by: str = "handrail"
     max_model_len: int
+    input_modalities: list[Literal["text", "image"]]
     type: Literal["model"] = "model"
     display_name: str
     created_at: datetime
@@ -62,6 +63,7 @@ async def retrieve_model(model: str, exchange: Exchange) -> Model:
         id=name,
         created=service.created,
         max_model_len=context_length,
+        input_modalities=["text", "image"] if service.reads_images else ["text"],
         display_name=name,
         created_at=datetime.fromtimestamp(service.created, UTC),
         max_input_tokens=context_length - 1,
@@ -86,3 +88,10 @@ async def metrics(exchange: Exchange) -> Response:
 @protocol.get("/", response_class=HTMLResponse)
 async def playground() -> Response:
     return playground_page()
+
+
+@protocol.get("/playground/{name}", include_in_schema=False)
+async def playground_file(name: str) -> Response:
+    if (path := f"/playground/{name}") not in ASSET_PATHS:
+        raise RequestError("Not Found", status=404)
+    return playground_asset(path)
