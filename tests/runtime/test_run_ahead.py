@@ -22,8 +22,9 @@ def early(monkeypatch):
     sizes, start_pass = [], RunAhead.start
 
     def counting(self, runner, spans):
-        start_pass(self, runner, spans)
-        sizes.extend([len(spans)] if self._current.rows else [])
+        was_under_way = start_pass(self, runner, spans)
+        sizes.extend([len(spans)] if was_under_way else [])
+        return was_under_way
 
     monkeypatch.setattr(RunAhead, "start", counting)
     monkeypatch.setattr(run_ahead, "_LEAST_REPLIES", 2)

@@ -16,6 +16,7 @@ class Bench:
             self.copy,
             max_running=max_running,
             max_batch_tokens=max_batch_tokens,
+            quantum=8,
         )
         self.limits = max_running, max_batch_tokens
         self.computed = 0
@@ -58,6 +59,7 @@ def test_random_traffic_reads_only_its_own_prefix_and_always_ends(seed):
                 tokens,
                 scope=rng.randint(0, seed % 3),
                 reuse_points=rng.choice([None, None, (), (20, 70)]),
+                job=rng.randint(0, seed % 4 * 3),
             )
             goals[job] = len(tokens) + rng.randint(1, 50)
             history.append(job.tokens)

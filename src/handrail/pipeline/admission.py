@@ -53,7 +53,7 @@ class Plan:
         warnings = self.warnings
         for index, first in enumerate(self.requests, first_index):
             for choice in range(self.job.params.n):
-                request = replace(first, id=f"{job_id}.{index}.{choice}", index=choice)
+                request = replace(first, id=f"{job_id}.{index}.{choice}", index=choice, job=job_id)
                 completion = Completion(index, choice, prompt_token_ids=first.prompt)
                 completion.warnings += warnings
                 parser = (self.turn or _PLAIN_TEXT).parser()

@@ -1,7 +1,9 @@
 """The decode loop. Whatever goes wrong with one request ends that request alone."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
@@ -12,12 +14,13 @@ import torch
 
 from handrail.errors import GrammarError, MatcherError, RequestError
 from handrail.limits import Limits
-from handrail.matching.compiler import Compiler
+from handrail.matching.compiler import Compiler, Grammar
 from handrail.runtime.assist.choosing import Priors
 from handrail.runtime.cache.pages import PAGE_SIZE, PagePool, pages_for
 from handrail.runtime.compiling import CompileQueue
 from handrail.runtime.config import EngineConfig
 from handrail.runtime.decoding import Decoding, Surroundings
+from handrail.runtime.fairness import TimeLedger
 from handrail.runtime.gates import real_tokens
 from handrail.runtime.lexicon import Lexicon
 from handrail.runtime.messages import EngineStats, Images, Output, Request
@@ -32,7 +35,8 @@ from handrail.runtime.sizing import batch_limits, find_device
 
 log = logging.getLogger(__name__)
 
-_IDLE_SECONDS = 0.05  # that a step with nothing else to do waits for an image
+_TURN_SECONDS = 0.05  # of one step, that a job gets to read an image, or to start its requests
+_CONTEXT_WEIGHT = 1024  # tokens of context, that make a token cost about twice as much
 _LONGEST_DRAFT = 12
 
 Work: TypeAlias = Decoding | Fork[Decoding]
@@ -79,7 +83,9 @@ class Engine:
             self.runner.copy_page,
             max_running=self.max_running,
             max_batch_tokens=max_batch_tokens,
+            quantum=2 * self._cheap_tokens,
         )
+        self._ledger = TimeLedger(self._cheap_tokens)
         is_on_gpu = find_device(config.device).type == "cuda"
         self._ahead = RunAhead(
             self._scheduler, self.context_length, is_on_gpu and self.runner.takes_drafts
@@ -87,6 +93,7 @@ class Engine:
         self.compiler = Compiler(vocabulary, limits)
         self._compiling: CompileQueue[Decoding] = CompileQueue(self.compiler, wake)
         self._decodings: dict[str, Decoding] = {}
+        self._unstarted: dict[Decoding, Future[Grammar] | None] = {}  # each with its grammar
         self._forks: dict[Decoding, list[Fork[Decoding]]] = {}  # of each inquiry that is open
         self._changed: dict[Decoding, None] = {}
         self._totals = EngineStats(kv_pages=self.runner.page_count)
@@ -99,6 +106,7 @@ class Engine:
         if request.images is not None:  # the tokens of an image say nothing of what it shows
             scope = scope, request.images.digest
         decoding = Decoding(request, shared, scope)
+        decoding.job = request.job
         last = next(reversed(self._decodings.values()), None)
         if request.index and last and last.request.prompt == request.prompt:
             decoding.leader = last.leader or last
@@ -109,8 +117,7 @@ class Engine:
             if request.images is not None and not isinstance(self.runner, ImageRunner):
                 raise RequestError("images are not supported for this architecture", "messages")
             if request.constraint is None:
-                decoding.start(None)
-                self._scheduler.add(decoding)
+                self._unstarted[decoding] = None
             else:
                 self._compiling.add(request.constraint, decoding)
 
@@ -123,8 +130,8 @@ class Engine:
     @property
     def busy(self) -> bool:
         """Whether `step` has something to do now."""
-        queued = self._changed or self._scheduler.running or self._scheduler.waiting
-        return bool(queued) or self._compiling.has_results
+        queued = self._scheduler.running or self._scheduler.waiting
+        return bool(self._changed or self._unstarted or queued) or self._compiling.has_results
 
     def wait(self) -> None:
         """Blocks while the only requests are waiting for their constraints to be compiled."""
@@ -133,26 +140,26 @@ class Engine:
 
     def step(self) -> list[Output]:
         """Runs one forward pass, and returns what is new for each request."""
-        for decoding, future in self._compiling.results():
-            if not decoding.finished:
-                with self._contained(decoding, "compile"):
-                    decoding.timings.compile = perf_counter() - decoding.arrived
-                    decoding.start(future.result())
-                    self._scheduler.add(decoding)
-        if shares := self._scheduler.schedule():
-            for work, _ in shares:
-                timings, arrived = _owner(work).timings, _owner(work).arrived
-                timings.queue = timings.queue or perf_counter() - arrived - timings.compile
-            if shares := self._with_whole_images(shares):
-                self._draft(shares)
-                self._run(self._ahead.narrow(shares))
+        for decoding, grammar in self._compiling.results(self._ledger.owed_to_newcomer):
+            decoding.timings.compile = perf_counter() - decoding.arrived
+            self._unstarted[decoding] = grammar
+        jobs = self._scheduler.jobs().union(decoding.job for decoding in self._unstarted)
+        resting = self._ledger.resting(jobs)
+        self._start_requests(resting)
+        shares = self._shares(resting)
+        if resting and not shares and not self._ledger.spent:  # all others wait for those who rest
+            shares = self._shares({})
+        if shares:
+            self._draft(shares)
+            self._run(self._ahead.narrow(shares))
+        self._ledger.settle(jobs)
         outputs = [self._output(decoding) for decoding in list(self._changed)]
         self._changed.clear()
         return [output for output in outputs if output is not None]
 
     def running_ids(self) -> list[str]:
         """The requests that the next `step` may work on."""
-        beyond = set(islice(self._scheduler.waiting, self.max_running, None))
+        beyond = set(self._scheduler.far_back())
         return [key for key, decoding in self._decodings.items() if decoding not in beyond]
 
     def stats(self) -> EngineStats:
@@ -171,22 +178,48 @@ class Engine:
             self.abort(request_id)
         self._compiling.close()
 
-    def _with_whole_images(self, shares: Shares) -> Shares:
-        """A prompt sits out until its images have been read, and then takes them in one go."""
+    def _start_requests(self, resting: Mapping[Hashable, int]) -> None:
+        """A start fills masks for forced tokens, so many starts may take several steps."""
+        for decoding, grammar in list(self._unstarted.items()):
+            job = decoding.job
+            if job not in resting and self._ledger.spent[job] < _TURN_SECONDS:
+                del self._unstarted[decoding]
+                with self._contained(decoding, "compile" if grammar else "admission"):
+                    decoding.start(grammar.result() if grammar else None)
+                    self._enqueue(decoding)
+
+    def _shares(self, resting: Mapping[Hashable, int]) -> Shares:
+        shares = self._scheduler.schedule(resting)
         if isinstance(self.runner, ImageRunner):
-            shares = [(work, count) for work, count in shares if not _unread(work)]
-            for work in self._scheduler.running:
-                if images := _unread(work):
-                    if self.runner.has_read(images, work.tokens, 0 if shares else _IDLE_SECONDS):
-                        shares.append((work, images.length - work.computed))
-                    break
+            shares += self._read_images(self.runner, resting)
+        for work, _ in shares:
+            timings, arrived = _owner(work).timings, _owner(work).arrived
+            timings.queue = timings.queue or perf_counter() - arrived - timings.compile
         return shares
 
+    def _read_images(self, runner: ImageRunner, resting: Mapping[Hashable, int]) -> Shares:
+        """Gives one prompt's images a turn. Once they are read, a pass stores them in one go."""
+        unread = [work for work in self._scheduler.running if work.computed < work.given]
+        work = min(unread, key=lambda work: _images(work) is not runner.images, default=None)
+        if work is None or work.job in resting or (images := _images(work)) is None:
+            return []
+        began = self._ledger.clock()
+        is_read = runner.read_on(images, work.tokens, _TURN_SECONDS)
+        self._ledger.charge(work.job, began)
+        return [(work, work.given - work.computed)] if is_read else []
+
     def _draft(self, shares: Shares) -> None:
-        """Shares out what the pass can take at little cost, so the fuller it is the less."""
-        spare = (self._max_batch_tokens - sum(count for _, count in shares)) // len(shares)
-        most = min(self._cheap_tokens // len(shares) - 1, spare, _LONGEST_DRAFT)
-        for work, count in shares if most > 0 and self.runner.takes_drafts else ():
+        """Shares out what the pass can take at little cost, so the fuller it is the less.
+
+        A job with more sequences than another takes no drafts away from that one.
+        """
+        sizes = Counter(work.job for work, _ in shares)
+        smallest = min(sizes.values())
+        takers = [(work, count) for work, count in shares if sizes[work.job] == smallest]
+        spare = (self._max_batch_tokens - sum(count for _, count in shares)) // len(takers)
+        most = min(self._cheap_tokens // len(takers) - 1, spare, _LONGEST_DRAFT)
+        may_draft = most > 0 and self.config.drafts and self.runner.takes_drafts
+        for work, count in takers if may_draft else ():
             if isinstance(work, Decoding) and count == work.pending:
                 with self._contained(work, "draft"):
                     work.propose(self._scheduler.room_after(work, most))
@@ -199,11 +232,7 @@ class Engine:
         spans = [_span(work, count) for work, count in shares]
         self._totals.steps += 1
         try:
-            self._ahead.start(self.runner, spans)
-            queries: list[Query] = []
-            for (work, _), span in zip(shares, spans, strict=True):
-                queries += self._queries(work, span.wanted)
-            readouts = iter(self._ahead.sample(self.runner, spans, queries))
+            readouts = iter(self._pass([work for work, _ in shares], spans))
         except Exception as error:
             if retried and len(shares) == 1:
                 self._fail(_owner(shares[0][0]), "forward pass", error)
@@ -217,12 +246,34 @@ class Engine:
         for half in (shares[: len(shares) // 2], shares[len(shares) // 2 :]):
             self._run(half, retried=True)
 
+    def _pass(self, works: list[Work], spans: list[Span]) -> list[Readout]:
+        """Runs the model, and charges its time to the jobs by their tokens, contexts and rows."""
+        ledger, queries, tokens = self._ledger, list[Query](), 0
+        weights: defaultdict[Hashable, float] = defaultdict(float)
+        began = ledger.clock()
+        was_under_way = self._ahead.start(self.runner, spans)
+        asked = ledger.clock()
+        for work, span in zip(works, spans, strict=True):
+            queries += self._queries(work, span.wanted)
+            weights[work.job] += len(span.tokens) * (1 + span.start / _CONTEXT_WEIGHT) + span.wanted
+            tokens += len(span.tokens) if work.demand else 0
+        masks_time = ledger.clock() - asked
+        readouts = self._ahead.sample(self.runner, spans, queries)
+        seconds = ledger.clock() - began
+        if not was_under_way:
+            ledger.note_pass(seconds, tokens)
+        ledger.charge_pass(seconds - masks_time, weights, free=self._scheduler.opening)
+        return readouts
+
     def _queries(self, work: Work, rows: int) -> Sequence[Query]:
+        began = self._ledger.clock()
         try:
             return work.queries(rows) if rows else ()
         except Exception as error:
             self._fail(_owner(work), "mask", error)
             return [Query()] * rows
+        finally:
+            self._ledger.charge(work.job, began)
 
     def _consume(self, work: Work, count: int, readouts: list[Readout]) -> None:
         decoding = _owner(work)
@@ -252,15 +303,27 @@ class Engine:
             except StopIteration as end:
                 self._forks.pop(decoding, None)
                 decoding.revise(end.value)
-                self._scheduler.add(decoding, first=True)
+                self._enqueue(decoding, first=True)
             else:
                 self._forks[decoding] = [Fork(probe, decoding) for probe in probes]
                 for fork in reversed(self._forks[decoding]):
-                    self._scheduler.add(fork, first=True)
+                    self._enqueue(fork, first=True)
+
+    def _enqueue(self, work: Work, first: bool = False) -> None:
+        images = _images(work)
+        work.job, work.given = _owner(work).job, images.length if images else 0
+        self._scheduler.add(work, first)
 
     def _remove(self, decoding: Decoding) -> None:
         for work in (decoding, *self._forks.pop(decoding, ())):
             self._scheduler.remove(work)
+        self._unstarted.pop(decoding, None)
+        request = decoding.request
+        if request.constraint is not None:
+            self._compiling.discard(request.constraint, decoding)
+        if request.images is not None and isinstance(self.runner, ImageRunner):
+            others = (each for each in self._decodings.values() if not each.finished)
+            self.runner.stop_reading(unless=(each.request.images for each in others))
 
     def _output(self, decoding: Decoding) -> Output | None:
         try:
@@ -279,7 +342,9 @@ class Engine:
 
     @contextmanager
     def _contained(self, decoding: Decoding, stage: str) -> Iterator[None]:
+        """A block of one request's work, which bears its faults and is charged its time."""
         self._changed[decoding] = None
+        began = self._ledger.clock()
         try:
             yield
             self._inquire(decoding)
@@ -287,6 +352,7 @@ class Engine:
             self._fail(decoding, stage, error)
         if decoding.finished:
             self._remove(decoding)
+        self._ledger.charge(decoding.job, began)
 
     def _fail(self, decoding: Decoding, stage: str, error: Exception) -> None:
         if isinstance(error, GrammarError | MatcherError):
@@ -318,9 +384,3 @@ def _images(work: Work) -> Images | None:
     if (images := request.images) is None or not isinstance(work, Fork):
         return images
     return images if work.tokens[: images.length] == request.prompt[: images.length] else None
-
-
-def _unread(work: Work) -> Images | None:
-    """Its images, if they are not in the cache yet."""
-    images = _images(work)
-    return images if images and work.computed < images.length else None

@@ -35,6 +35,8 @@ class Request:
     To resume a request on another engine, pass the tokens it has `generated` and the number of
     characters that were sent for them.
 
+    The engine's time is shared equally among values of `job`, however many requests each has.
+
     Cached prefixes are shared only within one `cache_scope`, and, if there are `reuse_points`,
     only at those lengths of the prompt.
 
@@ -57,6 +59,7 @@ class Request:
     images: Images | None = None
     user_text: str = ""
     heal: bool = False
+    job: str = ""
     procedure: Callable[..., Generator[Any, Any, Output]] | None = None
 
 

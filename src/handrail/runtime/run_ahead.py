@@ -62,11 +62,12 @@ class RunAhead:
         self._next = _Pass([guesses[decoding].row for decoding in guessed], steady)
         return [(decoding, 1) for decoding in guessed] or shares
 
-    def start(self, runner: Runner, spans: Sequence[Span]) -> None:
-        """Starts the pass that `narrow` returned, unless it is under way."""
+    def start(self, runner: Runner, spans: Sequence[Span]) -> bool:
+        """Starts the pass that `narrow` returned, unless it is under way. Returns if it was."""
         self._current, self._next = self._next, _Pass([], [])  # a retry gets neither
         if not self._current.rows:
             runner.start(Batch(spans))
+        return bool(self._current.rows)
 
     def sample(
         self, runner: Runner, spans: Sequence[Span], queries: Sequence[Query]

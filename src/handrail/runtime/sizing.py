@@ -53,7 +53,7 @@ def batch_limits(config: EngineConfig) -> BatchLimits:
     return BatchLimits(
         config.max_running or limits.running,
         config.max_batch_tokens or limits.tokens,
-        limits.cheap_tokens if config.drafts else 0,
+        limits.cheap_tokens,
     )
 
 

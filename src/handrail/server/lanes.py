@@ -4,7 +4,6 @@ Each lane has few threads, so any number of slow requests get a bounded share of
 """
 
 import asyncio
-import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -12,6 +11,7 @@ from typing import Any, TypeVar
 from handrail.grammar.meter import stoppable
 from handrail.limits import Limits
 from handrail.pipeline.refusals import past_limit
+from handrail.runtime.compiling import Background
 
 T = TypeVar("T")
 
@@ -31,7 +31,7 @@ class Lane:
         if self._waiting >= getattr(self._limits, self._limit):
             what = f"too many {self._name} requests are waiting"
             raise past_limit(what, self._limits, self._limit, status=429)
-        abandoned = threading.Event()
+        abandoned = Background()
 
         def stoppable_work() -> T:
             with stoppable(abandoned):

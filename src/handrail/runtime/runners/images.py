@@ -3,16 +3,14 @@
 How an image enters a model differs from family to family: its own positions, attention in both
 directions, features added at several layers. So the prompt up to the end of its last image is read
 by the model's own forward pass, whole, and its keys, values and states are copied into the cache.
-From there on the sequence is text like any other. That pass can take long, so it runs on another
-thread, one prompt at a time, while the other sequences go on.
+From there on the sequence is text like any other. That pass can take long, so it runs in turns
+between the other sequences' passes, one prompt at a time.
 """
 
 import copy
-import threading
-from collections.abc import Sequence
-from concurrent.futures import Future, wait
+from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any, NamedTuple, Protocol
 
@@ -28,6 +26,7 @@ from handrail.runtime.models.vision import Vision, open_image, upright_rgb
 from handrail.runtime.runners import attention
 from handrail.runtime.runners.interface import Batch, Query, Readout, Runner, Span
 from handrail.runtime.runners.layout import Layout, StateKey, cache_argument, states_of
+from handrail.runtime.runners.turns import InTurns
 
 _RECORDING = "handrail_recording"
 # Not an argument of the model, which would hand it to its vision tower as well.
@@ -70,8 +69,8 @@ class ImageRunner:
         self._vision = vision
         self._shifts = np.zeros(inner.page_count, int)  # on the page of a last image's last token
         self._has_text = False
-        self._images: Images | None = None  # those of the prompt that is being read, or was last
-        self._reading: Future[_Prefix] = Future()
+        self.images: Images | None = None  # those of the prompt that is being read, or was last
+        self._reading: InTurns[_Prefix] | None = None
 
     def reserve(self, pages: int) -> None:
         self.inner.reserve(pages)
@@ -102,19 +101,25 @@ class ImageRunner:
             return None
         return span._replace(shift=int(self._shifts[last_page]))
 
-    def has_read(self, images: Images, tokens: Sequence[int], patience: float) -> bool:
-        """Starts to read a prompt, unless another is being read, and waits `patience` seconds."""
-        if self._images is None or (images is not self._images and self._reading.done()):
-            self._images, self._reading = images, Future()
-            arguments = self._reading, list(tokens[: images.length]), images
-            threading.Thread(target=self._read_into, args=arguments, daemon=True).start()
-        wait([self._reading], patience)
-        return images is self._images and self._reading.done()
+    def read_on(self, images: Images, tokens: Sequence[int], seconds: float) -> bool:
+        """Gives a prompt's images a turn, dropping any others. Returns whether they are read."""
+        if self._reading is None or images is not self.images:
+            self.stop_reading()
+            work = partial(self._read, list(tokens[: images.length]), images)
+            self.images, self._reading = images, InTurns(work)
+        return self._reading.run(seconds)
+
+    def stop_reading(self, unless: Iterable[Images | None] = ()) -> None:
+        """Frees what a reading holds, unless its images are among these."""
+        if self._reading is not None and not any(each is self.images for each in unless):
+            self._reading.cancel()
+            self.images = self._reading = None
 
     def _store(self, span: Span, images: Images) -> int:
         """Fills the cache, and returns the prefix's shift."""
-        while not self.has_read(images, span.history, patience=1):
+        while not self.read_on(images, span.history, seconds=1):
             pass  # only if a snapshot of recurrent states was evicted before the pages were
+        assert self._reading is not None
         prefix, tokens = self._reading.result(), list(span.history[: images.length])
         unread = span._replace(tokens=tokens[span.start :], wanted=0)
         slots = torch.as_tensor(Batch([unread]).slots, dtype=torch.long, device=self._model.device)
@@ -124,20 +129,17 @@ class ImageRunner:
         self.inner.keep_states(span._replace(tokens=tokens, start=0), prefix.states)
         return prefix.shift
 
-    def _read_into(self, future: Future[_Prefix], tokens: list[int], images: Images) -> None:
-        try:
-            future.set_result(self._read(tokens, images))
-        except Exception as error:
-            future.set_exception(error)
-
     @torch.no_grad()
-    def _read(self, tokens: list[int], images: Images) -> _Prefix:
-        model = self._reader
+    def _read(self, tokens: list[int], images: Images, turns: InTurns[_Prefix]) -> _Prefix:
+        # Outside the turns: the processor holds a lock, which the engine's thread may need.
+        model, inputs = self._reader, self._inputs(tokens, images)
         shifted = [module for module in model.modules() if hasattr(module, "rope_deltas")]
-        for module in shifted:
-            module.rope_deltas = None
         _recorded.set([])
-        output = model(**self._inputs(tokens, images), use_cache=True, logits_to_keep=1)
+        with turns:
+            turns.pause()
+            for module in shifted:
+                module.rope_deltas = None
+            output = model(**inputs, use_cache=True, logits_to_keep=1)
         shift = sum(int(x.rope_deltas) for x in shifted if x.rope_deltas is not None)
         return _Prefix(_recorded.get(), states_of(output[cache_argument(type(model))]), shift)
 
