@@ -3,6 +3,9 @@
 
 An *operation* is one compile, one mask or one token: whatever lies between `begin` and `end`.
 A *step* is about 0.1 µs. Each thread has its own meter.
+
+Python's cycle collector is held off during an operation. What an operation makes and drops then
+starts no collection, and none reads the caller's whole heap in the middle of a mask.
 """
 
 import threading
@@ -13,6 +16,7 @@ from contextvars import ContextVar
 
 import cython
 from cython.cimports.cpython.pythread import PyThread_get_thread_ident
+from cython.cimports.handrail.native.collector import PyGC_Disable, PyGC_Enable
 
 from handrail.errors import WorkLimitError
 
@@ -53,6 +57,7 @@ _threads = threading.local()
 _last_state = cython.declare(_ThreadState, _ThreadState())
 _last_thread = cython.declare(cython.long, 0)
 _operations = cython.declare(cython.int, 0)  # of all threads
+_holds_collector = cython.declare(cython.bint, False)  # it is off, but only for an operation
 _forking = cython.declare(set, set())  # the states of the threads that are about to fork
 _stop: ContextVar[threading.Event | None] = ContextVar("stop", default=None)
 
@@ -99,12 +104,13 @@ def steps_left() -> int:
 
 def begin(steps: cython.longlong) -> cython.longlong:
     """Start an operation with its own budget. Give the result to `end`."""
-    global _operations
+    global _operations, _holds_collector
     state: _ThreadState = _state()
     while _forking and not state.operations and state not in _forking:
         time.sleep(0.001)
     state.operations += 1
     _operations += 1
+    _holds_collector |= PyGC_Disable()
     outer: cython.longlong = state.meter.left
     state.meter.left = steps
     return outer
@@ -116,7 +122,22 @@ def end(outer: cython.longlong) -> cython.int:
     state.operations -= 1
     _operations -= 1
     state.meter.left = outer
+    return 0 if state.operations else _release_collector()
+
+
+@cython.cfunc
+def _release_collector() -> cython.int:
+    """Any thread does this as it ends its operation, so that a busy process still collects."""
+    global _holds_collector
+    if _holds_collector:
+        _holds_collector = False
+        PyGC_Enable()
     return 0
+
+
+def others_are_working() -> bool:
+    """Whether another thread is in the middle of an operation."""
+    return _operations > _state().operations
 
 
 @cython.final
@@ -164,3 +185,4 @@ def release_operations(in_child: bool) -> None:
     if in_child:
         _forking.clear()
         _operations = _state().operations
+        _release_collector()

@@ -14,7 +14,7 @@ from string import ascii_lowercase, ascii_uppercase, digits, punctuation
 from typing import Any
 
 import cython
-from cython.cimports.handrail.grammar.regular.edges import edge_start
+from cython.cimports.handrail.grammar.regular.edges import edge_start, edge_target
 from cython.cimports.handrail.native.words import byte_at
 
 if not cython.compiled:
@@ -79,9 +79,11 @@ def _regex_starts(edges: Edges) -> cython.ulonglong:
     i: cython.int
     byte: cython.int
     for i in range(edges.size):
-        if edges.targets[i] is not NOTHING:
+        if edge_target(edges, i) is not NOTHING:
             for byte in range(min(edge_start(edges, i), 0x80), min(edge_start(edges, i + 1), 0x81)):
                 starts |= START[byte]
+            if edge_start(edges, i + 1) > 0x80:  # all bytes outside ASCII have one bit
+                break
     return starts
 
 

@@ -9,7 +9,7 @@ scan. `Kinds` is a set of 192 bits in three words.
 from typing import Any
 
 import cython
-from cython.cimports.handrail.grammar.regular.edges import edge_start
+from cython.cimports.handrail.grammar.regular.edges import edge_class, edge_start
 from cython.cimports.handrail.native.keys import NEEDED_KINDS, TARGET_KINDS
 
 if not cython.compiled:
@@ -136,22 +136,36 @@ class _Branch:
 
 
 @cython.cfunc
+def _kinds_by_class(edges: Edges, known: Table) -> list:
+    """A branch, with no target, for each class. Expressions share their large partitions."""
+    kept = known.get(TARGET_KINDS, 0, id(edges.storage)) if edges.size > 32 else None
+    if kept is not None:
+        return kept[0]
+    spend(edges.size >> 2)
+    branches: list[_Branch] = [_Branch.__new__(_Branch) for _ in edges.targets]
+    i: cython.int
+    for i in range(edges.size):
+        branch: _Branch = branches[edge_class(edges, i)]
+        branch.kinds = _either(branch.kinds, _touched(edges, i))
+    if edges.size > 32:
+        known.put(TARGET_KINDS, 0, id(edges.storage), (branches, edges.storage))
+    return branches
+
+
+@cython.cfunc
 def _branches(regex: Regex, known: Table) -> list:
     r"""The edges of `regex`, by target. A class such as `\w` has hundreds, but few targets."""
     branches: list[_Branch] | None = known.get(TARGET_KINDS, regex.id, 0)
     if branches is None:
         edges: Edges = derive(regex)
-        spend(2 + (edges.size >> 2))
-        by_target: dict[Regex, _Branch] = {}
-        branch: _Branch | None
+        spend(2 + len(edges.targets))
+        kinds: list[_Branch] = _kinds_by_class(edges, known)
+        branches = []
         i: cython.int
-        for i in range(edges.size):
-            branch = by_target.get(edges.targets[i])
-            if branch is None:
-                branch = by_target[edges.targets[i]] = _Branch.__new__(_Branch)
-                branch.target = edges.targets[i]
-            branch.kinds = _either(branch.kinds, _touched(edges, i))
-        branches = list(by_target.values())
+        for i in range(len(kinds)):
+            branch: _Branch = _Branch.__new__(_Branch)
+            branch.target, branch.kinds = edges.targets[i], cython.cast(_Branch, kinds[i]).kinds
+            branches.append(branch)
         untrack(branches)
         known.put(TARGET_KINDS, regex.id, 0, branches)
     return branches
@@ -224,7 +238,7 @@ def _kinds_in(edges: Edges) -> Kinds:
     kinds.bits[0], kinds.bits[1], kinds.bits[2] = 0, 0, 0
     i: cython.int
     for i in range(edges.size):
-        if edges.targets[i] is not NOTHING:
+        if edges.targets[edge_class(edges, i)] is not NOTHING:
             kinds = _either(kinds, _touched(edges, i))
     return kinds
 

@@ -2,7 +2,7 @@
 """Moves a stack over bytes and tokens. The result is `arena.dead` if they are not allowed."""
 
 import cython
-from cython.cimports.handrail.grammar.regular.edges import edge_start
+from cython.cimports.handrail.grammar.regular.edges import edge_start, edge_target
 from cython.cimports.handrail.native.keys import REWRITTEN
 from cython.cimports.handrail.native.words import byte_at, length_at
 
@@ -42,7 +42,7 @@ def is_barred(state: State, byte: cython.int) -> cython.bint:
     edges: Edges = derive(state.regex)
     i: cython.int = edges.index(low)
     while i < edges.size and edge_start(edges, i) <= high:
-        if edges.targets[i] is not NOTHING:
+        if edge_target(edges, i) is not NOTHING:
             return True
         i += 1
     return False

@@ -4,9 +4,15 @@
 from heapq import heappop, heappush
 
 import cython
-from cython.cimports.handrail.grammar.regular.edges import edge_start
-from cython.cimports.handrail.native.table import Table
-from cython.cimports.handrail.native.tokensets import Ints, append
+from cython.cimports.handrail.grammar.regular.edges import edge_target
+from cython.cimports.handrail.grammar.regular.partitions import (
+    coarsened,
+    forget_partitions,
+    overlay,
+)
+from cython.cimports.handrail.native.tokensets import Ints, int_at
+
+from handrail.grammar.regular.expressions import class_set
 
 if not cython.compiled:
     from handrail.grammar.meter import spend
@@ -40,6 +46,7 @@ if not cython.compiled:
 NO_MEMBER = cython.declare(cython.int, 0)
 NONEMPTY_MEMBER = cython.declare(cython.int, 1)
 ANY_MEMBER = cython.declare(cython.int, 2)
+MOST_AT_ONCE = cython.declare(cython.int, 8)  # operands, whose targets are combined in one go
 MOST_COUNT_FOR_REACH = cython.declare(cython.int, 32)  # a larger one makes too many states
 MOST_STATES_FOR_REACH = cython.declare(cython.int, 300)
 
@@ -52,7 +59,7 @@ def forget_derivatives() -> cython.int:
     while _derived:
         regex = _derived.pop()
         regex.edges = None
-    return 0
+    return forget_partitions()
 
 
 def derive(regex: Regex) -> Edges:
@@ -71,7 +78,7 @@ def _derive(regex: Regex) -> Edges:
     target: Regex
     if regex.kind == CONCAT:
         edges = _append(derive(regex.first), regex.rest)
-        return _merge(edges, derive(regex.rest), False) if regex.first.nullable else edges
+        return _merge([edges, derive(regex.rest)], False) if regex.first.nullable else edges
     if regex.kind == REPEAT:
         target = counted(regex.first, max(regex.low - 1, 0), max(regex.high - 1, -1))
         return _append(derive(regex.first), target)
@@ -80,12 +87,12 @@ def _derive(regex: Regex) -> Edges:
     if regex.kind == NOT:
         edges = derive(regex.first)
         edges = new_edges(edges.storage, [complement(target) for target in edges.targets])
-        return _merge(edges, derive(ANYTHING), True)  # which leaves the surrogates out again
+        return _merge([edges, derive(ANYTHING)], True)  # which leaves the surrogates out again
     if regex.kind == BOUNDED:
         if regex.high == 0:
             return derive(NOTHING)
         edges = derive(regex.first)
-        spend(edges.size)
+        spend(len(edges.targets))
         low: cython.longlong = max(regex.low - 1, 0)
         high: cython.longlong = max(regex.high - 1, -1)
         return new_edges(edges.storage, [bounded(target, low, high) for target in edges.targets])
@@ -98,68 +105,119 @@ def _derive(regex: Regex) -> Edges:
 
 @cython.cfunc
 def _append(edges: Edges, rest: Regex) -> Edges:
-    """Put `rest` after each target. Unions are spread out, so that states stay flat sets."""
-    spend(2 + (edges.size >> 2))
-    targets: list[Regex] = []
-    last: Regex = NOTHING
-    result: Regex = NOTHING
-    target: Regex
-    for target in edges.targets:
-        if target is NOTHING:
-            targets.append(NOTHING)
-            continue
-        if target is not last:
-            last = target
-            if target.kind == UNION and rest is not EPSILON:
-                result = union([concat(item, rest) for item in target.items])
-            else:
-                result = concat(target, rest)
-        targets.append(result)
-    return new_edges(edges.storage, targets)
+    """Put `rest` after each target."""
+    spend(2 + len(edges.targets))
+    return new_edges(edges.storage, [_followed(target, rest) for target in edges.targets])
 
 
 @cython.cfunc
-def _merge(left: Edges, right: Edges, both: cython.bint) -> Edges:
-    """The union of two partitions' targets, or their intersection."""
-    spend(2 + ((left.size + right.size) >> 1))
-    starts: Ints = Ints.__new__(Ints)
-    targets: list[Regex] = []
-    previous: Regex | None = None
-    known: Table = Table.__new__(Table)  # a few pairs of targets recur over hundreds of edges
-    a: Regex
-    b: Regex
-    target: Regex | None
-    i: cython.int = 0
-    j: cython.int = 0
-    point: cython.int = 0
-    while point < 0x110000:
-        a, b = left.targets[i], right.targets[j]
-        if a is NOTHING or b is NOTHING:
-            target = NOTHING if both else (b if a is NOTHING else a)
+def _followed(first: Regex, rest: Regex) -> Regex:
+    """`first` and then `rest`. A union is spread out, so that states stay flat sets."""
+    if first.kind == UNION and rest is not EPSILON:
+        return union([concat(item, rest) for item in first.items])
+    return concat(first, rest)
+
+
+@cython.cfunc
+def _side_by_side(parts: list) -> tuple:
+    """The partition that tells apart what any of some `Edges` do, and their targets by class."""
+    edges: Edges = parts[0]
+    partition: bytes = edges.storage
+    rows: list[list[Regex]] = [[target] for target in edges.targets]
+    pairs: Ints
+    i: cython.int
+    for edges in parts[1:]:
+        if edges.storage is partition:
+            for i in range(len(rows)):
+                rows[i].append(edges.targets[i])
         else:
-            target = known.get(a.id, b.id, 0)
-            if target is None:
-                target = intersection((a, b)) if both else union((a, b))
-                known.put(a.id, b.id, 0, target)
-        if target is not previous:
-            append(starts, point)
-            targets.append(target)
-            previous = target
-        point = min(edge_start(left, i + 1), edge_start(right, j + 1))
-        i += edge_start(left, i + 1) == point
-        j += edge_start(right, j + 1) == point
-    append(starts, point)
-    return new_edges(starts.to_bytes(), targets)
+            partition, pairs = overlay(partition, edges.storage)
+            rows = [
+                [*rows[int_at(pairs, 2 * i)], edges.targets[int_at(pairs, 2 * i + 1)]]
+                for i in range(pairs.size >> 1)
+            ]
+        spend(1 + len(rows))
+    return partition, rows
+
+
+@cython.cfunc
+def _combined(row: list, both: cython.bint) -> Regex:
+    """The union or the intersection of a row of targets, of which most are often NOTHING."""
+    only: Regex = NOTHING
+    several: cython.bint = False
+    target: Regex
+    for target in row:
+        if target is not NOTHING:
+            several |= only is not NOTHING and only is not target
+            only = target
+        elif both:
+            return NOTHING
+    if not several:
+        return only
+    return intersection(row) if both else union(row)
+
+
+@cython.cfunc
+def _merge(parts: list, both: cython.bint) -> Edges:
+    """The union of the targets of some `Edges`, or their intersection."""
+    partition, rows = _side_by_side(parts)
+    partition, targets = coarsened(partition, [_combined(row, both) for row in rows])
+    return new_edges(partition, targets)
 
 
 @cython.cfunc
 def _merge_all(parts: list, both: cython.bint) -> Edges:
-    while len(parts) > 1:
+    while len(parts) > MOST_AT_ONCE:
         parts = [
-            _merge(parts[i], parts[i + 1], both) if i + 1 < len(parts) else parts[i]
-            for i in range(0, len(parts), 2)
+            _merge(parts[i : i + MOST_AT_ONCE], both) for i in range(0, len(parts), MOST_AT_ONCE)
         ]
-    return parts[0]
+    return _merge(parts, both)
+
+
+def classes_of(regexes: list[Regex]) -> list[tuple[Regex, list[Regex]]]:
+    """The sets of characters that the first of `regexes` takes, and that all of them treat alike.
+
+    Each comes with what is left of every expression after it.
+    """
+    partition, rows = _side_by_side([derive(regex) for regex in regexes])
+    return [
+        (class_set(partition, len(rows), number), row)
+        for number, row in enumerate(rows)
+        if row[0] is not NOTHING
+    ]
+
+
+def derivative(regex: Regex, point: cython.int) -> Regex:
+    """What is left of `regex` after one code point.
+
+    Most states with counts are passed just once, so their other derivatives are not worked out.
+    """
+    return _derivative(regex, point)
+
+
+@cython.cfunc
+def _derivative(regex: Regex, point: cython.int) -> Regex:
+    target: Regex
+    if regex.edges is None and (regex.largest_count > 1 or regex.kind == BOUNDED):
+        spend(1)
+        if regex.kind == CONCAT:
+            target = _followed(_derivative(regex.first, point), regex.rest)
+            if not regex.first.nullable:
+                return target
+            return _combined([target, _derivative(regex.rest, point)], False)
+        if regex.kind in (UNION, BOTH):
+            return _combined([_derivative(item, point) for item in regex.items], regex.kind == BOTH)
+        if regex.kind in (REPEAT, BOUNDED):
+            target = NOTHING if regex.high == 0 else _derivative(regex.first, point)
+            low: cython.longlong = max(regex.low - 1, 0)
+            high: cython.longlong = max(regex.high - 1, -1)
+            if regex.kind == BOUNDED:
+                return bounded(target, low, high)
+            return (
+                target if target is NOTHING else _followed(target, counted(regex.first, low, high))
+            )
+    edges: Edges = derive(regex)
+    return edge_target(edges, edges.index(point))
 
 
 def is_alive(regex: Regex) -> cython.bint:

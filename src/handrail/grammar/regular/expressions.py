@@ -5,15 +5,15 @@ Equal expressions are one object, so what is learnt about one (its derivatives, 
 every grammar. That is only a cache: after `forget_regexes`, an equal expression is a new object.
 A count of -1 is unbounded.
 
-Invariant: the one pointer here, `Edges.starts`, leads into the `storage` beside it, which holds
-`size + 1` integers.
+Invariant: the one pointer here, `Edges.starts`, leads into the `storage` beside it, which is a
+partition of `size` ranges (see `partitions`).
 """
 
-from array import array
 from collections.abc import Hashable, Iterable
 from typing import Any, TypeAlias
 
 import cython
+from cython.cimports.handrail.grammar.regular.partitions import coarsened, partition_of, range_count
 
 from handrail.errors import GrammarError
 
@@ -28,7 +28,12 @@ BOTH, NOT, BOUNDED, COMPUTED = 6, 7, 8, 9
 ENDLESS = 1 << 40  # lengths and counts saturate here
 MAX_DEPTH = cython.declare(cython.int, 2000)  # of the recursion that takes a derivative
 MOST_PARTS = cython.declare(cython.int, 32)  # of a sequence, whose counts a union compares
-MOST_ROWS = cython.declare(cython.int, 64)  # sequences of one shape that it compares in pairs
+MOST_RIVALS = cython.declare(cython.int, 32)  # of the same shape, that it compares each one with
+SPREAD = cython.declare(cython.ulonglong, 0x9E3779B97F4A7C15)
+# How two ranges of counts lie: the first holds the second, the second the first, or they touch.
+HOLDS = cython.declare(cython.int, 1)
+HELD = cython.declare(cython.int, 2)
+TOUCH = cython.declare(cython.int, 4)
 NODE_BYTES = cython.declare(cython.int, 260)
 
 stored_bytes = 0
@@ -41,9 +46,9 @@ _by_key = cython.declare(dict, {})
 @cython.final
 @cython.cclass
 class Edges:
-    """A partition of all code points: those from `starts[i]` on lead to `targets[i]`.
+    """Where each code point leads: a partition (see `partitions`), and a target for each class.
 
-    `starts[size]` is one past the last code point.
+    An *edge* is one of its ranges. `edges.pxd` reads them.
     """
 
     storage: bytes
@@ -66,50 +71,22 @@ class Edges:
 
 
 def new_edges(starts: bytes, targets: list) -> Edges:
+    """`starts` is a partition. A large one is shared, and counted where it was made."""
     global stored_bytes
     edges: Edges = Edges.__new__(Edges)
-    edges.storage = starts
+    edges.storage, edges.size, edges.targets = starts, range_count(starts), targets
     edges.starts = cython.cast(cython.p_const_int, cython.cast(cython.p_const_char, starts))
-    edges.targets = targets
-    edges.size = len(targets)
     untrack(targets)
-    stored_bytes += 200 + 12 * edges.size
+    stored_bytes += 200 + 8 * len(targets) + min(len(starts), 256)
     return edges
 
 
 def edges_of_ranges(ranges: list) -> Edges:
     """From sorted, disjoint (low, high, target). Surrogates lead nowhere."""
-    starts: list[int] = [0]
-    targets: list[Regex] = [NOTHING]
-    low: cython.int
-    high: cython.int
-    for low, high, target in ranges:
-        if low < 0xD800:
-            _add_range(starts, targets, low, min(high, 0xD7FF), target)
-        if high > 0xDFFF:
-            _add_range(starts, targets, max(low, 0xE000), high, target)
-    if starts[len(starts) - 1] == 0x110000:
-        targets.pop()
-    else:
-        starts.append(0x110000)
-    return new_edges(array("i", starts).tobytes(), targets)
-
-
-@cython.cfunc
-def _add_range(
-    starts: list, targets: list, low: cython.int, high: cython.int, target: "Regex"
-) -> cython.int:
-    if target is NOTHING:
-        return 0
-    if starts[len(starts) - 1] == low:
-        starts.pop()
-        targets.pop()
-    if not targets or targets[len(targets) - 1] is not target:
-        starts.append(low)
-        targets.append(target)
-    starts.append(high + 1)
-    targets.append(NOTHING)
-    return 0
+    global stored_bytes
+    partition, targets = partition_of(ranges, NOTHING)
+    stored_bytes += len(partition)
+    return new_edges(partition, targets)
 
 
 @cython.trashcan(True)
@@ -156,12 +133,12 @@ class Regex:
 class Automaton(Regex):
     """A state of a computed machine. Get instances from `automaton`."""
 
-    def __init__(self, nullable: bool, largest_count: int = 0) -> None:
-        self.kind = COMPUTED
+    def __init__(self, nullable: bool, largest_count: int = 0, min_length: int = 0) -> None:
+        self.kind, self.min_length = COMPUTED, min(min_length, ENDLESS)
         self.nullable, self.largest_count = nullable, largest_count
 
-    def outline(self) -> tuple[Hashable, tuple[tuple[int, int], ...]]:
-        """For a state with a `largest_count`: all but its counts, and the (low, high) of each."""
+    def outline(self) -> tuple[Regex, tuple[tuple[int, int], ...]]:
+        """For a state with a `largest_count`: its twin without counts, and each (low, high)."""
         raise NotImplementedError
 
     def with_counts(self, counts: Iterable[tuple[int, int]]) -> Regex:
@@ -257,6 +234,14 @@ def chars(ranges: Iterable[tuple[int, int]]) -> Regex:
     return _char_set(edges_of_ranges(merged))
 
 
+def class_set(partition: bytes, classes: cython.int, number: cython.int) -> Regex:
+    """One code point from one of the classes of a partition."""
+    labels: list[Regex] = [NOTHING] * classes
+    labels[number] = EPSILON
+    partition, labels = coarsened(partition, labels)
+    return _char_set(new_edges(partition, labels))
+
+
 @cython.cfunc
 def _char_set(edges: Edges) -> Regex:
     if edges.size == 1:
@@ -280,7 +265,7 @@ def ranges_of(char_set: Regex) -> list[tuple[int, int]]:
     return [
         (edges.starts[i], edges.starts[i + 1] - 1)
         for i in range(edges.size)
-        if edges.targets[i] is EPSILON
+        if edges.targets[edges.starts[edges.size + 1 + i]] is EPSILON
     ]
 
 
@@ -403,81 +388,102 @@ def _combination(kind: cython.int, items: list) -> Regex:
 
 
 @cython.cfunc
-def _outline(regex: Regex) -> tuple:
-    """A sequence as its shape, its parts, and a (low, high) for each part that is a repetition.
-
-    Sequences have the same shape if they differ only in those counts. The last part is all that
-    follows the last count.
-    """
-    shape: list[int] = []
-    parts: list[Regex] = []
-    counts: list[tuple[int, int]] = []
+def _shape(regex: Regex) -> cython.ulonglong:
+    """A hash that is the same for expressions which differ only in their counts."""
+    shape: cython.ulonglong = 0
     part: Regex
-    if regex.kind == COMPUTED:
-        spend(20)
-        key, ranges = cython.cast(object, regex).outline()
-        return key, [regex], tuple([(low, ENDLESS if high < 0 else high) for low, high in ranges])
-    while regex.largest_count > 1 and len(parts) < MOST_PARTS:
+    if regex.kind == COMPUTED and regex.largest_count > 1:
+        part = cython.cast(object, regex).outline()[0]
+        return part.id
+    if regex.kind == BOTH:
+        for part in regex.items:
+            shape += (_shape(part) + 1) * SPREAD
+        return shape
+    for _ in range(MOST_PARTS):
+        if regex.largest_count < 2:
+            break
         part, regex = (regex.first, regex.rest) if regex.kind == CONCAT else (regex, EPSILON)
+        shape = (shape + (2 * part.first.id + 1 if part.kind == REPEAT else 2 * part.id)) * SPREAD
+    return shape + regex.id
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _relation(
+    low: cython.longlong,
+    high: cython.longlong,
+    other_low: cython.longlong,
+    other_high: cython.longlong,
+) -> cython.int:
+    """Those of HOLDS, HELD and TOUCH that are true of two ranges."""
+    high, other_high = ENDLESS if high < 0 else high, ENDLESS if other_high < 0 else other_high
+    holds: cython.bint = low <= other_low and other_high <= high
+    held: cython.bint = other_low <= low and high <= other_high
+    return holds * HOLDS | held * HELD | (low <= other_high + 1 and other_low <= high + 1) * TOUCH
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _higher(high: cython.longlong, other: cython.longlong) -> cython.longlong:
+    return -1 if high < 0 or other < 0 else max(high, other)
+
+
+@cython.cfunc
+def _joined(a: Regex, b: Regex) -> Regex | None:
+    """`a | b` as one of their shape: if one holds the other, or they differ in a single count."""
+    if a.kind != b.kind:
+        return None
+    if a.kind == BOTH:
+        ours = [item for item in a.items if item not in b.items]
+        theirs = [item for item in b.items if item not in a.items]
+        one = _joined(ours[0], theirs[0]) if len(ours) == len(theirs) == 1 else None
+        shared = [item for item in a.items if item in b.items]
+        return None if one is None else intersection([one, *shared])
+    if a.kind == COMPUTED:
+        return _joined_machines(a, b) if min(a.largest_count, b.largest_count) > 1 else None
+    return _joined_sequences(a, b)
+
+
+@cython.cfunc
+def _joined_sequences(a: Regex, b: Regex) -> Regex | None:
+    relation: cython.int = HOLDS | HELD | TOUCH
+    differences: cython.int = 0
+    ours: Regex = a
+    theirs: Regex = b
+    part: Regex = a
+    other: Regex = b
+    parts: list[Regex] = []
+    while ours is not theirs and relation:
+        part, ours = (ours.first, ours.rest) if ours.kind == CONCAT else (ours, EPSILON)
+        other, theirs = (theirs.first, theirs.rest) if theirs.kind == CONCAT else (theirs, EPSILON)
         parts.append(part)
-        shape.append(2 * part.first.id + 1 if part.kind == REPEAT else 2 * part.id)
-        if part.kind == REPEAT:
-            counts.append((part.low, ENDLESS if part.high < 0 else part.high))
-    shape.append(regex.id)
-    parts.append(regex)
-    spend(2 + 2 * len(parts))
-    return tuple(shape), parts, tuple(counts)
+        if part is not other:
+            if part.kind != REPEAT or other.kind != REPEAT or part.first is not other.first:
+                return None
+            relation &= _relation(part.low, part.high, other.low, other.high)
+            differences += 1
+    if relation & (HOLDS | HELD):
+        return a if relation & HOLDS else b
+    if differences > 1 or not relation:
+        return None
+    parts.pop()  # the one that differs, since all after it is shared
+    wider: Regex = counted(part.first, min(part.low, other.low), _higher(part.high, other.high))
+    return sequence([*parts, wider, ours])
 
 
 @cython.cfunc
-def _with_counts(parts: list, counts: tuple) -> Regex:
-    """The sequence of `_outline`, with other counts."""
-    index: cython.int = len(counts)
-    result: Regex = parts[len(parts) - 1]
-    part: Regex
-    if len(parts) == 1:
-        ranges = [(low, -1 if high == ENDLESS else high) for low, high in counts]
-        return cython.cast(object, result).with_counts(ranges)
-    for part in reversed(parts[: len(parts) - 1]):
-        if part.kind == REPEAT:
-            index -= 1
-            low, high = counts[index]
-            part = counted(part.first, low, -1 if high == ENDLESS else high)
-        result = concat(part, result)
-    return result
-
-
-@cython.cfunc
-def _joined_along(rows: list, index: cython.int) -> list:
-    """Join the rows of counts that differ only at `index`, where their ranges meet."""
-    spend(3 * len(rows))
-    joined: list[list] = []
-    last: list | None = None
-    for others, (low, high) in sorted(
-        [(row[:index] + row[index + 1 :], row[index]) for row in rows]
-    ):
-        if last is not None and last[0] == others and low <= last[2] + 1:
-            last[2] = max(last[2], high)
-        else:
-            last = [others, low, high]
-            joined.append(last)
-    return [(*others[:index], (low, high), *others[index:]) for others, low, high in joined]
-
-
-@cython.cfunc
-def _is_covered(row: tuple, rows: list) -> cython.bint:
-    """Whether another row's ranges each hold this one's."""
-    other: tuple
-    i: cython.int
-    spend(len(rows))
-    for other in rows:
-        for i in range(len(row)):
-            if other[i][0] > row[i][0] or other[i][1] < row[i][1]:
-                break
-        else:
-            if other is not row:
-                return True
-    return False
+def _joined_machines(a: Any, b: Any) -> Regex | None:
+    (twin, counts), (other_twin, others) = a.outline(), b.outline()
+    relation: cython.int = HOLDS | HELD | TOUCH if twin is other_twin else 0
+    differences: cython.int = 0
+    wider: list[tuple[int, int]] = []
+    for (low, high), (other_low, other_high) in zip(counts, others, strict=False):
+        relation &= _relation(low, high, other_low, other_high)
+        differences += low != other_low or high != other_high
+        wider.append((min(low, other_low), _higher(high, other_high)))
+    if relation & (HOLDS | HELD):
+        return a if relation & HOLDS else b
+    return a.with_counts(wider) if relation and differences == 1 else None
 
 
 @cython.cfunc
@@ -487,26 +493,30 @@ def _joined_counts(items: list) -> list:
     An ambiguous pattern such as `(\\w+ ?){1,200}` may have done any number of rounds after some
     text. This keeps them as one range, so its states stay small however large the count.
     """
-    joined: list[Regex] = []
-    groups: dict[tuple, list] = {}
+    kept: list[Regex] = []
+    rows: list[tuple[int, int, int, Regex]] = []
     item: Regex
     for item in items:
         if item.largest_count > 1:
-            shape, parts, counts = _outline(item)
-            groups.setdefault(shape, [item, parts]).append(counts)
+            rows.append((_shape(item) >> 4, item.min_length, len(rows), item))
         else:
-            joined.append(item)
-    for item, parts, *rows in groups.values():
-        if len(rows) == 1:
-            joined.append(item)
-            continue
-        varying = [i for i, column in enumerate(zip(*rows, strict=True)) if len(set(column)) > 1]
-        for index in varying:
-            rows = _joined_along(rows, index)
-        if len(varying) > 1 and len(rows) <= MOST_ROWS:
-            rows = [row for row in rows if not _is_covered(row, rows)]
-        joined += [_with_counts(parts, row) for row in rows]
-    return joined
+            kept.append(item)
+    rows.sort()
+    start: cython.Py_ssize_t = 0  # in `kept`, of those that have the shape at hand
+    last_shape = None
+    for shape, _, _, item in rows:
+        if shape != last_shape:
+            start, last_shape = len(kept), shape
+        spend(3 + (min(len(kept) - start, MOST_RIVALS) >> 1))
+        i: cython.Py_ssize_t = len(kept) - 1
+        while i >= max(start, len(kept) - MOST_RIVALS):
+            joined = _joined(kept[i], item)
+            if joined is not None:
+                del kept[i]
+                item, i = joined, len(kept)
+            i -= 1
+        kept.append(item)
+    return kept
 
 
 def union(options: Iterable[Regex]) -> Regex:
@@ -532,12 +542,30 @@ def union(options: Iterable[Regex]) -> Regex:
 
 
 def intersection(parts: Iterable[Regex]) -> Regex:
+    """All of `parts`, in a form that lets a union join the counts of lookarounds and of their loop.
+
+    Negations with counts become the negation of one union. A union of computed options with counts
+    goes outermost, so that the lookaheads of round after round do not nest.
+    """
     items: list[Regex] = _operands(parts, BOTH, ANYTHING)
+    negations: cython.int = 0
+    choices: list[Regex] = []
+    item: Regex
     for item in items:
         if item is NOTHING or (item.kind == NOT and item.first in items):
             return NOTHING
+        negations += item.kind == NOT and item.first.largest_count > 1
+        if item.kind == UNION and item.largest_count > 1 and not item.plain:
+            choices.append(item)
     if len(items) < 2:
         return items[0] if items else ANYTHING
+    if negations > 1:
+        refused = union([item.first for item in items if item.kind == NOT])
+        return intersection([complement(refused), *[item for item in items if item.kind != NOT]])
+    if len(choices) == 1:
+        item = choices[0]
+        items.remove(item)
+        return union([intersection([option, *items]) for option in item.items])
     return _combination(BOTH, items)
 
 

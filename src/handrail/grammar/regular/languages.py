@@ -4,7 +4,7 @@
 from heapq import heappop, heappush
 
 import cython
-from cython.cimports.handrail.grammar.regular.edges import edge_start
+from cython.cimports.handrail.grammar.regular.edges import edge_start, edge_target
 
 from handrail.grammar.regular.expressions import ranges_of
 from handrail.grammar.regular.notation import pattern_of
@@ -40,7 +40,7 @@ def after(regex: Regex, string: str) -> Regex:
     spend(1 + (len(string) >> 2))
     for char in string:
         partition = derive(regex)
-        regex = partition.targets[partition.index(ord(char))]
+        regex = edge_target(partition, partition.index(ord(char)))
         if regex is NOTHING:
             break
     return regex
@@ -55,9 +55,9 @@ def edges(regex: Regex) -> list[tuple[int, int, Regex]]:
     partition: Edges = derive(regex)
     spend(1 + partition.size)
     return [
-        (edge_start(partition, i), edge_start(partition, i + 1) - 1, partition.targets[i])
+        (edge_start(partition, i), edge_start(partition, i + 1) - 1, edge_target(partition, i))
         for i in range(partition.size)
-        if is_alive(partition.targets[i])
+        if is_alive(edge_target(partition, i))
     ]
 
 

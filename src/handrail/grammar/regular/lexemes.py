@@ -16,7 +16,11 @@ the tables before the states, and does nothing while `borrowers` hold a state fr
 
 import cython
 from cython.cimports.cpython.mem import PyMem_Calloc, PyMem_Free
-from cython.cimports.handrail.grammar.regular.expressions import BOUNDED, bounded
+from cython.cimports.handrail.grammar.regular import partitions
+from cython.cimports.handrail.grammar.regular.edges import edge_target
+from cython.cimports.handrail.grammar.regular.expressions import BOUNDED, chars, union
+
+from handrail.grammar.regular.derivatives import classes_of, derivative
 
 if not cython.compiled:
     from handrail.grammar.meter import spend
@@ -50,6 +54,8 @@ borrowers = 0  # scans that hold pointers from transition tables; nothing is dro
 _bytes = cython.declare(cython.longlong, 0)
 _next_id = cython.declare(cython.ulonglong, 0)
 _states = cython.declare(Table, Table())  # owns every state that a transition table points to
+_restricted = cython.declare(Table, Table())  # by regex id: see `_beyond_ascii`
+_NON_ASCII = cython.declare(Regex, chars([(0x80, 0x10FFFF)]))
 _tabled = cython.declare(list, [])
 untrack(_tabled)
 _NO_TABLE = cython.declare(cython.pp_void, cython.NULL)
@@ -79,7 +85,7 @@ class State:
 
 
 def stored_bytes() -> cython.longlong:
-    return _bytes + expressions.stored_bytes
+    return _bytes + expressions.stored_bytes + partitions.cached_bytes
 
 
 def trim(limit: cython.longlong) -> cython.int:
@@ -95,6 +101,7 @@ def trim(limit: cython.longlong) -> cython.int:
     dropped = _tabled[:]  # releasing a state can run any code, so that comes last
     _tabled.clear()
     _states.clear()
+    _restricted.clear()
     dropped.clear()
     forget_derivatives()
     forget_regexes()
@@ -173,14 +180,22 @@ def _owned(state: State) -> cython.bint:
 @cython.cfunc
 def _alike(state: State, byte: cython.int, span: cython.p_int) -> cython.int:
     """Find a run of bytes around `byte` that all lead where it does."""
+    edges: Edges
+    i: cython.int
     span[0], span[1] = byte, byte + 1
     if 1 <= state.phase <= 3 and not 0x80 <= byte < 0xC0:
         span[0], span[1] = (0, 0x80) if byte < 0x80 else (0xC0, 0x100)
+    elif state.phase == 1:  # the byte ends a character
+        edges = derive(state.regex)
+        offset: cython.int = ((state.value & 0xFFFFF) << 6) - 0x80
+        i = edges.index(offset + byte)
+        span[0] = max(0x80, edges.starts[i] - offset)
+        span[1] = min(0xC0, edges.starts[i + 1] - offset)
     if state.phase != BOUNDARY:
         return 0
-    edges: Edges = _partition(state.regex)
+    edges = _partition(state.regex)
     if byte >= 0x80:
-        if edges.starts[edges.size - 1] <= 0x80 and edges.targets[edges.size - 1] is NOTHING:
+        if edges.starts[edges.size - 1] <= 0x80 and edge_target(edges, edges.size - 1) is NOTHING:
             span[0], span[1] = 0x80, 0x100
         elif byte < 0xC2:
             span[0], span[1] = 0x80, 0xC2
@@ -194,7 +209,7 @@ def _alike(state: State, byte: cython.int, span: cython.p_int) -> cython.int:
             return 0
         low = 0x20 if byte < 0x22 else (0x23 if byte < 0x5C else 0x5D)
         high = 0x22 if byte < 0x22 else (0x5C if byte < 0x5C else 0x80)
-    i: cython.int = edges.index(byte)
+    i = edges.index(byte)
     span[0], span[1] = max(low, edges.starts[i]), min(high, edges.starts[i + 1])
     return 0
 
@@ -230,14 +245,10 @@ def _partition(regex: Regex) -> Edges:
 @cython.cfunc
 def _whole(state: State, point: cython.int) -> State:
     """The state after a whole character."""
-    regex: Regex = state.regex
-    edges: Edges = _partition(regex)
-    target: Regex = edges.targets[edges.index(point)]
-    if regex.kind == BOUNDED:
-        if regex.high == 0:
-            return DEAD
-        target = bounded(target, max(regex.low - 1, 0), max(regex.high - 1, -1))
-    return state_of(target, state.encoding)
+    edges: Edges | None = state.regex.edges
+    if edges is None:
+        return state_of(derivative(state.regex, point), state.encoding)
+    return state_of(edge_target(edges, edges.index(point)), state.encoding)
 
 
 @cython.cfunc
@@ -245,7 +256,7 @@ def _any_alive(regex: Regex, low: cython.int, high: cython.int) -> cython.bint:
     edges: Edges = derive(regex)
     i: cython.int = edges.index(low)
     while i < edges.size and edges.starts[i] <= high:
-        if is_alive(edges.targets[i]):
+        if is_alive(edge_target(edges, i)):
             return True
         i += 1
     return False
@@ -277,9 +288,26 @@ def _utf8_prefix(state: State, owed: cython.int, value: cython.int, width: cytho
     i: cython.int = edges.index(low)
     if low == first and last < edges.starts[i + 1]:
         # All these characters lead to one place, so such prefixes share a state.
-        any_then: Regex = concat(ANY_CHAR, edges.targets[i])
+        any_then: Regex = concat(ANY_CHAR, edge_target(edges, i))
         return _intern(any_then, state.encoding, owed, 3 << 20 | 0x40000 >> (6 * owed))
-    return _intern(state.regex, state.encoding, owed, width << 20 | value)
+    regex: Regex = _beyond_ascii(state.regex) if state.phase == BOUNDARY else state.regex
+    return _intern(regex, state.encoding, owed, width << 20 | value)
+
+
+@cython.cfunc
+def _beyond_ascii(regex: Regex) -> Regex:
+    r"""The members of `regex` that begin with a character outside ASCII.
+
+    A class such as `\w` takes hundreds of states to read. With this, the expressions that differ
+    only in what ASCII does to them share those.
+    """
+    global _bytes
+    known: Regex | None = _restricted.get(regex.id, 0, 0)
+    if known is None:
+        known = union([concat(each, row[1]) for each, row in classes_of([_NON_ASCII, regex])])
+        _restricted.put(regex.id, 0, 0, known)
+        _bytes += 80
+    return known
 
 
 @cython.cfunc

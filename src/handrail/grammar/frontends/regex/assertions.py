@@ -9,8 +9,8 @@ from collections.abc import Hashable, Iterable
 from functools import lru_cache
 from typing import Any, Union
 
-from handrail.grammar.frontends.regex.charsets import MAX_CODE_POINT
 from handrail.grammar.meter import spend
+from handrail.grammar.regular.derivatives import classes_of
 from handrail.grammar.regular.expressions import (
     ANY_CHAR,
     ANYTHING,
@@ -23,7 +23,6 @@ from handrail.grammar.regular.expressions import (
     Automaton,
     Regex,
     automaton,
-    chars,
     complement,
     concat,
     intersection,
@@ -31,7 +30,7 @@ from handrail.grammar.regular.expressions import (
     repeat,
     union,
 )
-from handrail.grammar.regular.languages import edges
+from handrail.grammar.regular.languages import is_empty
 
 MAX_DEPTH = 200
 FAR = 2
@@ -55,6 +54,7 @@ class Node:
     """The languages that it asks the text before it to be in."""
     direct = True
     """Whether it lowers without the automaton."""
+    min_length = 0
 
     def _include(self, parts: list[Part]) -> list["Node"]:
         nodes = [part for part in parts if isinstance(part, Node)]
@@ -64,9 +64,10 @@ class Node:
 
 
 class Sequence(Node):
-    def __init__(self, parts: list[Part]) -> None:
-        self.parts = parts
+    def __init__(self, parts: Iterable[Part]) -> None:
+        self.parts = parts = list(parts)
         self.depth = len(parts) + sum(node.depth for node in self._include(parts))
+        self.min_length = sum(part.min_length for part in parts)
         for part in parts:
             if isinstance(part, Node):
                 self.overrun = max(self.overrun, part.overrun)
@@ -75,8 +76,9 @@ class Sequence(Node):
 
 
 class Choice(Node):
-    def __init__(self, parts: list[Part]) -> None:
-        self.parts = parts
+    def __init__(self, parts: Iterable[Part]) -> None:
+        self.parts = parts = list(parts)
+        self.min_length = min(part.min_length for part in parts)
         nodes = self._include(parts)
         self.depth = 1 + max(node.depth for node in nodes)
         self.overrun = max(node.overrun for node in nodes)
@@ -85,7 +87,7 @@ class Choice(Node):
 class Loop(Node):
     def __init__(self, body: Node, low: int, high: int) -> None:
         self.body, self.low, self.high = body, low, high
-        self.depth = 2 * body.depth + 2
+        self.depth, self.min_length = 2 * body.depth + 2, low * body.min_length
         self.overrun, self.behinds, self.direct = body.overrun, body.behinds, False
 
 
@@ -183,7 +185,25 @@ def _lower(parts: list[Part], after: Regex) -> Regex:
     if isinstance(last, Regex) or last.direct:
         return _directly_in_turn(parts, after, after)[0]
     context = tuple((language, language) for language in last.behinds)
-    return _expand(_before(parts, after), context, {})
+    return _expand(_before([_shared(part) for part in parts], after), context, {})
+
+
+@lru_cache(maxsize=1024)
+def _node(cls: type, *arguments: Hashable) -> Any:
+    return cls(*arguments)
+
+
+def _shared(part: Part) -> Part:
+    """The one node of this form, so that patterns share the states and masks of equal parts."""
+    if isinstance(part, (Sequence, Choice)):
+        return _node(type(part), tuple(map(_shared, part.parts)))
+    if isinstance(part, Loop):
+        return _node(Loop, _shared(part.body), part.low, part.high)
+    if isinstance(part, Ahead) and part is not END:
+        return _node(Ahead, _shared(part.body), part.negated, part.overrun)
+    if isinstance(part, Behind) and part is not START:
+        return _node(Behind, part.language, part.negated)
+    return part
 
 
 def _directly(part: Part, at_start: Regex, later: Regex) -> tuple[Regex, Regex]:
@@ -219,8 +239,8 @@ def _looking(ahead: Ahead, seen: Regex, rest: Regex) -> Regex:
     return intersection([complement(seen) if ahead.negated else seen, rest])
 
 
-_Pass = tuple[Loop, int, int]
-"""A loop, and the least and most passes that are left."""
+_Pass = tuple[Node, int, int]
+"""A loop's body, and the least and most passes that are left."""
 
 
 def _before(parts: list[Part], rest: Rest) -> Rest:
@@ -234,7 +254,7 @@ def _before(parts: list[Part], rest: Rest) -> Rest:
     return rest
 
 
-def _expand(rest: Rest, context: Lookbehinds, entered: dict[tuple[Loop, Rest], int]) -> Regex:
+def _expand(rest: Rest, context: Lookbehinds, entered: dict[tuple[Node, Rest], int]) -> Regex:
     """The language of the remaining text. `entered` has the loops begun at this very position."""
     if isinstance(rest, Regex):
         return rest
@@ -255,17 +275,17 @@ def _expand(rest: Rest, context: Lookbehinds, entered: dict[tuple[Loop, Rest], i
         seen = _expand(_before([part.body], ANYTHING), context, {})
         return _looking(part, seen, _expand(rest, context, entered))
     if isinstance(part, Loop):
-        part = (part, part.low, part.high)
+        part = (part.body, part.low, part.high)
     assert isinstance(part, tuple)
-    loop, low, high = part
-    if (loop, rest) in entered:  # the last pass matched no text, so any number of passes can
-        if entered[loop, rest] == 0:
+    body, low, high = part
+    if (body, rest) in entered:  # the last pass matched no text, so any number of passes can
+        if entered[body, rest] == 0:
             return NOTHING
         low = 0
     options = [] if low else [_expand(rest, context, entered)]
     if high:
-        again = ((loop, max(low - 1, 0), max(high - 1, -1)), rest)
-        options.append(_expand((loop.body, again), context, {**entered, (loop, rest): low}))
+        again = ((body, max(low - 1, 0), max(high - 1, -1)), rest)
+        options.append(_expand((body, again), context, {**entered, (body, rest): low}))
     return union(options)
 
 
@@ -282,12 +302,21 @@ class _Reading(Automaton):
 
     def __init__(self, regex: Regex, rest: Rest, context: Lookbehinds) -> None:
         self.regex, self.then, self.context = regex, rest, context
-        self.passes = [part for part in _chain(rest) if isinstance(part, tuple)]
-        super().__init__(False, max((max(each[1:]) for each in self.passes), default=0))
+        self._outline: tuple[Regex, tuple[tuple[int, int], ...]] | None = None
+        largest, length = 0, max(regex.min_length, 1)
+        for part in _chain(rest):
+            if isinstance(part, tuple):
+                largest = max(largest, part[1], part[2])
+                length += part[0].min_length * part[1]
+            else:
+                length += part.min_length
+        super().__init__(False, largest, length)
 
-    def outline(self) -> tuple[Hashable, tuple[tuple[int, int], ...]]:
-        shape = [part[0:1] if isinstance(part, tuple) else part for part in _chain(self.then)]
-        return (self.regex, self.context, *shape), tuple(each[1:] for each in self.passes)
+    def outline(self) -> tuple[Regex, tuple[tuple[int, int], ...]]:
+        if self._outline is None:
+            counts = tuple(part[1:] for part in _chain(self.then) if isinstance(part, tuple))
+            self._outline = self.with_counts([(0, -1)] * len(counts)), counts
+        return self._outline
 
     def with_counts(self, counts: Iterable[tuple[int, int]]) -> Regex:
         ranges = list(counts)
@@ -298,54 +327,14 @@ class _Reading(Automaton):
         return automaton(_Reading, self.regex, rest, self.context)
 
     def transitions(self) -> Regex:
-        spend(len(self.context))
-        return union(
-            concat(characters, _expand(_before([regex], self.then), context, {}))
-            for characters, regex, context in _classes(self.regex, self.context)
-        )
-
-
-@lru_cache(maxsize=256)
-def _classes(regex: Regex, context: Lookbehinds) -> list[tuple[Regex, Regex, Lookbehinds]]:
-    """Sets of characters that act alike, each with where it takes `regex` and the context."""
-    ranges: dict[tuple[Regex, Lookbehinds], list[tuple[int, int]]] = {}
-    for low, high, state in _overlay(edges(regex), _context_edges(context)):
-        spend(len(context))
-        ranges.setdefault(state, []).append((low, high))
-    return [(chars(found), *state) for state, found in ranges.items()]
-
-
-@lru_cache(maxsize=16)
-def _context_edges(context: Lookbehinds) -> list[tuple[int, int, Lookbehinds]]:
-    """Where each character takes the context."""
-    result: list[tuple[int, int, Lookbehinds]] = [(0, MAX_CODE_POINT, ())]
-    for language, state in context:
-        spend(len(result) * (len(context) // 8))
-        total, start = [], 0
-        for low, high, target in edges(state):
-            total += [(start, low - 1, NOTHING)] if low > start else []
-            total.append((low, high, target))
-            start = high + 1
-        total += [(start, MAX_CODE_POINT, NOTHING)] if start <= MAX_CODE_POINT else []
-        result = [
-            (low, high, (*others, (language, target)))
-            for low, high, (target, others) in _overlay(total, result)
-        ]
-    return result
-
-
-def _overlay(
-    some: list[tuple[int, int, Regex]], total: list[tuple[int, int, Lookbehinds]]
-) -> list[tuple[int, int, tuple[Regex, Lookbehinds]]]:
-    """The ranges of `some`, split wherever `total`, which covers every code point, changes."""
-    spend(5 * (len(some) + len(total)))
-    result = []
-    index = 0
-    for low, high, target in some:
-        while low <= high:
-            _, end, context = total[index]
-            if end >= low:
-                result.append((low, min(high, end), (target, context)))
-                low = end + 1
-            index += end < high
-    return result
+        languages = [language for language, _ in self.context]
+        options = []
+        for characters, row in classes_of([self.regex, *[state for _, state in self.context]]):
+            spend(10 + 2 * len(row))
+            regex, *states = [NOTHING if is_empty(target) else target for target in row]
+            if regex is not NOTHING:
+                context = tuple(zip(languages, states, strict=True))
+                options.append(
+                    concat(characters, _expand(_before([regex], self.then), context, {}))
+                )
+        return union(options)
