@@ -144,6 +144,26 @@ def test_ollama(url, weather, stream):
     assert "sunny" in "".join(part.message.content for part in parts)
 
 
+def test_ollama_s_types_fit_strictly(url):
+    """Its client coerces what it reads. The project's own tests do this for the other SDKs."""
+    import httpx
+    import ollama
+
+    short = {"options": {"temperature": 0, "num_predict": 40}, "logprobs": True, "top_logprobs": 1}
+    requests = [
+        ("tags", ollama.ListResponse, None),
+        ("ps", ollama.ProcessResponse, None),
+        ("show", ollama.ShowResponse, {"model": "default"}),
+        ("generate", ollama.GenerateResponse, short | {"prompt": FACT, "format": SCHEMA}),
+        ("chat", ollama.ChatResponse, short | {"messages": user(QUESTION), "tools": [CHAT_TOOL]}),
+    ]
+    for path, kind, body in requests:
+        method = "POST" if body else "GET"
+        reply = httpx.request(method, f"{url}/api/{path}", json=body, timeout=None)
+        lines = reply.raise_for_status().text.splitlines()
+        assert [kind.model_validate_json(line, strict=True) for line in lines]
+
+
 @both_ways
 @pytest.mark.parametrize("chained", [False, True], ids=["resent", "previous_response_id"])
 def test_openai_agents(url, weather, stream, chained):

@@ -21,6 +21,8 @@ from handrail.server.settings import Defaults
 RESPONSES, CLAUDE = "/v1/responses", "/v1/messages"
 PIN = {"type": "grammar", "syntax": "regex", "definition": "[0-9]{4}"}
 LAMP = {"type": "function", "name": "lamp", "parameters": FLAG}
+NESTED_PIN = {"type": "grammar", "grammar": PIN}
+SEARCH = {"type": "web_search"}
 CLAUDE_LAMP = {"name": "lamp", "input_schema": FLAG}
 TYPES = {
     CHAT: (ChatCompletion, ChatCompletionChunk),
@@ -52,8 +54,12 @@ def named(reply):
         (RESPONSES, {"text": {"format": {"type": "json_schema", "schema": FLAG}}}),
         (RESPONSES, {"text": {"format": {"type": "regex_schema", "regex_schema": "a"}}}),
         (RESPONSES, {"top_logprobs": 1, "reasoning": {"effort": "low", "summary": "auto"}}),
-        (RESPONSES, {"tools": [LAMP, {"type": "web_search"}]}),
+        (RESPONSES, {"tools": [LAMP, SEARCH]}),
         (RESPONSES, {"tools": [{"type": "custom", "name": "pin", "format": PIN}]}),
+        (RESPONSES, {"metadata": {"a": {"b": 1}}, "reasoning": {"effort": "ultra"}}),
+        (RESPONSES, {"tools": [LAMP], "tool_choice": tool("lamp")}),
+        (RESPONSES, {"tools": [{"type": "namespace", "name": "n", "tools": [LAMP, SEARCH]}]}),
+        (RESPONSES, {"tools": [{"type": "custom", "name": "a", "format": NESTED_PIN}]}),
         (CLAUDE, {"typical_p": 0.5}),
         (CLAUDE, {"tools": [CLAUDE_LAMP], "tool_choice": {"type": "any"}}),
     ],
@@ -78,6 +84,28 @@ def test_completions_models_and_errors_fit_too(tiny):
         claude.messages.create(model="default", messages=[], max_tokens=1)
     strictly(anthropic.types.ErrorResponse, caught.value.response.text)
     assert caught.value.request_id == caught.value.response.headers["x-request-id"]
+    strictly(anthropic.types.ErrorResponse, tiny.http.get("/v1/models/a/b").text)
+
+
+@pytest.mark.parametrize(("schema", "keys"), [([], []), (json.dumps(FLAG), ["on"])])
+def test_a_tool_s_schema_may_be_text_or_php_s_empty_object(tiny, schema, keys):
+    chat = ask(tiny, tools=[tool("lamp", schema)], tool_choice="required", max_tokens=60)
+    [call] = chat["choices"][0]["message"]["tool_calls"]
+    assert list(json.loads(call["function"]["arguments"])) == keys
+    calling = {"tools": [LAMP | {"parameters": schema}], "tool_choice": "required"}
+    [call] = strictly(Response, post(tiny, RESPONSES, input="a", **calling).text).output
+    assert list(json.loads(call.arguments)) == keys
+    calling = {"tools": [CLAUDE_LAMP | {"input_schema": schema}], "tool_choice": {"type": "any"}}
+    [call] = ask(tiny, CLAUDE, messages=MESSAGES, max_tokens=60, **calling)["content"]
+    assert list(call["input"]) == keys
+
+
+def test_chat_takes_what_gateways_pass_on_from_other_protocols(tiny):
+    thinking = {"type": "enabled", "budget_tokens": 1024, "keep": "all"}
+    reply = ask(tiny, tools=[SEARCH, tool("lamp")], thinking=thinking)
+    assert named(reply) == ["thinking.keep", "tools[0]"]
+    misspelt = tool("lamp") | {"type": "funktion"}
+    assert refusal(post(tiny, tools=[SEARCH, misspelt]))["param"] == "tools[1].type"
 
 
 def test_the_stream_helper_gathers_a_custom_call_that_can_be_sent_back(tiny):
@@ -271,6 +299,6 @@ def test_ollama_s_clients_can_ask_about_the_model(tiny):
     [shown] = ollama(tiny, "show")
     info = shown["model_info"]
     assert info[f"{info['general.architecture']}.context_length"] == 8192
-    assert "tools" in shown["capabilities"]
+    assert shown["capabilities"] == ["completion", "tools"]
     assert tiny.http.get("/api/version").json()["version"]
     assert ollama(tiny, "generate")[0]["done_reason"] == "load"

@@ -73,7 +73,7 @@ def user(content):
             "tools[1].function.parameters",
         ),
         ({"tool_choice": "required"}, "tool_choice"),
-        ({"thinking": {"type": "sometimes"}}, "thinking"),
+        ({"thinking": {"type": "sometimes"}}, "thinking.type"),
         ({"chat_template_kwargs": {"chat_template": "a"}}, "chat_template_kwargs"),
         ({"chat_template": "a"}, "chat_template"),
         ({"bad_words": ["a"]}, "bad_words"),

@@ -2,8 +2,11 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
+
+from pydantic_core import from_json
 
 from handrail.chat.formats import NAME
 from handrail.errors import RequestError
@@ -79,7 +82,7 @@ def read_tools(tools: Sequence[Tool | Mapping[str, Any]] | None) -> tuple[Tool, 
     read: dict[str, Tool] = {}
     for index, each in enumerate(tools or ()):
         param = f"tools[{index}]"
-        tool = each if isinstance(each, Tool) else _read_tool(expect(each, Mapping, param), param)
+        tool = each if isinstance(each, Tool) else read_tool(expect(each, Mapping, param), param)
         if not re.fullmatch(NAME, tool.name):
             rule = "a tool's name is 1 to 256 letters, digits or any of _ - . : /"
             raise RequestError(f"{rule}, and {tool.name[:300]!r} is not", param)
@@ -89,7 +92,7 @@ def read_tools(tools: Sequence[Tool | Mapping[str, Any]] | None) -> tuple[Tool, 
     return tuple(read.values())
 
 
-def _read_tool(tool: Mapping[str, Any], param: str) -> Tool:
+def read_tool(tool: Mapping[str, Any], param: str) -> Tool:
     kind = tool.get("type") or "function"
     if kind not in ("function", "custom"):
         raise RequestError('must be "function" or "custom"', f"{param}.type")
@@ -110,6 +113,9 @@ def _read_tool(tool: Mapping[str, Any], param: str) -> Tool:
 
 def function_tool(name: str, sloppy: Any, description: str | None, param: str) -> Tool:
     """A function whose schema, from the request field `param`, is given its plain reading."""
+    if isinstance(sloppy, str):
+        with suppress(ValueError):
+            sloppy = from_json(sloppy, allow_inf_nan=False)
     parameters, notes = repaired({} if sloppy in (None, []) else expect(sloppy, Mapping, param))
     return Tool(name, parameters, description, param=param, notes=tuple(notes))
 

@@ -37,7 +37,8 @@ def error_response(scope: Scope, error: RequestError) -> Response:
 
 
 class Gate:
-    """`fields` are those that metrics may name, and `error_bodies` shape errors by path."""
+    """`fields` are those that metrics may name, and `error_bodies` shape errors, by the first two
+    segments of the path."""
 
     def __init__(
         self,
@@ -57,7 +58,7 @@ class Gate:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         began, request_id = time.perf_counter(), secrets.token_hex(12)
-        shape = self._error_bodies.get(scope["path"], error_body)
+        shape = self._error_bodies.get("/".join(scope["path"].split("/", 3)[:3]), error_body)
         state = scope["state"] = {"id": request_id, "error_body": shape}
 
         async def send_with_id(message: Message) -> None:

@@ -1,6 +1,6 @@
 """Anthropic's Messages API, mapped onto the internal request."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, Literal
 
@@ -17,9 +17,9 @@ from handrail.pipeline.reply import shown
 from handrail.server.http.body import Body, Items, Path, parse_part, spelled
 from handrail.server.http.transport import Exchange, Protocol, respond
 from handrail.server.protocols.anthropic_output import message_error, message_events, whole_message
-from handrail.server.protocols.constraints import FormatHolder
-from handrail.server.protocols.fields import Generating
-from handrail.server.protocols.unknown_fields import ignored
+from handrail.server.protocols.constraints import FormatHolder, ToolSchema
+from handrail.server.protocols.fields import Generating, Thinking
+from handrail.server.protocols.unknown_fields import built_in_tool, ignored
 from handrail.server.settings import Defaults
 
 protocol = Protocol(message_error)
@@ -84,7 +84,7 @@ class MessagesTool(Body):
     type: str = "custom"
     name: str = ""
     description: str | None = None
-    input_schema: dict[str, Any] | None = None
+    input_schema: ToolSchema = None
 
     @model_validator(mode="before")
     @classmethod
@@ -97,12 +97,6 @@ class MessagesToolChoice(Body):
     type: Literal["auto", "any", "tool", "none"] = "auto"
     name: str | None = None
     disable_parallel_tool_use: bool | None = None
-
-
-class Thinking(Body):
-    type: Literal["enabled", "disabled", "adaptive"] = "adaptive"
-    budget_tokens: int | None = Field(default=None, ge=0)
-    display: str | None = None
 
 
 class ContextManagement(Body):
@@ -172,7 +166,7 @@ def _conversation(body: CountBody, warnings: list[str]) -> Conversation:
         list(_tools(body.tools, warnings)),
         _tool_choice(body.tool_choice),
         parallel_tool_calls=None if serial is None else not serial,
-        thinking={"enabled": True, "disabled": False}.get(body.thinking.type),
+        thinking=body.thinking.switch,
         thinking_budget=body.thinking.budget_tokens,
         reasoning_effort=body.output_config.effort,
         continue_final_message=prefilled and bool(last["content"]),
@@ -183,11 +177,12 @@ def _conversation(body: CountBody, warnings: list[str]) -> Conversation:
 def _tools(tools: list[MessagesTool], warnings: list[str]) -> Iterator[Tool]:
     for at, tool in enumerate(tools):
         if tool.type != "custom" and tool.input_schema is None:
-            warnings.append(ignored(f"tools[{at}]", f"this server has no {tool.type[:50]} tool"))
+            warnings.append(built_in_tool(f"tools[{at}]", tool.type))
             continue
         param = f"tools[{at}].input_schema"
-        schema = expect(tool.input_schema, Mapping, param)
-        yield function_tool(tool.name, schema, tool.description, param)
+        if tool.input_schema is None:
+            raise RequestError("must be an object", param)
+        yield function_tool(tool.name, tool.input_schema, tool.description, param)
 
 
 def _tool_choice(choice: MessagesToolChoice) -> str | dict[str, Any]:

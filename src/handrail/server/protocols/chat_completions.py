@@ -9,21 +9,23 @@ from pydantic import BaseModel, ConfigDict, Field, with_config
 from typing_extensions import TypedDict
 
 from handrail.answers import extraction
-from handrail.chat import Delta
+from handrail.chat import Delta, Tool
+from handrail.chat.tools import read_tool
 from handrail.errors import RequestError
 from handrail.pipeline.job import Conversation, Job
 from handrail.pipeline.reply import Completion, Update
 from handrail.runtime.messages import Logprob
 from handrail.server.http.body import Items
 from handrail.server.http.transport import Exchange, Protocol
-from handrail.server.protocols.fields import Choosing
+from handrail.server.protocols.constraints import ToolSchema
+from handrail.server.protocols.fields import Choosing, Thinking
 from handrail.server.protocols.openai_replies import (
     ChoiceFields,
     ReplyFields,
     Writer,
     scored_tokens,
 )
-from handrail.server.protocols.unknown_fields import beyond, judged
+from handrail.server.protocols.unknown_fields import beyond, built_in_tool, judged
 from handrail.server.settings import Defaults
 
 protocol = Protocol()
@@ -65,14 +67,20 @@ class ChatMessage(TypedDict):
 class ChatFunction(TypedDict):
     name: str
     description: NotRequired[str | None]
-    parameters: NotRequired[dict[str, Any] | None]
+    parameters: NotRequired[ToolSchema]
 
 
 @_outline
 class ChatTool(TypedDict):
-    type: NotRequired[Literal["function", "custom"]]
+    type: NotRequired[str]
     function: NotRequired[ChatFunction]
     custom: NotRequired[dict[str, Any]]
+
+
+def _is_built_in(tool: ChatTool) -> bool:
+    """A provider's own tool, such as `web_search`. One with a definition has a misspelt type."""
+    is_defined = tool.keys() & {"function", "custom", "parameters", "input_schema"}
+    return tool.get("type", "function") not in ("function", "custom") and not is_defined
 
 
 # Clients send a reply's message back whole, with what their own library added to it.
@@ -95,7 +103,7 @@ class ChatBody(Choosing):
     tool_choice: Literal["auto", "none", "required"] | dict[str, Any] | None = None
     parallel_tool_calls: bool | None = None
     reasoning_effort: str | None = None
-    thinking: bool | dict[str, Any] | None = None
+    thinking: bool | Thinking | None = None
     thinking_token_budget: int | None = Field(None, ge=-1, lt=2**31)
     include_reasoning: bool | None = None
     add_generation_prompt: bool | None = None
@@ -115,14 +123,17 @@ class ChatBody(Choosing):
             sampling["max_tokens"] = self.max_completion_tokens
             params["max_tokens"] = "max_completion_tokens"
         budget, add_prompt = self.thinking_token_budget, self.add_generation_prompt
+        thinking = self.thinking
+        if isinstance(thinking, Thinking):
+            thinking, budget = thinking.switch, thinking.budget_tokens if budget is None else budget
         # `prefix` is how Mistral and DeepSeek mark a message to continue.
         continuing = bool(self.continue_final_message or self.messages[-1].get("prefix"))
         conversation = Conversation(
             self.messages,
-            self.tools,
+            self._offered(),
             self.tool_choice,
             self.parallel_tool_calls,
-            thinking=self._thinking(),
+            thinking=thinking,
             thinking_budget=None if budget == -1 else budget,
             reasoning_effort=self.reasoning_effort,
             add_generation_prompt=not continuing if add_prompt is None else add_prompt,
@@ -132,21 +143,23 @@ class ChatBody(Choosing):
         job = self.job_for(conversation, defaults, params, self._warnings(), **sampling)
         return replace(job, planner=extraction.plan) if self.extract else job
 
+    def _offered(self) -> list[ChatTool] | list[Tool]:
+        """Where some are left out, the rest are read here, so that errors keep their indexes."""
+        if not any(map(_is_built_in, self.tools or ())):
+            return self.tools or []
+        tools = enumerate(self.tools or ())
+        return [read_tool(tool, f"tools[{at}]") for at, tool in tools if not _is_built_in(tool)]
+
     def _warnings(self) -> Iterator[str]:
         for at, message in enumerate(self.messages):
             yield from judged(beyond(message, _MESSAGE_KEYS), ("messages", at))
         for at, tool in enumerate(self.tools or ()):
+            if _is_built_in(tool):
+                yield built_in_tool(f"tools[{at}]", tool["type"])
+                continue
             yield from judged(beyond(tool, ChatTool.__annotations__), ("tools", at))
             unknown = beyond(tool.get("function", {}), ChatFunction.__annotations__)
             yield from judged(unknown, ("tools", at, "function"))
-
-    def _thinking(self) -> bool | None:
-        if not isinstance(self.thinking, dict):
-            return self.thinking
-        if self.thinking not in ({"type": "enabled"}, {"type": "disabled"}):
-            message = 'takes only a "type", "enabled" or "disabled"; see thinking_token_budget'
-            raise RequestError(message, "thinking")
-        return bool(self.thinking["type"] == "enabled")
 
 
 class AssistantMessage(BaseModel):
@@ -198,7 +211,8 @@ class _ChatWriter(Writer[ChatBody]):
         return {"delta": {}, "logprobs": None}
 
     def _add_reasoning(self, message: dict[str, Any], text: str) -> None:
-        if text and self.body.include_reasoning is not False:
+        is_omitted = getattr(self.body.thinking, "display", None) == "omitted"
+        if text and self.body.include_reasoning is not False and not is_omitted:
             message["reasoning_content"] = message["reasoning"] = text  # SGLang's name, and vLLM's
 
     def _logprobs(self, logprobs: list[Logprob]) -> dict[str, Any] | None:

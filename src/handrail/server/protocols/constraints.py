@@ -14,6 +14,8 @@ from handrail.server.settings import Defaults
 
 Schema = dict[str, Any] | bool | str
 Tag = dict[str, Any] | str
+ToolSchema = dict[str, Any] | str | list[Any] | None
+"""An object, or its JSON text. PHP writes an empty object as an empty list."""
 
 _ANY_OBJECT = {"type": "object"}
 _LARK_START = re.compile(r"^[ \t\ufeff?!]*+start\b[^\n:=]*+:", re.MULTILINE)

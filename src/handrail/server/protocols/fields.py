@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from itertools import chain
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -91,6 +91,19 @@ class Generating(Sampling, Constrained):
             warnings,
             Sharing.of(self.cache_salt, self.prompt_cache_key, defaults.trust_clients),
         )
+
+
+class Thinking(Body):
+    """Anthropic's shape, which gateways send to chat completions too."""
+
+    type: Literal["enabled", "disabled", "adaptive"] = "adaptive"
+    budget_tokens: int | None = Field(default=None, ge=0)
+    display: str | None = None
+
+    @property
+    def switch(self) -> bool | None:
+        """None leaves it to the model."""
+        return {"enabled": True, "disabled": False}.get(self.type)
 
 
 class StreamOptions(Body):

@@ -39,7 +39,7 @@ class OllamaOptions(Body):
     num_predict: int | None = Field(default=None, description="A negative number is no limit.")
     seed: int | None = Field(default=None, description="A negative number is no seed.")
     temperature: float | None = None
-    top_k: int | None = None
+    top_k: int | None = Field(default=None, strict=False)  # Ollama takes 40.0 too.
     top_p: float | None = None
     min_p: float | None = None
     repeat_penalty: float | None = None

@@ -15,8 +15,8 @@ from handrail.chat.tools import expect, function_tool, read_format
 from handrail.errors import RequestError
 from handrail.pipeline.job import Conversation, Job
 from handrail.server.http.body import Body, Items
-from handrail.server.http.transport import Exchange, Protocol, respond, to_json
-from handrail.server.protocols.constraints import JsonFormat
+from handrail.server.http.transport import Exchange, Json, Protocol, respond, to_json
+from handrail.server.protocols.constraints import JsonFormat, ToolSchema
 from handrail.server.protocols.fields import Generating
 from handrail.server.protocols.responses_input import (
     add_items,
@@ -26,7 +26,7 @@ from handrail.server.protocols.responses_input import (
 )
 from handrail.server.protocols.responses_output import ResponseWriter
 from handrail.server.protocols.responses_store import Store
-from handrail.server.protocols.unknown_fields import ignored
+from handrail.server.protocols.unknown_fields import built_in_tool, ignored
 from handrail.server.service import Service
 from handrail.server.settings import Defaults
 
@@ -36,8 +36,9 @@ _TOOL_TYPES = ("function", "custom", "namespace")
 _LOGPROBS = "message.output_text.logprobs"
 # Reasoning comes back in the clear, and is taken back so: there is nothing to encrypt.
 _INCLUDED = (_LOGPROBS, "reasoning.encrypted_content")
-_ECHOED = {"instructions", "tool_choice", "parallel_tool_calls", "max_output_tokens", "metadata"}
-_ECHOED |= {"temperature", "top_p", "top_logprobs", "previous_response_id", "store"}
+_ECHOED = {"instructions", "parallel_tool_calls", "max_output_tokens", "previous_response_id"}
+_ECHOED |= {"temperature", "top_p", "top_logprobs", "store"}
+_EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 
 
 class ReasoningOptions(Body):
@@ -50,7 +51,7 @@ class ResponseTool(Body):
     type: str
     name: str | None = None
     description: str | None = None
-    parameters: dict[str, Any] | None = None
+    parameters: ToolSchema = None
     format: dict[str, Any] | None = None
     strict: bool | None = None
     tools: Items["ResponseTool"] | None = None
@@ -60,6 +61,30 @@ class ResponseTool(Body):
     def _skip_built_in(cls, data: Any) -> Any:
         built_in = isinstance(data, dict) and data.get("type") not in _TOOL_TYPES
         return {"type": data.get("type")} if built_in else data
+
+    def echo(self) -> Json:
+        echoed = self.model_dump(include={"type", "name", "description"}, exclude_none=True)
+        if self.type == "namespace":
+            return {"description": "", **echoed, "tools": _echoed_tools(self.tools or [])}
+        if self.type == "function":
+            schema = self.parameters if isinstance(self.parameters, dict) else None
+            return echoed | {"parameters": schema, "strict": self.strict}
+        if grammar := read_format(self.format, "format"):
+            rule = {"type": "grammar", "syntax": grammar.kind, "definition": grammar.source}
+            return echoed | {"format": rule}
+        return echoed
+
+
+def _echoed_tools(tools: list[ResponseTool]) -> list[Json]:
+    return [tool.echo() for tool in tools if tool.type in _TOOL_TYPES]
+
+
+def _echoed_choice(choice: Any) -> Any:
+    """Chat completions nest the details under the type's name. Here they are flat."""
+    if not isinstance(choice, dict):
+        return choice
+    kind = choice.get("type") or "function"
+    return choice.get(kind, choice) | {"type": kind}
 
 
 class ResponsesBody(Generating):
@@ -79,20 +104,27 @@ class ResponsesBody(Generating):
     chat_template_kwargs: dict[str, Any] | None = None
 
     def echo(self) -> dict[str, Any]:
-        """The settings that a response repeats."""
+        """The settings that a response repeats, in OpenAI's types however they were given."""
         defaults = {"parallel_tool_calls": True, "temperature": 1.0, "top_p": 1.0}
-        tools = [t.model_dump(exclude_none=True) for t in self.tools if t.type in _TOOL_TYPES]
         form, given = {"type": "text"}, self.text and self.text.format
         if isinstance(given, JsonFormat):
             form = {"type": "json_object"}
             if isinstance(given.schema_, dict):
                 flat = given.model_dump(by_alias=True, exclude_none=True)
                 form = {"name": "response", **flat, "type": "json_schema"}
-        reasoning = {"effort": self.reasoning.effort}
-        echoed = self.model_dump(include=_ECHOED, exclude_none=True)
-        return (
-            defaults | echoed | {"tools": tools, "text": {"format": form}, "reasoning": reasoning}
-        )
+        effort = self.reasoning.effort
+        return {
+            **defaults,
+            **self.model_dump(include=_ECHOED, exclude_none=True),
+            "tools": _echoed_tools(self.tools),
+            "tool_choice": _echoed_choice(self.tool_choice),
+            "text": {"format": form},
+            "reasoning": {"effort": effort if effort in _EFFORTS else None},
+            "metadata": {
+                key: value if isinstance(value, str) else to_json(value).decode()
+                for key, value in self.metadata.items()
+            },
+        }
 
 
 class _Reading:
@@ -146,7 +178,7 @@ class _Reading:
         for at, tool in enumerate(tools):
             param, description = f"{field}[{at}]", tool.description
             if tool.type not in _TOOL_TYPES:
-                self._warnings.append(ignored(param, f"this server has no {tool.type[:50]} tool"))
+                self._warnings.append(built_in_tool(param, tool.type))
                 continue
             name = full_name(namespace, expect(tool.name, str, f"{param}.name"))
             if namespace:

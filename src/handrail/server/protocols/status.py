@@ -11,9 +11,10 @@ from pydantic import BaseModel
 from handrail.errors import RequestError
 from handrail.server.http.transport import Exchange, Protocol
 from handrail.server.playground import ASSET_PATHS, playground_asset, playground_page
+from handrail.server.protocols.anthropic_output import message_error
 from handrail.server.settings import ANY_MODEL
 
-protocol = Protocol()
+protocol = Protocol(message_error)  # OpenAI's shape too, with one more key.
 
 
 class Model(BaseModel):

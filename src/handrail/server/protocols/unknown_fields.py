@@ -86,6 +86,10 @@ def ignored(field: str, reason: str = "this server has no such feature") -> str:
     return f"{field[:200]} was ignored: {reason}"
 
 
+def built_in_tool(field: str, kind: str) -> str:
+    return ignored(field, f"this server has no {kind[:50]} tool")
+
+
 def _check_names(value: Any, path: Path) -> None:
     if isinstance(value, list):
         for at, item in enumerate(value):
