@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 
 import handrail
-from handrail.masks.walk import Tokenization
+from handrail.masks.tokenization import Tokenization
 from handrail.matching.matcher import new_matcher
 from handrail.parsing.stacks import Arena
 from handrail.vocabulary.trie import Trie

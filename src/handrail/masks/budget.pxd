@@ -3,7 +3,8 @@ from handrail.grammar.regular.lexemes cimport JSON_STRING, State, blurred, state
 from handrail.grammar.meter cimport spend
 from handrail.grammar.regular.expressions cimport BOUNDED, CHARS, REPEAT, Regex
 from handrail.grammar.terms cimport Distinct, Lexeme
-from handrail.masks.walk cimport Tokenization, Walk, mask_of
+from handrail.masks.tokenization cimport Tokenization
+from handrail.masks.walk cimport Walk, mask_of
 from handrail.masks.quotients cimport ROOT, Quotient, Quotients
 from handrail.masks.scans cimport Grouping
 from handrail.parsing.stacks cimport Arena, Stack

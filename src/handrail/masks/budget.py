@@ -22,7 +22,8 @@ if not cython.compiled:
     from handrail.grammar.terms import Distinct, Lexeme
     from handrail.masks.quotients import ROOT, Quotient, Quotients
     from handrail.masks.scans import Grouping
-    from handrail.masks.walk import Tokenization, Walk, mask_of
+    from handrail.masks.tokenization import Tokenization
+    from handrail.masks.walk import Walk, mask_of
     from handrail.native.tokensets import (
         Ints,
         TokenSet,

@@ -1,5 +1,6 @@
 from handrail.grammar.terms cimport Tokens
-from handrail.masks.walk cimport Tokenization, can_extend
+from handrail.masks.tokenization cimport Tokenization
+from handrail.masks.walk cimport can_extend
 from handrail.parsing.closure cimport resolved
 from handrail.parsing.forcing cimport first_bytes, forced_text, token_heads
 from handrail.parsing.stacks cimport Arena, Stack

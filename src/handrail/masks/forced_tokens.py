@@ -5,7 +5,8 @@ import cython
 
 if not cython.compiled:
     from handrail.grammar.terms import Tokens
-    from handrail.masks.walk import Tokenization, can_extend
+    from handrail.masks.tokenization import Tokenization
+    from handrail.masks.walk import can_extend
     from handrail.parsing.closure import resolved
     from handrail.parsing.forcing import first_bytes, forced_text, token_heads
     from handrail.parsing.stacks import Arena, Stack

@@ -1,12 +1,16 @@
 cimport cython
 from handrail.grammar.regular cimport lexemes
-from handrail.grammar.regular.lexemes cimport DEAD, RAW, State, blurred, step
+from handrail.grammar.regular.lexemes cimport BOUNDARY, DEAD, JSON_STRING, RAW, State, blurred, step
 from handrail.grammar.meter cimport spend
 from handrail.native.table cimport Table
-from handrail.masks.openers cimport ANY_START, NO_OPENERS, START, state_starts
-from handrail.masks.scans cimport Difference, Scan, new_scan, tokens_outside
-from handrail.masks.slices cimport ANY_LENGTH, Slice, risky_kinds, slice_of
-from handrail.native.tokensets cimport Ints, TokenSet, compact_set, dense_copy, dense_set, listed_set
+from handrail.grammar.regular.expressions cimport REPEAT
+from handrail.masks.openers cimport NO_OPENERS
+from handrail.masks.quoted cimport QuotedTokens
+from handrail.masks.slice_tokens cimport SliceTokens
+from handrail.parsing.starts cimport ANY_START, QUOTING, START, state_starts
+from handrail.masks.scans cimport Difference, Scan, new_scan
+from handrail.masks.slices cimport Slice, risky_kinds, slice_of
+from handrail.native.tokensets cimport Ints, TokenSet, compact_set, dense_copy, listed_set
 from handrail.vocabulary.trie cimport HAS_CHILDREN, SEVERAL_TOKENS, Kinds, TrieNode, Trie
 
 cdef int ROOT, NOWHERE
@@ -33,7 +37,9 @@ cdef class Quotients:
     cdef dict named
     cdef readonly long long size
     cdef size_t counted
-    cdef TokenSet text_tokens
+    cdef SliceTokens slices
+    cdef QuotedTokens quoted
+    cdef dict by_quoted
     cdef bytearray marks
     cdef void drop_repeats(self, Ints nodes) noexcept
     cdef int number_of(self, Ints nodes) except -2
@@ -45,10 +51,12 @@ cdef class Quotients:
     cdef Quotient divide(self, int frontier, State state, int openers)
     cdef Quotient amend(self, State state, int openers)
     cdef Quotient scan(self, int frontier, State state, int openers)
-    cdef int viable_entries(self, int frontier, State state, Ints nodes) except -1
-    cdef Slice slice_of(self, State state)
-    cdef TokenSet slice_tokens(self, Slice found, int frontier)
-    cdef TokenSet second_tokens(self, int frontier)
+    cdef Quotient with_quoted(self, State state, TokenSet base, Scan scan)
+    cdef TokenSet walk_entries(self, Scan scan, Ints nodes, State state, bint at_root, int openers)
+    cdef int viable_entries(self, int frontier, unsigned long long starts, Ints nodes) except -1
+    cdef Slice slice_of(self, State state, bint at_root)
+    cdef TokenSet slice_tokens(self, Slice found, int frontier, Ints ids)
+    cdef Quotient divide_quoted(self, State state)
     cdef TokenSet absorb(self, TokenSet base, TokenSet tokens, Ints ids)
     cdef TokenSet merge(self, TokenSet a, TokenSet b)
     cdef int keep(self, unsigned long long a, unsigned long long b, unsigned long long c, object value, long long size) except -1

@@ -20,29 +20,30 @@ from cython.cimports.handrail.native.keys import (
     BY_BYTE,
     BY_LEXEME,
     COMMON_NODES,
-    LATER_OUTSIDE_KINDS,
     MERGED_TOKENS,
-    OUTSIDE_KINDS,
-    SECOND_TOKENS,
     SLICE,
-    SLICE_TOKENS,
+    WITH_QUOTED,
     tagged,
 )
 
 if not cython.compiled:
     from handrail.grammar.meter import spend
     from handrail.grammar.regular import lexemes
+    from handrail.grammar.regular.expressions import REPEAT
     from handrail.grammar.regular.lexemes import (
+        BOUNDARY,
         DEAD,
+        JSON_STRING,
         RAW,
         State,
         blurred,
         step,
     )
-    from handrail.masks.openers import ANY_START, NO_OPENERS, START, state_starts
-    from handrail.masks.scans import Difference, Scan, new_scan, tokens_outside
+    from handrail.masks.openers import NO_OPENERS
+    from handrail.masks.quoted import QuotedTokens
+    from handrail.masks.scans import Difference, Scan, new_scan
+    from handrail.masks.slice_tokens import SliceTokens
     from handrail.masks.slices import (
-        ANY_LENGTH,
         Slice,
         risky_kinds,
         slice_of,
@@ -53,9 +54,9 @@ if not cython.compiled:
         TokenSet,
         compact_set,
         dense_copy,
-        dense_set,
         listed_set,
     )
+    from handrail.parsing.starts import ANY_START, QUOTING, START, state_starts
     from handrail.vocabulary.trie import HAS_CHILDREN, SEVERAL_TOKENS, Trie
 
     Kinds = Any
@@ -65,7 +66,6 @@ ROOT, NOWHERE = 0, -1
 
 ENTRY_BYTES = cython.declare(cython.int, 100)
 RARE_LETTER = cython.declare(cython.int, ord("z"))  # unlikely to continue a trigger or keyword
-ONE = cython.declare(cython.ulonglong, 1)
 
 
 @cython.no_gc
@@ -106,15 +106,15 @@ class Quotients:
     named: dict[frozenset[int], TokenSet]  # for each negated `Tokens` term, what it allows
     size: cython.longlong  # bytes
     counted: cython.size_t  # entries of `known` that are in `size`; `slices` adds some too
-    text_tokens: TokenSet
+    slices: SliceTokens
+    quoted: QuotedTokens
+    by_quoted: dict[bytes, Quotient]  # for each list from `quoted`
     marks: bytearray  # a bit for each trie node, clear between calls
 
     def __init__(self, trie: Trie) -> None:
         self.trie, self.known, self.frontiers, self.numbers = trie, Table(), [], {}
         self.named, self.marks = {}, bytearray(trie.size // 8 + 1)
-        ids: Ints = Ints()
-        ids.extend(trie.ids, trie.nodes[0].token_end)
-        self.text_tokens = dense_copy(listed_set(None, ids), trie.width)
+        self.slices, self.quoted, self.by_quoted = SliceTokens(trie), QuotedTokens(trie), {}
 
     def keep(
         self,
@@ -217,7 +217,7 @@ class Quotients:
         return spend(1 + (nodes.size >> 3))
 
     def starts(self, frontier: cython.int) -> cython.ulonglong:
-        """A superset of the bytes that come next, as *starts* (see `openers`)."""
+        """A superset of the bytes that come next, as *starts* (see `parsing/starts`)."""
         if frontier >= self.trie.size:
             return cython.cast(Frontier, self.frontiers[frontier - self.trie.size]).starts
         node: cython.pointer[TrieNode] = self.trie.nodes + frontier
@@ -256,8 +256,8 @@ class Quotients:
             return NOWHERE
         quotient: Quotient | None = self.known.get(BY_BYTE, frontier, byte)
         if quotient is None:
-            ending: Ints = Ints()
-            following: Ints = Ints()
+            ending: Ints = Ints.__new__(Ints)
+            following: Ints = Ints.__new__(Ints)
             parents: cython.int = 0
             parent: cython.int = NOWHERE
             i: cython.int
@@ -331,14 +331,60 @@ class Quotients:
         visits only the subtrees that hold others.
         """
         trie: Trie = self.trie
+        at_root: cython.bint = frontier == ROOT
         scan: Scan = new_scan(trie, state, openers)
+        is_string: cython.bint = state.encoding >= JSON_STRING and state.phase == BOUNDARY
+        if at_root and is_string:
+            scan.wanted = ~QUOTING
         nodes: Ints = Ints.__new__(Ints)
-        tokens: cython.int = self.viable_entries(frontier, state, nodes)
-        found: Slice | None = self.slice_of(state) if tokens > trie.width >> 3 else None
+        tokens: cython.int = self.viable_entries(frontier, state_starts(state) & scan.wanted, nodes)
+        found: Slice | None = self.slice_of(state, at_root) if tokens > trie.width >> 3 else None
         base: TokenSet | None = None
         if found is not None:
-            base = self.slice_tokens(found, frontier) if tokens > trie.width else None
-            scan.use_slice(found, state, base)
+            if at_root or tokens > trie.width:
+                base = self.slice_tokens(found, frontier, scan.inside)
+            scan.use_slice(found, state, base, self.known)
+        if not (at_root and scan.is_given()):
+            base = self.walk_entries(scan, nodes, state, at_root, openers)
+        spend(10 + (scan.visited >> 4))
+        if at_root and is_string:
+            return self.with_quoted(state, base, scan)
+        quotient: Quotient = Quotient.__new__(Quotient)
+        quotient.inside = compact_set(base, scan.inside, trie.width)
+        quotient.leftover = self.number_of(scan.leaving)
+        return quotient
+
+    def with_quoted(self, state: State, base: TokenSet | None, scan: Scan) -> Quotient:
+        """Complete the scan of a JSON string's state from the root.
+
+        A new bitmask would cost more than all the rest, so a state with counts, which few outputs
+        pass twice, keeps a long list. Others mostly differ in nothing, and share a bitmask.
+        """
+        quoted: Quotient = self.divide_quoted(state)
+        quotient: Quotient = Quotient.__new__(Quotient)
+        quotient.leftover = quoted.leftover  # a token can leave only by a quote
+        width: cython.int = self.trie.width
+        is_counted: cython.bint = state.regex.kind == REPEAT and state.regex.largest_count > 1
+        if base is None or is_counted or quoted.inside.count <= width >> 5:
+            scan.inside.extend(quoted.inside.ids, quoted.inside.count)
+        else:
+            dense: TokenSet | None = self.known.get(WITH_QUOTED, base.id, id(quoted))
+            if dense is None:
+                dense = dense_copy(base, width)
+                dense.unite(quoted.inside)
+                self.keep(WITH_QUOTED, base.id, id(quoted), dense, dense.size)
+            base = dense
+        quotient.inside = listed_set(base, scan.inside)
+        if scan.inside.size > width >> 2:
+            quotient.inside = dense_copy(quotient.inside, width)
+        return quotient
+
+    def walk_entries(
+        self, scan: Scan, nodes: Ints, state: State, at_root: cython.bint, openers: cython.int
+    ) -> TokenSet | None:
+        """Run a scan from these nodes, and return the bitmask that its list adds to."""
+        trie: Trie = self.trie
+        base: TokenSet | None = scan.given
         # A lexeme that may end before its first byte is skipped by the closure, so that case is
         # no leftover. A greedy one is not skipped: whether it ends depends on the byte.
         may_end: cython.bint = scan.greedy and state.accepting and scan.wants_leftover
@@ -348,9 +394,9 @@ class Quotients:
         try:
             for i in range(nodes.size):
                 index: cython.int = nodes.data[i]
-                target: State | None = scan.handed_on(index, state) if frontier == ROOT else None
+                target: State | None = scan.handed_on(index, state) if at_root else None
                 if target is None:
-                    scan.enter(index, state, frontier == ROOT, may_end)
+                    scan.enter(index, state, at_root, may_end)
                     continue
                 quotient = self.divide(index, target, openers)
                 base = self.absorb(base, quotient.inside, scan.inside)
@@ -359,17 +405,14 @@ class Quotients:
                     self.entries(quotient.leftover, scan.leaving)
         finally:
             lexemes.borrowers -= 1
-        quotient = Quotient.__new__(Quotient)
-        quotient.inside = compact_set(base, scan.inside, trie.width)
-        quotient.leftover = self.number_of(scan.leaving)
-        spend(10 + (scan.visited >> 4))
-        return quotient
+        return base
 
-    def viable_entries(self, frontier: cython.int, state: State, nodes: Ints) -> cython.int:
-        """List the frontier's nodes whose byte `state` may take, and count the tokens below."""
+    def viable_entries(
+        self, frontier: cython.int, starts: cython.ulonglong, nodes: Ints
+    ) -> cython.int:
+        """List the frontier's nodes whose byte is among `starts`, and count the tokens below."""
         trie: Trie = self.trie
         self.entries(frontier, nodes)
-        starts: cython.ulonglong = state_starts(state)
         count: cython.int = 0
         tokens: cython.int = 0
         i: cython.int
@@ -381,65 +424,38 @@ class Quotients:
             tokens += trie.nodes[nodes.data[i]].token_end - trie.nodes[nodes.data[i]].first_token
         return tokens
 
-    def slice_of(self, state: State) -> Slice | None:
-        found: Slice | None = self.known.get(SLICE, state.id, 0)
+    def slice_of(self, state: State, at_root: cython.bint) -> Slice | None:
+        found: Slice | None = self.known.get(SLICE, state.id, at_root)
         if found is None:
-            found = slice_of(state, self.trie, self.known)
+            found = slice_of(state, at_root, self.trie, self.known)
             if found is not None:
-                self.keep(SLICE, state.id, 0, found, 80)
+                self.keep(SLICE, state.id, at_root, found, 80)
         return found
 
-    def slice_tokens(self, found: Slice, frontier: cython.int) -> TokenSet:
-        """The slice as a bitmask: all its tokens at the root, else those among `second_tokens`."""
-        bits: cython.p_ulonglong = found.kinds.bits
-        tag: cython.int = OUTSIDE_KINDS if frontier == ROOT else LATER_OUTSIDE_KINDS
-        key: cython.ulonglong = tagged(
-            tag, bits[2]
-        )  # no character begins above 0xF4, which is bit 52
-        others: TokenSet | None = self.known.get(key, bits[0], bits[1])
-        if others is None:
-            others = tokens_outside(found.kinds, self.trie, frontier != ROOT)
-            self.keep(key, bits[0], bits[1], others, others.size)
-        tokens: TokenSet | None = self.known.get(
-            tagged(SLICE_TOKENS, frontier), others.id, found.length
-        )
-        if tokens is None:
-            width: cython.int = self.trie.width
-            pool: TokenSet = self.text_tokens if frontier == ROOT else self.second_tokens(frontier)
-            short: cython.p_uint = pool.bitmap
-            if found.length != ANY_LENGTH:
-                short = self.trie.up_to_length + (found.length + (frontier != ROOT)) * width
-            tokens = dense_set(width)
-            words: cython.p_uint = tokens.bitmap
-            wanted: cython.p_uint = pool.bitmap
-            unwanted: cython.p_uint = others.bitmap
-            i: cython.int
-            for i in range(width):
-                words[i] = wanted[i] & short[i] & ~unwanted[i]
-            self.keep(tagged(SLICE_TOKENS, frontier), others.id, found.length, tokens, tokens.size)
+    def slice_tokens(self, found: Slice, frontier: cython.int, ids: Ints) -> TokenSet:
+        """The slice as a bitmask. Its tokens that are too long for that are added to `ids`."""
+        nodes: Ints = Ints.__new__(Ints)
+        self.entries(frontier, nodes)
+        tokens: TokenSet = self.slices.tokens(found, frontier, nodes, ids)
+        self.size += self.slices.growth
+        self.slices.growth = 0
         return tokens
 
-    def second_tokens(self, frontier: cython.int) -> TokenSet:
-        """The frontier's tokens of which just one ASCII character has been read."""
-        tokens: TokenSet | None = self.known.get(SECOND_TOKENS, frontier, 0)
-        if tokens is None:
-            trie: Trie = self.trie
-            nodes: Ints = Ints.__new__(Ints)
-            self.entries(frontier, nodes)
-            tokens = dense_set(trie.width)
-            words: cython.p_uint = tokens.bitmap
-            ids: cython.p_int = trie.ids
-            node: cython.pointer[TrieNode]
-            i: cython.int
-            j: cython.int
-            for i in range(nodes.size):
-                if trie.second_start <= nodes.data[i] < trie.second_end:
-                    node = trie.nodes + nodes.data[i]
-                    for j in range(node.first_token, node.token_end):
-                        words[ids[j] >> 5] |= ONE << (ids[j] & 31)
-            self.keep(SECOND_TOKENS, frontier, 0, tokens, tokens.size)
-            spend(trie.width >> 3)
-        return tokens
+    def divide_quoted(self, state: State) -> Quotient:
+        """The quotient, by a JSON string's state, of the tokens with a quote or a backslash."""
+        reached: Ints = self.quoted.reached(state)
+        spend(10 + (reached.size >> 4))
+        key: bytes = reached.to_bytes()
+        quotient: Quotient | None = self.by_quoted.get(key)
+        if quotient is None:
+            ids: Ints = Ints.__new__(Ints)
+            leaving: Ints = Ints.__new__(Ints)
+            self.quoted.sort(reached, ids, leaving)
+            quotient = Quotient.__new__(Quotient)
+            quotient.inside, quotient.leftover = listed_set(None, ids), self.number_of(leaving)
+            self.by_quoted[key] = quotient
+            self.size += ENTRY_BYTES + len(key) + quotient.inside.size
+        return quotient
 
     def absorb(self, base: TokenSet | None, tokens: TokenSet, ids: Ints) -> TokenSet | None:
         """Add `tokens` to a set that is held as `base` and `ids`, and return its new base."""

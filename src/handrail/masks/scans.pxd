@@ -1,12 +1,13 @@
 cimport cython
 from handrail.grammar.regular.lexemes cimport DEAD, GREEDY, JSON_STRING, State, step
 from handrail.grammar.meter cimport spend
-from handrail.masks.openers cimport NO_OPENERS, START, kinds_of, state_starts
-from handrail.masks.slices cimport Slice, other_kinds
+from handrail.masks.openers cimport NO_OPENERS, kinds_of
+from handrail.parsing.starts cimport ANY_START, QUOTING, START, state_starts
+from handrail.masks.slices cimport ANY_LENGTH, Slice, other_kinds
 from handrail.native.table cimport Table
-from handrail.native.tokensets cimport Ints, TokenSet, dense_copy, dense_set
+from handrail.native.tokensets cimport Ints, TokenSet, dense_copy
 from handrail.parsing.stepping cimport is_barred
-from handrail.vocabulary.trie cimport Kinds, Trie, TrieNode, group_of
+from handrail.vocabulary.trie cimport Kinds, Trie, TrieNode
 
 @cython.final
 cdef class Scan:
@@ -18,7 +19,9 @@ cdef class Scan:
     cdef TokenSet given
     cdef int length
     cdef long long visited
-    cdef int use_slice(self, Slice found, State state, TokenSet given) except -1
+    cdef unsigned long long wanted
+    cdef int use_slice(self, Slice found, State state, TokenSet given, Table known) except -1
+    cdef bint is_given(self) noexcept
     cdef State handed_on(self, int index, State state)
     cdef bint enter(self, int index, State state, bint at_root, bint ends) except -1
     cdef bint visit(self, int first, int end, State state, bint pure, bint ends) except -1
@@ -44,4 +47,3 @@ cdef class Grouping:
     cdef int visit(self, int index, State state) except -1
 
 cdef Scan new_scan(Trie trie, State state, int openers)
-cdef TokenSet tokens_outside(Kinds kinds, Trie trie, bint later)

@@ -15,18 +15,20 @@ import cython
 if not cython.compiled:
     from handrail.grammar.meter import spend
     from handrail.grammar.regular.lexemes import DEAD, GREEDY, JSON_STRING, State, step
-    from handrail.masks.openers import NO_OPENERS, START, kinds_of, state_starts
-    from handrail.masks.slices import Slice, other_kinds
+    from handrail.masks.openers import NO_OPENERS, kinds_of
+    from handrail.masks.slices import ANY_LENGTH, Slice, other_kinds
     from handrail.native.table import Table
-    from handrail.native.tokensets import Ints, TokenSet, dense_copy, dense_set
+    from handrail.native.tokensets import Ints, TokenSet, dense_copy
+    from handrail.parsing.starts import ANY_START, QUOTING, START, state_starts
     from handrail.parsing.stepping import is_barred
-    from handrail.vocabulary.trie import Trie, group_of
+    from handrail.vocabulary.trie import Trie
 
     Kinds = Any
     TrieNode = Any
 
 MOST_VISITS = cython.declare(cython.int, 1500)  # for a difference; past these, a scan is quicker
 MOST_CUTS = cython.declare(cython.int, 32)
+ONE = cython.declare(cython.ulonglong, 1)
 
 
 @cython.cfunc
@@ -51,7 +53,7 @@ def new_scan(trie: Trie, state: State, openers: cython.int) -> "Scan":
     scan: Scan = Scan.__new__(Scan)
     scan.trie, scan.inside, scan.leaving = trie, Ints.__new__(Ints), Ints.__new__(Ints)
     scan.wants_leftover, scan.greedy = openers != NO_OPENERS, state.encoding == GREEDY
-    scan.following = kinds_of(openers)
+    scan.following, scan.wanted = kinds_of(openers), ANY_START
     return scan
 
 
@@ -67,6 +69,7 @@ class Scan:
     wants_leftover: cython.bint
     greedy: cython.bint
     following: Kinds  # the kinds that can begin what comes after the lexeme
+    wanted: cython.ulonglong  # the starts that it follows: all, or all but `QUOTING`
     visited: cython.longlong
 
     slice: Slice | None
@@ -79,22 +82,32 @@ class Scan:
     length: cython.int  # of the slice, in characters from a token's start
     covered: cython.bint  # `given` has all the slice's tokens in it
 
-    def use_slice(self, found: Slice, state: State, given: TokenSet | None) -> cython.int:
+    def use_slice(
+        self, found: Slice, state: State, given: TokenSet | None, known: Table
+    ) -> cython.int:
         self.slice, self.given = found, given
         k: cython.int
         for k in range(3):
             self.outside.bits[k] = ~found.kinds.bits[k]
         if given is not None:
-            # A JSON string is left only after its quote, which is among `other_kinds`.
             leaving: Kinds = self.following
-            if state.encoding >= JSON_STRING:
+            if state.encoding >= JSON_STRING:  # it is left only after its quote
                 leaving = kinds_of(NO_OPENERS)
             self.closed = found.closed and not meet(leaving, found.kinds)
-            self.relevant = other_kinds(state, found)
+            self.relevant = other_kinds(state, found, known)
+            if state.encoding >= JSON_STRING and self.wanted & QUOTING:  # anything may follow these
+                self.relevant.bits[0] |= ONE << 0x22
+                self.relevant.bits[1] |= ONE << (0x5C - 64)
             for k in range(3):
                 continuing: cython.ulonglong = found.kinds.bits[k] if self.greedy else 0
                 self.relevant.bits[k] |= leaving.bits[k] & ~continuing
         return 0
+
+    def is_given(self) -> cython.bint:
+        """Whether a walk from the root would find nothing but the slice."""
+        if self.given is None or meet(self.relevant, self.relevant):
+            return False
+        return self.closed or cython.cast(Slice, self.slice).length == ANY_LENGTH
 
     def handed_on(self, index: cython.int, state: State) -> State | None:
         """The state after a child of the root, if its subtree is worth a quotient of its own.
@@ -134,7 +147,7 @@ class Scan:
         node: cython.pointer[TrieNode]
         known: cython.p_void
         target: State
-        starts: cython.ulonglong = state.starts or state_starts(state)
+        starts: cython.ulonglong = (state.starts or state_starts(state)) & self.wanted
         all_inside: cython.bint = True
         i: cython.int
         self.visited += end - first
@@ -305,31 +318,3 @@ class Grouping:
         for child in range(node.first_child, node.child_end):
             self.visit(child, target)
         return 0
-
-
-def tokens_outside(kinds: Kinds, trie: Trie, later: cython.bint) -> TokenSet:
-    """The tokens that hold some other kind; if `later`, after their first character."""
-    tree: cython.p_uint = trie.with_later_kind if later else trie.with_kind
-    tokens: TokenSet = dense_set(trie.width)
-    words: cython.p_uint = tokens.bitmap
-    width: cython.int = trie.width
-    others: cython.p_uint
-    start: cython.int = 0
-    end: cython.int
-    size: cython.int
-    i: cython.int
-    while start < 192:
-        end = start
-        while end < 192 and not (kinds.bits[end >> 6] >> (end & 63) & 1 and trie.weights[end]):
-            end += 1
-        while start < end:
-            size = 64
-            while start & (size - 1) or start + size > end:
-                size >>= 2
-            others = tree + group_of(start, size) * width
-            for i in range(width):
-                words[i] |= others[i]
-            start += size
-        start += 1
-    spend(width >> 6)
-    return tokens

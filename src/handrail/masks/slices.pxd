@@ -13,6 +13,7 @@ cdef class Slice:
     cdef bint closed
 
 cdef int ANY_LENGTH
+cdef Kinds PLAIN_KINDS
 cdef Kinds risky_kinds(State state, Table known)
-cdef Slice slice_of(State state, Trie trie, Table known)
-cdef Kinds other_kinds(State state, Slice found)
+cdef Slice slice_of(State state, bint at_root, Trie trie, Table known)
+cdef Kinds other_kinds(State state, Slice found, Table known)

@@ -10,7 +10,7 @@ from typing import Any
 
 import cython
 from cython.cimports.handrail.grammar.regular.edges import edge_class, edge_start
-from cython.cimports.handrail.native.keys import NEEDED_KINDS, TARGET_KINDS
+from cython.cimports.handrail.native.keys import LONGEST_OF_KINDS, NEEDED_KINDS, TARGET_KINDS
 
 if not cython.compiled:
     from handrail.grammar.meter import spend
@@ -33,14 +33,21 @@ if not cython.compiled:
     from handrail.vocabulary.trie import LENGTHS, Trie
 
     Kinds = Any
+    PLAIN_KINDS: Any = None  # those that a JSON string holds as they are; declared in slices.pxd
 
 ANY_LENGTH = 1 << 30
 MOST_STATES = cython.declare(cython.int, 800)
+MOST_OPTIONS = cython.declare(cython.int, 8)  # of a union, in which a run is looked for
 MOST_PARTS = cython.declare(cython.int, 200)
-WIDE = cython.declare(cython.int, 20)  # letters or non-ASCII kinds that make a slice worth having
+WIDE = cython.declare(cython.int, 20)  # letters or non-ASCII kinds
 UTF8_LEADS = cython.declare(cython.ulonglong, 0x001FFFFFFFFFFFFC)  # the kinds C2 to F4
 ONE = cython.declare(cython.ulonglong, 1)
 ALL = cython.declare(cython.ulonglong, 0xFFFFFFFFFFFFFFFF)
+DIGITS = cython.declare(cython.ulonglong, 0x3FF << 0x30)
+
+PLAIN_KINDS.bits[0] = ALL << 32 & ~(ONE << 0x22)  # no control character, quote or backslash
+PLAIN_KINDS.bits[1] = ~(ONE << (0x5C - 64))
+PLAIN_KINDS.bits[2] = UTF8_LEADS
 
 
 @cython.final
@@ -194,7 +201,7 @@ def _looping(regex: Regex, kinds: Kinds, known: Table) -> Kinds:
 @cython.cfunc
 @cython.exceptval(check=False)
 def _is_wide(kinds: Kinds) -> cython.bint:
-    """Whether a slice of these kinds would hold enough tokens to be worth having."""
+    """Whether these kinds spell a good part of any vocabulary."""
     letters: cython.ulonglong = kinds.bits[1] & 0x07FFFFFE07FFFFFE
     others: cython.ulonglong = kinds.bits[2]
     count: cython.int = 0
@@ -221,7 +228,7 @@ def _needed(regex: Regex, known: Table) -> Kinds:
     if last.kind == REPEAT:
         return _needed(last.first, known)
     if last.kind == CHARS:
-        return _kinds_in(derive(last))
+        return _kinds_in(last, known)
     found: Slice | None = known.get(NEEDED_KINDS, last.id, 0)
     if found is None:
         found = Slice.__new__(Slice)
@@ -232,14 +239,14 @@ def _needed(regex: Regex, known: Table) -> Kinds:
 
 
 @cython.cfunc
-def _kinds_in(edges: Edges) -> Kinds:
+def _kinds_in(regex: Regex, known: Table) -> Kinds:
     """The kinds of the characters that lead anywhere."""
     kinds = cython.declare(Kinds)
     kinds.bits[0], kinds.bits[1], kinds.bits[2] = 0, 0, 0
-    i: cython.int
-    for i in range(edges.size):
-        if edges.targets[edge_class(edges, i)] is not NOTHING:
-            kinds = _either(kinds, _touched(edges, i))
+    branch: _Branch
+    for branch in _branches(regex, known):
+        if branch.target is not NOTHING:
+            kinds = _either(kinds, branch.kinds)
     return kinds
 
 
@@ -251,33 +258,95 @@ def risky_kinds(state: State, known: Table) -> Kinds:
     return kinds
 
 
-def slice_of(state: State, trie: Trie, known: Table) -> Slice | None:
+def slice_of(state: State, at_root: cython.bint, trie: Trie, known: Table) -> Slice | None:
     """A slice for `state`, or None if it admits too few kinds for one to help.
 
-    If nearly all kinds lead back to the same state, those are the slice, at any length. Otherwise
-    the automaton is explored a character at a time, until it stops yielding new states or some
-    common kind cannot go on.
+    It has to be wide; or, for whole tokens (`at_root`), to have all the digits. Its length is below
+    `LENGTHS - 1`, or `ANY_LENGTH`, unless it is for whole tokens.
     """
     if state.phase != BOUNDARY:
         return None
     kinds = cython.declare(Kinds)
     kinds.bits[0], kinds.bits[1], kinds.bits[2] = ALL, ALL, UTF8_LEADS
-    if state.encoding >= JSON_STRING:  # less the control characters, the quote and the backslash
-        kinds.bits[0] &= ALL << 32 & ~(ONE << 0x22)
-        kinds.bits[1] &= ~(ONE << (0x5C - 64))
+    kinds = PLAIN_KINDS if state.encoding >= JSON_STRING else kinds
     kinds = _fitting(state.regex, kinds, True, known)
-    if not _is_wide(kinds):
-        return None
+    enough: cython.int = trie.longest if at_root else ANY_LENGTH  # no token is longer
+    is_wide: cython.bint = _is_wide(kinds)
+    if not is_wide:
+        if not at_root or DIGITS & ~kinds.bits[0]:
+            return None
+        kinds.bits[2] = 0
+        enough = _longest_of(kinds, trie, known)
+    found: Slice | None = _by_shape(state, kinds, trie, known)
+    if found is None:
+        found = _explored(state.regex, kinds, min(enough, LENGTHS - 2), trie, known)
+    if found.length >= enough:
+        found.length = ANY_LENGTH
+    elif not at_root and found.length > LENGTHS - 2:
+        found.length, found.closed = LENGTHS - 2, False
+    return found if is_wide or not DIGITS & ~found.kinds.bits[0] else None
+
+
+@cython.cfunc
+def _longest_of(kinds: Kinds, trie: Trie, known: Table) -> cython.int:
+    if known.get(LONGEST_OF_KINDS, kinds.bits[0], kinds.bits[1]) is None:
+        known.put(LONGEST_OF_KINDS, kinds.bits[0], kinds.bits[1], trie.longest_of(kinds, 0))
+    return known.get(LONGEST_OF_KINDS, kinds.bits[0], kinds.bits[1])
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _is_most(some: Kinds, kinds: Kinds, trie: Trie) -> cython.bint:
+    """Whether few of the tokens of `kinds` have one that `some` lacks."""
+    lacking: Kinds = _less(kinds, some)
+    if not _any(some) or not _any(lacking):
+        return _any(some)
+    return 50 * _weight(lacking, trie) <= _weight(kinds, trie)
+
+
+@cython.cfunc
+def _by_shape(state: State, kinds: Kinds, trie: Trie, known: Table) -> Slice | None:
+    """A slice of nearly all the `kinds` that can come next, if one is evident without exploring.
+
+    They may lead back to the same state, or avoid a marker, or belong to a leading run such as
+    `[a-z]{1,40}`. The states that the other kinds lead to are then never built.
+    """
+    regex: Regex = state.regex
     found: Slice = Slice.__new__(Slice)
-    found.kinds = _looping(state.regex, kinds, known)
+    found.kinds, found.length = _looping(regex, kinds, known), ANY_LENGTH
     if not _any(found.kinds):
         found.kinds = _less(kinds, risky_kinds(state, known))
-    if _any(found.kinds) and 50 * _weight(_less(kinds, found.kinds), trie) <= _weight(kinds, trie):
-        found.length = ANY_LENGTH  # and the states that the rare kinds lead to are never built
-        return found
+    is_loop: cython.bint = _is_most(found.kinds, kinds, trie)
+    looping: Kinds = found.kinds
+    option: Regex
+    for option in regex.items[:MOST_OPTIONS] if regex.kind == UNION else (regex,):
+        run: Regex = option.first if option.kind == CONCAT else option
+        if run.kind != REPEAT or run.first.kind != CHARS or not is_alive(option):
+            continue
+        found.kinds = _fitting(run.first, kinds, True, known)
+        if not _is_most(found.kinds, kinds, trie):
+            continue
+        if run.high < 0:
+            return found
+        after: Regex = option.rest if option.kind == CONCAT else EPSILON
+        if option is regex and not _any(_both(found.kinds, _kinds_in(after, known))):
+            found.length, found.closed = min(run.high, ANY_LENGTH), True
+            return found
+    found.kinds = looping
+    return found if is_loop else None
+
+
+@cython.cfunc
+def _explored(start: Regex, kinds: Kinds, most: cython.int, trie: Trie, known: Table) -> Slice:
+    """A slice of at most `most` characters, unless it is of any length.
+
+    The automaton is explored a character at a time, until it stops yielding new states or some
+    common kind cannot go on.
+    """
+    found: Slice = Slice.__new__(Slice)
     found.kinds = kinds
-    level: list[Regex] = [state.regex]  # where texts of the length so far can lead
-    seen: set[Regex] = {state.regex}
+    level: list[Regex] = [start]  # where texts of the length so far can lead
+    seen: set[Regex] = {start}
     while True:
         found.length += 1
         kinds = found.kinds
@@ -297,7 +366,7 @@ def slice_of(state: State, trie: Trie, known: Table) -> Slice | None:
         seen.update(following)
         if len(seen) == before:
             found.length = ANY_LENGTH
-        if found.length >= LENGTHS - 2 or len(seen) > MOST_STATES:
+        if found.length >= most or len(seen) > MOST_STATES:
             return found
         level = following
 
@@ -341,26 +410,27 @@ def _follow(regex: Regex, found: Slice, following: list, trie: Trie, known: Tabl
     return blocked
 
 
-def other_kinds(state: State, found: Slice) -> Kinds:
-    """The kinds outside the slice that the lexeme may hold anywhere."""
+def other_kinds(state: State, found: Slice, known: Table) -> Kinds:
+    """The kinds outside the slice that the lexeme may hold; in a JSON string, the plain ones."""
     kinds = cython.declare(Kinds)
     kinds.bits[0], kinds.bits[1], kinds.bits[2] = 0, 0, 0
-    if state.encoding >= JSON_STRING:  # past either of these, anything may come
-        kinds.bits[0], kinds.bits[1] = ONE << 0x22, ONE << (0x5C - 64)
+    possible: Kinds = PLAIN_KINDS
+    if state.encoding < JSON_STRING:
+        possible.bits[0], possible.bits[1] = ALL, ALL
+    possible = _less(possible, found.kinds)
     pending: list[Regex] = [state.regex]
     regex: Regex
     looked: cython.int = 0
-    while pending:
+    while pending and _any(_less(possible, kinds)):
         regex, looked = pending.pop(), looked + 1
         if regex.kind in (NOT, COMPUTED) or looked > MOST_PARTS:
-            kinds.bits[0], kinds.bits[1], kinds.bits[2] = ALL, ALL, ALL
-            break
+            return possible
         if regex.kind == CHARS:
-            kinds = _either(kinds, _kinds_in(derive(regex)))
+            kinds = _either(kinds, _kinds_in(regex, known))
         elif regex.items is not None:  # of an intersection, any one operand will do
             pending += regex.items[:1] if regex.kind == BOTH else regex.items
         elif regex.first is not None:
             pending.append(regex.first)
             if regex.rest is not None:
                 pending.append(regex.rest)
-    return _less(kinds, found.kinds)
+    return _both(kinds, possible)

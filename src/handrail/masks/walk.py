@@ -7,26 +7,25 @@ Where the answer depends on a token's own text (a key that must be new, a record
 tokens concerned are set aside as *doubtful*, and then tried one by one.
 """
 
-from typing import Any
-
 import cython
 from cython.cimports.handrail.masks.counted import divide_counted
+from cython.cimports.handrail.native.keys import BY_SHARED, tagged_object
 from cython.cimports.handrail.native.tokensets import append, int_at
 from cython.cimports.handrail.native.words import byte_at, length_at
 
 from handrail.errors import GrammarError
-from handrail.grammar import scopes
-from handrail.vocabulary import Vocabulary
 
 if not cython.compiled:
     from handrail.grammar.meter import spend
-    from handrail.grammar.regular.expressions import BOUNDED, Regex, bounded
+    from handrail.grammar.regular.expressions import ANYTHING, BOUNDED, Regex, bounded
     from handrail.grammar.regular.lexemes import BOUNDARY, DEAD, JSON_STRING, State, state_of, step
+    from handrail.grammar.shared import Shared
     from handrail.grammar.terms import Distinct, Term, Tokens, Words, first_with, has_fresh_word
-    from handrail.masks.openers import ALL_OPENERS, ANY_START, head_starts, openers_after
+    from handrail.masks.openers import ALL_OPENERS, openers_after
     from handrail.masks.quotients import NOWHERE, ROOT, Quotient, Quotients
     from handrail.masks.summaries import summarised_mask
-    from handrail.native.table import Table, untrack
+    from handrail.masks.tokenization import Tokenization, is_in_scope, name_readers
+    from handrail.native.table import Table
     from handrail.native.tokensets import (
         Ints,
         TokenSet,
@@ -34,97 +33,30 @@ if not cython.compiled:
         dense_copy,
         listed_set,
     )
-    from handrail.parsing.closure import close, resolved
-    from handrail.parsing.stacks import Arena, Stack
-    from handrail.parsing.stepping import after_token, is_taken
-    from handrail.vocabulary.trie import Trie
+    from handrail.parsing.closure import close, resolved, settled
+    from handrail.parsing.stacks import Arena, Recording, Stack
+    from handrail.parsing.starts import ANY_START, head_starts
+    from handrail.parsing.stepping import is_taken
 
 STEPS_BEFORE_MEMORY = cython.declare(cython.int, 24)  # only a longer walk checks for repeats
 CALLS_BEFORE_SUMMARIES = cython.declare(cython.int, 100)  # of rules, in one walk
-NAMES = cython.declare(cython.int, scopes.NAMES)
-NO_NAMES = cython.declare(cython.int, scopes.NO_NAMES)
 
 
+# Lies under a `Shared` whose quotient is being found. A closure stops at it, as at any Recording.
+_END = cython.declare(Recording, Recording())
+_END.text = b""
+
+
+@cython.no_gc
 @cython.final
 @cython.cclass
-class Tokenization:
-    """What all grammars of one compiler share about its vocabulary."""
+class _SharedQuotient:
+    """What a `Shared` does to the tokens of one frontier."""
 
-    vocabulary: Vocabulary
-    texts: list[bytes]
-    size: Any  # their number, as a Python int, to compare with ids of any size
-    trie: Trie
-    wildcards: frozenset[int]  # the special tokens that "any token" includes
-    quotients: Quotients
-    limit: cython.longlong
-    evictions: cython.longlong
-    names: "Tokenization | None"  # see `by_name`
-
-    def __init__(self, vocabulary: Vocabulary, trie: Trie, limit: int) -> None:
-        self.vocabulary, self.texts, self.trie = vocabulary, list(vocabulary.tokens), trie
-        self.size = len(self.texts)
-        untrack(self.texts)  # they hold only bytes, and are long
-        untrack(cython.cast(list, vocabulary.tokens, typecheck=True))
-        self.wildcards = frozenset(vocabulary.special_names) - set(vocabulary.stop_token_ids)
-        self.quotients, self.limit = Quotients(trie), limit
-
-    def current(self) -> Quotients:
-        """The cache of quotients, replaced by an empty one if it is over its budget."""
-        if self.quotients.size > self.limit:
-            self.quotients = Quotients(self.trie)
-            self.evictions += 1
-        return self.quotients
-
-    def after(self, arena: Arena, stack: Stack, token: cython.int) -> Stack:
-        """The stack after a token, or `arena.dead`."""
-        text: bytes | None = self.trie.short_text(token)
-        if text is None:
-            text = self.texts[token]
-        if not text and _is_in_scope(arena, stack) and token in self.wildcards:
-            spelled: Stack = self.by_name().after(arena, _name_readers(arena, stack), token)
-            return arena.merge([self.after_special(arena, stack, token), spelled])
-        return after_token(arena, stack, token, text, len(text) > 0 or token in self.wildcards)
-
-    def after_special(self, arena: Arena, stack: Stack, token: cython.int) -> Stack:
-        """The stack after a special token that is taken as itself, and not as its name."""
-        return after_token(arena, stack, token, b"", token in self.wildcards)
-
-    def by_name(self) -> "Tokenization":
-        """The same ids, where only the `wildcards` have text: their names."""
-        if self.names is None:
-            texts: list[bytes] = [b""] * len(self.texts)
-            for token in self.wildcards:
-                texts[token] = self.vocabulary.special_names[token].encode()
-            spelled = Vocabulary(texts, stop_token_ids=self.vocabulary.stop_token_ids)
-            self.names = Tokenization(spelled, Trie(texts), self.limit // 8)
-        return self.names
-
-
-@cython.cfunc
-def _is_in_scope(arena: Arena, stack: Stack) -> cython.bint:
-    head: Stack
-    for head in resolved(arena, stack).heads:  # noqa: SIM110  (a generator would be slower)
-        if head.marks & NAMES:
-            return True
-    return False
-
-
-@cython.cfunc
-def _name_readers(arena: Arena, stack: Stack) -> Stack:
-    """The part of `stack` that may read a special token as its name: see `grammar.scopes`.
-
-    A lexeme between quotes may not, so that no such token enters a JSON string that is written in
-    EBNF or as a regex. It is known by taking an ordinary character, but not treating `"` as one.
-    """
-    readers: list[Stack] = []
-    head: Stack
-    for head in resolved(arena, stack).heads:
-        if head.marks & (NAMES | NO_NAMES) != NAMES or isinstance(head.term, Tokens):
-            continue
-        ordinary: State = DEAD if head.state is None else step(head.state, ord("~"))
-        if ordinary is DEAD or ordinary is step(head.state, ord('"')):
-            readers.append(head)
-    return arena.merge(readers)
+    key: object  # held, since its address is in the cache's key
+    inside: TokenSet
+    leftover: cython.int
+    doubtful: Ints | None
 
 
 @cython.no_gc
@@ -147,6 +79,9 @@ class Walk:
     seen: Table | None
     guessing: cython.bint  # the stack at hand follows a `Distinct`, whose word varies by token
     most_calls: cython.longlong  # unless 0, `run` gives up once `arena.calls` is past this
+    is_mask: cython.bint  # only the tokens are wanted, so those that are known need no walk
+    has_free_key: cython.bint  # a head at hand takes every token of plain text
+    leaving: Ints  # under a `Shared`: the nodes at which tokens leave it
 
     def start(self, tokenization: Tokenization, arena: Arena) -> cython.int:
         self.tokenization, self.quotients, self.arena = tokenization, tokenization.current(), arena
@@ -186,8 +121,13 @@ class Walk:
                 int_at(self.places, i + 1) >> 1,
                 int_at(self.places, i + 1) & 1,
             )
+            i += 2
+            if self.is_mask and isinstance(stack.term, Shared):
+                self.walk_shared(frontier, stack)
+                continue
             heads: tuple[Stack, ...] = close(self.arena, stack)
             spend(1 + len(heads))
+            self.has_free_key = self.is_mask and frontier == ROOT and _has_free_key(heads)
             starts: cython.ulonglong = self.quotients.starts(frontier)
             for head in heads:
                 if starts != ANY_START and not starts & head_starts(head):
@@ -209,10 +149,32 @@ class Walk:
                         self.take_tokens(head)
                 elif isinstance(head.term, Distinct) and not self.guessing:
                     self.walk_distinct(frontier, head)
+                elif head.term is _END:
+                    self.quotients.entries(frontier, self.leaving)
                 else:
                     self.doubt_all(frontier, None)
-            i += 2
         return 0
+
+    def walk_shared(self, frontier: cython.int, stack: Stack) -> cython.int:
+        """Divide by a `Shared` as by a lexeme. The first grammar to get here walks it alone."""
+        term: Shared = cython.cast(Shared, stack.term)
+        quotients: Quotients = self.quotients
+        key: cython.ulonglong = tagged_object(BY_SHARED, term.key)
+        found: _SharedQuotient | None = quotients.known.get(key, frontier, 0)
+        if found is None:
+            walk: Walk = Walk.__new__(Walk)
+            walk.start(self.tokenization, self.arena)
+            walk.quotients, walk.leaving = quotients, Ints.__new__(Ints)
+            walk.run(frontier, self.arena.push(term, self.arena.push(_END, self.arena.bottom)))
+            found = _SharedQuotient.__new__(_SharedQuotient)
+            found.key, found.doubtful = term.key, walk.doubtful
+            found.inside = compact_set(walk.base, walk.ids, quotients.trie.width)
+            found.leftover = quotients.number_of(walk.leaving)
+            quotients.keep(key, frontier, 0, found, 200 + found.inside.size)
+        if found.doubtful is not None:
+            self.doubts().join(found.doubtful)
+        self.take(found.inside)
+        return self.go_on(found.leftover, stack.below, self.guessing)
 
     def take(self, tokens: TokenSet) -> cython.int:
         self.base = self.quotients.absorb(self.base, tokens, self.ids)
@@ -242,7 +204,7 @@ class Walk:
             return 0
         tokens: TokenSet | None = self.quotients.named.get(term.ids)
         if tokens is None:
-            tokens = dense_copy(self.quotients.text_tokens, self.quotients.trie.width)
+            tokens = dense_copy(self.quotients.slices.text_tokens, self.quotients.trie.width)
             for token in self.tokenization.wildcards:
                 tokens.put(token, True)
             for token in named:
@@ -274,6 +236,9 @@ class Walk:
                 end: cython.int = high
                 if byte_at(words, high - 1, depth) != byte:
                     end = first_with(words, low + 1, high - 1, depth, byte + 1)
+                if self.has_free_key and frontier == ROOT and quotients.quoted.is_plain[byte]:
+                    low = end
+                    continue
                 first: cython.int = self.ids.size
                 following: cython.int = quotients.descend(frontier, byte, self.ids)
                 self.take_words(first, head, low, end, depth + 1)
@@ -329,20 +294,18 @@ class Walk:
         end: cython.int
         following: cython.int
         target: State
+        is_free: cython.bint = frontier == ROOT and _is_free_key(term)  # only a quote finishes it
         low += is_taken(term.taken, low, high, depth)
         while low < high:
             byte = byte_at(term.taken, low, depth)
             end = first_with(term.taken, low + 1, high, depth, byte + 1)
-            target = step(state, byte)
+            target = DEAD if is_free and self.quotients.quoted.is_plain[byte] else step(state, byte)
             if target is not DEAD:
-                if self.doubtful is None:
-                    self.doubtful = Ints.__new__(Ints)
-                first: cython.int = self.doubtful.size
-                following = self.quotients.descend(frontier, byte, self.doubtful)
-                if self.doubtful.size > first and has_fresh_word(
-                    target, term.taken, low, end, depth + 1
-                ):
-                    self.doubtful.size = first
+                doubts: Ints = self.doubts()
+                first: cython.int = doubts.size
+                following = self.quotients.descend(frontier, byte, doubts)
+                if doubts.size > first and has_fresh_word(target, term.taken, low, end, depth + 1):
+                    doubts.size = first
                 if following != NOWHERE:
                     if is_taken(term.taken, low, end, depth + 1):
                         self.doubt_all(following, target)
@@ -352,9 +315,12 @@ class Walk:
 
     def doubt_all(self, frontier: cython.int, unless: State | None) -> cython.int:
         """Doubt the frontier's tokens, but for those whose next byte continues `unless`."""
+        return self.quotients.add_tokens(frontier, unless, self.doubts())
+
+    def doubts(self) -> Ints:
         if self.doubtful is None:
             self.doubtful = Ints.__new__(Ints)
-        return self.quotients.add_tokens(frontier, unless, self.doubtful)
+        return self.doubtful
 
     def doubted(self) -> set:
         doubtful: Ints | None = self.doubtful
@@ -374,9 +340,27 @@ class Walk:
 
 
 @cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _is_free_key(term: Distinct) -> cython.bint:
+    """Whether it is the rest of a JSON string that may hold anything."""
+    state: State = term.state
+    return state.regex is ANYTHING and state.encoding >= JSON_STRING and state.phase == BOUNDARY
+
+
+@cython.cfunc
+def _has_free_key(heads: tuple) -> cython.bint:
+    head: Stack
+    for head in heads:
+        if isinstance(head.term, Distinct) and _is_free_key(cython.cast(Distinct, head.term)):
+            return True
+    return False
+
+
+@cython.cfunc
 def _add_names(tokenization: Tokenization, arena: Arena, stack: Stack, ids: Ints) -> cython.int:
     """Adds the special tokens that `stack` allows as the text of their names."""
-    readers: Stack = _name_readers(arena, stack)
+    readers: Stack = name_readers(arena, stack)
     walk: Walk = Walk.__new__(Walk)
     walk.start(tokenization.by_name(), arena)
     walk.run(ROOT, readers)
@@ -401,12 +385,11 @@ def mask_of(tokenization: Tokenization, arena: Arena, stack: Stack) -> TokenSet:
     mask: TokenSet | None = stack.mask
     if mask is not None:
         return mask
-    close(arena, stack)  # which also finds whether the matcher may stop
+    settled(arena, stack)  # for whether the matcher may stop
     while mask is None:
-        if arena.summaries > 0 and not stack.marks and not _is_in_scope(arena, stack):
-            mask = summarised_mask(tokenization.current(), arena, stack)
+        if arena.summaries > 0 and not stack.marks and not is_in_scope(arena, stack):
+            mask = summarised_mask(tokenization.current(), tokenization.evictions, arena, stack)
             arena.summaries = -1 if mask is None else 1
-            arena.charge(0 if mask is None else mask.size)
         else:
             mask = _walked_mask(tokenization, arena, stack)
     if mask.base is None and not (mask.width or mask.count or stack.accepting):
@@ -422,6 +405,7 @@ def _walked_mask(tokenization: Tokenization, arena: Arena, stack: Stack) -> Toke
     walk: Walk = Walk.__new__(Walk) if _spare is None else _spare
     _spare = None  # another thread may run in the middle of a walk
     walk.start(tokenization, arena)
+    walk.is_mask = True
     may_give_up: cython.bint = arena.summaries == 0 and not stack.marks
     walk.most_calls = arena.calls + CALLS_BEFORE_SUMMARIES if may_give_up else 0
     walk.run(ROOT, stack)
@@ -429,7 +413,7 @@ def _walked_mask(tokenization: Tokenization, arena: Arena, stack: Stack) -> Toke
     if 0 < walk.most_calls < arena.calls:
         arena.summaries = 1
     else:
-        if _is_in_scope(arena, stack) and tokenization.wildcards:
+        if is_in_scope(arena, stack) and tokenization.wildcards:
             _add_names(tokenization, arena, stack, walk.ids)
         mask = walk.result(stack)
         arena.charge(0 if mask is walk.base else mask.size)

@@ -16,7 +16,7 @@ from handrail.grammar.printing import to_ebnf
 from handrail.grammar.regular import lexemes
 from handrail.grammar.terms import Term
 from handrail.limits import Limits
-from handrail.masks.walk import Tokenization
+from handrail.masks.tokenization import Tokenization
 from handrail.matching.composition import Prefixed
 from handrail.matching.constraint import Constraint, from_flat, satisfiable
 from handrail.matching.matcher import Matcher, new_matcher

@@ -17,11 +17,12 @@ if not cython.compiled:
     from handrail.grammar.regular.lexemes import trim
     from handrail.masks.budget import Budget, completions_of, first_budget
     from handrail.masks.forced_tokens import forced_ids
-    from handrail.masks.walk import Tokenization, mask_of
+    from handrail.masks.tokenization import Tokenization
+    from handrail.masks.walk import mask_of
     from handrail.native.buffers import Matrix, bitmask_to_fill
     from handrail.native.callstack import has_small_stack
     from handrail.native.tokensets import TokenSet, dense_copy
-    from handrail.parsing.closure import resolved
+    from handrail.parsing.closure import resolved, settled
     from handrail.parsing.forcing import first_bytes, forced_text
     from handrail.parsing.stacks import Arena, Stack
     from handrail.parsing.stepping import after_text
@@ -106,7 +107,7 @@ class Matcher:
                 return on_large_stack(_successor, self, token)
             self.enter()
             try:
-                target = resolved(self.arena, self.tokenization.after(self.arena, stack, token))
+                target = settled(self.arena, self.tokenization.after(self.arena, stack, token))
             except _FAILURES as error:
                 raise _failure(error) from error
             finally:

@@ -11,27 +11,29 @@ cdef enum:
     REWRITTEN         # stack id, byte or token's end: Stack
     SUCCESSOR         # stack id, token: Stack
     EXPANSION         # address of a term, index: Term
+    PART              # address of a term or a State, place in Words: Part
     COUNTDOWN         # tokens left: Countdown
     FORCED_TOKENS     # stack id, previous token plus one: list of tokens
 
     # In `Quotients.known`, for all grammars on one vocabulary.
     BY_LEXEME         # openers, frontier, state id: Quotient
+    BY_SHARED         # address of a Shared's key, frontier: what it does to the frontier
     BY_BYTE           # frontier, byte: Quotient
     BY_ENDING         # frontier, state id: list of (TokenSet, the text that then ends the lexeme)
     COMMON_NODES      # two frontiers: the frontier of the nodes in both
     MERGED_TOKENS     # ids of two bitmasks: TokenSet
-    SLICE             # state id: Slice
+    WITH_QUOTED       # id of a bitmask, address of a quotient of the quoted tokens: TokenSet
+    SLICE             # state id, whether it is for the root: Slice
+    LONGEST_OF_KINDS  # three words of kinds: int
+    TARGET_KINDS      # regex id: list of (target, the kinds that lead to it)
+    CAN_GROW          # regex id: bool
+    NEEDED_KINDS      # regex id: Slice
+
+    # In `SliceTokens.known`.
     SLICE_TOKENS      # frontier, id of the tokens outside the slice, length: TokenSet
     OUTSIDE_KINDS     # three words of kinds: TokenSet
     LATER_OUTSIDE_KINDS  # the same, for the characters after a token's first: TokenSet
     SECOND_TOKENS     # frontier: TokenSet
-    TARGET_KINDS      # regex id: list of (target, the kinds that lead to it)
-    CAN_GROW          # regex id: bool
-    NEEDED_KINDS      # regex id: Slice
-    SUMMARY_PART      # address of a term or a State: (it, its part); or with a place in Words: part
-    SUMMARY           # part id, frontier: summary
-    SUMMARY_OF_SET    # part id, address of a tuple of frontiers: summary
-    SUMMARY_FRONTIERS  # (no number): the dict that makes equal tuples of frontiers one
 
 
 cdef inline unsigned long long tagged(int tag, unsigned long long number) noexcept:

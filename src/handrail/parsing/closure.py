@@ -3,12 +3,16 @@
 
 This is the prediction step of an Earley or GLL parser. A terminal is a `Lexeme`, `Words`,
 `Distinct` or `Tokens`.
+
+A grammar whose masks come from summaries has hundreds of heads at a place, and needs few of them.
+Its closures are *directed*: they pass over each part that cannot begin with the next byte.
 """
 
 from heapq import heappop, heappush
 
 import cython
 from cython.cimports.handrail.native.keys import RESOLVED
+from cython.cimports.handrail.native.tokensets import append, int_at
 from cython.cimports.handrail.native.words import length_at
 
 if not cython.compiled:
@@ -31,7 +35,10 @@ if not cython.compiled:
         Words,
     )
     from handrail.native.table import untrack
+    from handrail.native.tokensets import Ints
+    from handrail.parsing.parts import Part, part_of
     from handrail.parsing.stacks import Arena, Countdown, Recording, Stack
+    from handrail.parsing.starts import ANY_START, START
 
 MOST_NESTING = cython.declare(cython.int, 100)  # of `expand` within itself
 
@@ -53,6 +60,51 @@ def resolved(arena: Arena, stack: Stack) -> Stack:
         arena.known.put(RESOLVED, stack.id, 0, twin)
     close(arena, twin)
     return twin
+
+
+def settled(arena: Arena, stack: Stack) -> Stack:
+    """`resolved`, for a caller that needs only `accepting`. If it `is_plain`, it may lack heads."""
+    if stack.is_plain or not _may_direct(arena, stack):
+        return stack if stack.is_plain else resolved(arena, stack)
+    closure: _Closure = _directed(arena, stack, 0)
+    closure.pass_guards()
+    stack.is_plain = not closure.failed
+    return stack if stack.is_plain else resolved(arena, stack)
+
+
+def heads_for(arena: Arena, stack: Stack, byte: cython.uchar) -> tuple:
+    """The heads of the resolved stack, less some of those that cannot read `byte`."""
+    if _may_direct(arena, stack):
+        closure: _Closure = _directed(arena, stack, START[byte])
+        if not closure.failed:
+            return closure.heads()
+    return resolved(arena, stack).heads
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _may_direct(arena: Arena, stack: Stack) -> cython.bint:
+    is_new: cython.bint = stack.heads is None and not stack.marks
+    return arena.summaries > 0 and is_new and not _is_unfinished(stack)
+
+
+@cython.cfunc
+def _directed(arena: Arena, stack: Stack, wanted: cython.ulonglong) -> "_Closure":
+    closure: _Closure = _new_closure(arena, stack)
+    closure.is_directed, closure.wanted = True, wanted
+    closure.resume(stack)
+    closure.drain()
+    return closure
+
+
+@cython.cfunc
+def _new_closure(arena: Arena, stack: Stack) -> "_Closure":
+    arena.stamp += 1
+    closure: _Closure = _Closure.__new__(_Closure)
+    closure.arena, closure.stamp, closure.closing = arena, arena.stamp, stack
+    closure.found, closure.pending = [], Ints.__new__(Ints)
+    return closure
 
 
 @cython.cfunc
@@ -80,24 +132,13 @@ def close(arena: Arena, stack: Stack) -> tuple:
         stack.heads = (stack,)
         untrack(stack.heads)
         return stack.heads
-    arena.stamp += 1
     stack.expired = None
-    closure: _Closure = _Closure.__new__(_Closure)
-    closure.arena, closure.stamp, closure.closing = arena, arena.stamp, stack
-    closure.found, closure.pending, closure.guarded = [], [], []
+    closure: _Closure = _new_closure(arena, stack)
     closure.resume(stack)
     closure.drain()
-    heads: list[Stack] = closure.found
-    if closure.guarded:
-        closure.found = []
-        while closure.guarded:
-            closure.pending.append(closure.guarded.pop())
-            closure.drain()
-        heads += [head for head in closure.found if isinstance(head.term, Tokens)]
-    if len(heads) > 1:
-        heads = closure.merge_equal_tops(heads)
-    arena.charge(8 * len(heads))
-    stack.heads = tuple(heads)
+    closure.pass_guards()
+    stack.heads = closure.heads()
+    arena.charge(8 * len(stack.heads))
     untrack(stack.heads)
     return stack.heads
 
@@ -113,8 +154,11 @@ class _Closure:
     stamp: cython.uint
     closing: Stack
     found: list[Stack]
-    pending: list[Stack]
-    guarded: list[Stack]  # what lies under greedy lexemes
+    pending: Ints  # ids of stacks
+    guarded: list[Stack]  # what lies under greedy lexemes; None until there is one
+    is_directed: cython.bint
+    wanted: cython.ulonglong  # the starts that direct it
+    failed: cython.bint  # it is directed, and has met an opaque part
     calls: list[tuple[int, int, Rule]]  # a heap, by rank; None until there is one
     callers: dict[Rule, list[Stack]]
 
@@ -123,12 +167,53 @@ class _Closure:
         """Resume every pending stack, then expand the called rule of highest rank, until done."""
         rule: Rule
         while True:
-            while self.pending:
-                self.resume(self.pending.pop())
+            while self.pending.size:
+                stack_id: cython.int = int_at(self.pending, self.pending.size - 1)
+                self.pending.size -= 1
+                self.resume(self.arena.stacks[stack_id])
             if not self.calls:
                 return 0
             rule = heappop(self.calls)[2]
             self.expand(rule.body, self.arena.merge(self.callers.pop(rule)), 0)
+
+    @cython.cfunc
+    def pass_guards(self) -> cython.int:
+        """Go on under the greedy lexemes, for the end of the output and for whole tokens."""
+        if self.guarded:
+            heads: list[Stack] = self.found
+            self.found = []
+            while self.guarded:
+                self.put_off(self.guarded.pop())
+                self.drain()
+            head: Stack
+            for head in self.found:
+                if isinstance(head.term, Tokens):
+                    heads.append(head)
+            self.found = heads
+        return 0
+
+    @cython.cfunc
+    def heads(self) -> tuple:
+        return tuple(self.merge_equal_tops(self.found) if len(self.found) > 1 else self.found)
+
+    @cython.cfunc
+    @cython.inline
+    def put_off(self, stack: Stack) -> cython.int:
+        return append(self.pending, stack.id)
+
+    @cython.cfunc
+    def passes_over(self, term: Term, below: Stack) -> cython.bint:
+        """Whether a directed closure has no use for `term`. If that may be empty, it goes below.
+
+        A greedy lexeme that may end at once has any start, so is never passed over.
+        """
+        part: Part = part_of(self.arena, term)
+        self.failed |= part.opaque
+        if not self.failed and (part.starts & self.wanted or part.starts == ANY_START):
+            return False
+        if part.nullable:
+            self.put_off(below)
+        return True
 
     @cython.cfunc
     def resume(self, stack: Stack) -> cython.int:
@@ -143,7 +228,8 @@ class _Closure:
             if stack.members is None:
                 self.closing.accepting = True
             else:
-                self.pending.extend(stack.members)
+                for member in stack.members:
+                    self.put_off(member)
         elif _is_unfinished(stack):
             self.found.append(stack)
         elif isinstance(term, Words):
@@ -151,7 +237,14 @@ class _Closure:
             self.expand(self.arena.after_word(cython.cast(Words, term), stack.low), stack.below, 0)
         elif state is not None:
             self.found.append(stack)
-            (self.guarded if state.encoding == GREEDY else self.pending).append(stack.below)
+            if state.encoding != GREEDY:
+                self.put_off(stack.below)
+            elif self.guarded is None:
+                self.guarded = [stack.below]
+            else:
+                self.guarded.append(stack.below)
+        elif self.is_directed and self.passes_over(term, stack.below):
+            pass
         elif isinstance(term, Distinct):
             self.found.append(stack)
             fresh: Distinct = cython.cast(Distinct, term)
@@ -164,12 +257,12 @@ class _Closure:
         elif isinstance(term, Countdown):
             if cython.cast(Countdown, term).left == 0:
                 self.closing.expired = [*(self.closing.expired or ()), stack]
-            self.pending.append(stack.below)
+            self.put_off(stack.below)
         elif isinstance(term, Recording):
             if cython.cast(Recording, term).text is None:
                 if self.arena.captures is not None:
                     self.arena.captures.append((term, stack.below))
-                self.pending.append(stack.below)
+                self.put_off(stack.below)
             elif self.closing.resolves:
                 self.expand(self.arena.expansion(term), stack.below, 0)
             else:
@@ -191,6 +284,8 @@ class _Closure:
         marker: Recording
         while nesting < MOST_NESTING:
             nesting += 1
+            if self.is_directed and self.passes_over(term, below):
+                return 0
             if isinstance(term, Seq):
                 below = self.arena.push(cython.cast(Seq, term).rest, below)
                 term = cython.cast(Seq, term).first
@@ -204,7 +299,7 @@ class _Closure:
             elif isinstance(term, Repeat):
                 loop: Repeat = cython.cast(Repeat, term)
                 if loop.low == 0:
-                    self.pending.append(below)
+                    self.put_off(below)
                 endless: cython.bint = loop.low == 0 and loop.high < 0
                 below = self.arena.push(term if endless else self.arena.expansion(term), below)
                 term = loop.body
@@ -235,7 +330,7 @@ class _Closure:
             else:
                 break
         if term is not NEVER:
-            self.pending.append(self.arena.push(term, below))
+            self.put_off(self.arena.push(term, below))
         return 0
 
     @cython.cfunc
@@ -256,7 +351,7 @@ class _Closure:
         else:
             callers.append(below)
         if rule.nullable:
-            self.pending.append(below)
+            self.put_off(below)
         return 0
 
     @cython.cfunc

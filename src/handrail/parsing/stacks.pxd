@@ -38,6 +38,10 @@ cdef class Stack:
     cdef readonly bint accepting
     cdef bint stalls
     cdef bint resolves
+    cdef bint is_plain
+    cdef int above_count
+    cdef Stack above
+    cdef Stack beside
     cdef tuple heads
     cdef list expired
     cdef int openers
@@ -66,8 +70,11 @@ cdef class Arena:
     cdef unsigned int stamp
     cdef long long calls
     cdef public int summaries
+    cdef object summariser
     cpdef void charge(self, long long size) noexcept
     cdef Stack add(self, Term term, Stack below)
+    cdef Stack find(self, object top, int low, int depth, Stack below)
+    cdef int enter(self, object top, Stack stack) except -1
     cpdef Stack push(self, Term term, Stack below)
     cdef Stack in_lexeme(self, Term term, State state, Stack below)
     cdef Stack in_words(self, Words term, int low, int high, int depth, Stack below)

@@ -51,6 +51,7 @@ NO_NAMES_END = cython.declare(object, scopes.NO_NAMES_END)
 SALT = cython.declare(cython.ulonglong, random.SystemRandom().getrandbits(64))
 SPREAD = cython.declare(cython.ulonglong, 0xD6E8FEB86659FD93)
 STACK_BYTES = cython.declare(cython.int, 330)
+MOST_LINKED = cython.declare(cython.int, 4)  # stacks just above one; more go in `Arena.known`
 BYTES_PER_STEP = cython.declare(cython.int, 16)  # about what a front end builds as it works
 EXPANSION_BYTES = cython.declare(cython.int, 500)
 
@@ -88,6 +89,9 @@ class Stack:
     depth: cython.int
     id: cython.uint
     marks: cython.int
+    above: "Stack | None"  # the first stacks that were pushed on this one, linked by `beside`
+    beside: "Stack | None"
+    above_count: cython.int
     # Visit marks, which spare a search its set: the number of the last one that was here.
     stamp: cython.uint  # a closure, resuming it
     called: cython.uint  # a closure, calling the rule on top
@@ -98,6 +102,7 @@ class Stack:
     stalls: cython.bint  # the closure stopped at a Recording, whose text may lack a token's bytes
     expired: list["Stack"] | None  # the spent Countdowns that it can get past
     resolves: cython.bint  # its Recordings hold all the text read, so its closure passes them
+    is_plain: cython.bint  # `accepting` is known, and its heads are lexemes and words with no marks
 
     openers: cython.int  # kept by `masks/openers`; 0 until then
     mask: TokenSet | None
@@ -128,6 +133,13 @@ def _scrambled(number: cython.ulonglong) -> cython.ulonglong:
     return number ^ (number >> 32)
 
 
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _place(low: cython.int, depth: cython.int) -> cython.ulonglong:
+    return cython.cast(cython.ulonglong, low) << 32 | depth
+
+
 @cython.no_gc
 @cython.final
 @cython.cclass
@@ -153,6 +165,7 @@ class Arena:
     stamp: cython.uint  # counts closures
     calls: cython.longlong  # of rules, in all closures
     summaries: cython.int  # 1 if masks come from `summaries`, -1 if they cannot, 0 if not tried
+    summariser: Any  # kept by `masks/summaries`
 
     def __init__(self) -> None:
         self.known, self.stacks, self.kept = Table(), [], []
@@ -165,7 +178,7 @@ class Arena:
         # Unlinked while all are still held, stacks form no cycles and no long chains.
         stack: Stack
         for stack in self.stacks or ():
-            stack.below = stack.first_target = None
+            stack.below = stack.first_target = stack.above = stack.beside = None
             stack.members = stack.heads = stack.expired = None
 
     def alone(self, operation: Callable[[], Any]) -> Any:
@@ -200,7 +213,7 @@ class Arena:
             self.ledger.size += size
 
     def add(self, term: Term | None, below: Stack | None) -> Stack:
-        """A new stack, which the caller must enter in `known`."""
+        """A new stack, which the caller must make findable."""
         stack: Stack = Stack.__new__(Stack)
         stack.term, stack.below, stack.id = term, below, len(self.stacks)
         if below is not None:
@@ -209,16 +222,41 @@ class Arena:
         self.charge(STACK_BYTES)
         return stack
 
+    def find(self, top: object, low: cython.int, depth: cython.int, below: Stack) -> Stack | None:
+        """The stack that has a term or a state, at this place in its words, on `below`.
+
+        Few stacks have many above them, and a short list spares the cache misses of a large table.
+        """
+        stack: Stack | None = below.above
+        while stack is not None:
+            is_here: cython.bint = stack.low == low and stack.depth == depth
+            if is_here and (stack.term is top or stack.state is top):
+                return stack
+            stack = stack.beside
+        if below.above_count < MOST_LINKED:
+            return None
+        return self.known.get(tagged_object(PUSHED, top), below.id, _place(low, depth))
+
+    def enter(self, top: object, stack: Stack) -> cython.int:
+        """Make a new stack known to `find`."""
+        below: Stack = stack.below
+        if below.above_count == MOST_LINKED:
+            place: cython.ulonglong = _place(stack.low, stack.depth)
+            return self.known.put(tagged_object(PUSHED, top), below.id, place, stack)
+        stack.beside, below.above = below.above, stack
+        below.above_count += 1
+        return 0
+
     def push(self, term: Term, below: Stack) -> Stack:
         """`term`, not yet begun, on top of `below`."""
         if term is EMPTY:
             return below
         if isinstance(term, Lexeme):
             return self.in_lexeme(term, cython.cast(Lexeme, term).state, below)
-        stack: Stack | None = self.known.get(tagged_object(PUSHED, term), below.id, 0)
+        stack: Stack | None = self.find(term, 0, 0, below)
         if stack is None:
             stack = self.add(term, below)
-            self.known.put(tagged_object(PUSHED, term), below.id, 0, stack)
+            self.enter(term, stack)
             if isinstance(term, Words):
                 stack.high = len(cython.cast(Words, term).words)
             elif isinstance(term, Countdown):
@@ -230,11 +268,11 @@ class Arena:
         return stack
 
     def in_lexeme(self, term: Term, state: State, below: Stack) -> Stack:
-        stack: Stack | None = self.known.get(tagged_object(PUSHED, state), below.id, 0)
+        stack: Stack | None = self.find(state, 0, 0, below)
         if stack is None:
             stack = self.add(term, below)
             stack.state = state
-            self.known.put(tagged_object(PUSHED, state), below.id, 0, stack)
+            self.enter(state, stack)
         return stack
 
     def in_words(
@@ -243,12 +281,11 @@ class Arena:
         """The stack that has read the `depth` bytes which `term.words[low:high]` begin with."""
         if high - low == 1 and length_at(term.words, low) == depth:
             return self.push(self.after_word(term, low), below)
-        place: cython.ulonglong = cython.cast(cython.ulonglong, low) << 32 | depth
-        stack: Stack | None = self.known.get(tagged_object(PUSHED, term), below.id, place)
+        stack: Stack | None = self.find(term, low, depth, below)
         if stack is None:
             stack = self.add(term, below)
             stack.low, stack.high, stack.depth = low, high, depth
-            self.known.put(tagged_object(PUSHED, term), below.id, place, stack)
+            self.enter(term, stack)
         return stack
 
     def moved(self, stack: Stack, below: Stack) -> Stack:

@@ -3,7 +3,7 @@ from handrail.grammar.regular.derivatives cimport derive
 from handrail.grammar.regular.expressions cimport NOTHING, Edges
 from handrail.grammar.meter cimport spend
 from handrail.grammar.terms cimport Distinct, Term, Tokens, Words, first_with, has_fresh_word
-from handrail.parsing.closure cimport resolved
+from handrail.parsing.closure cimport heads_for, resolved, settled
 from handrail.parsing.stacks cimport COUNTS, RECORDS, Arena, Countdown, Recording, Stack
 
 cpdef Stack after_text(Arena arena, Stack stack, bytes text)

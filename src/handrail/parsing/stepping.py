@@ -14,7 +14,7 @@ if not cython.compiled:
     from handrail.grammar.regular.expressions import NOTHING, Edges
     from handrail.grammar.regular.lexemes import DEAD, GREEDY, State, step
     from handrail.grammar.terms import Distinct, Term, Tokens, Words, first_with, has_fresh_word
-    from handrail.parsing.closure import resolved
+    from handrail.parsing.closure import heads_for, resolved, settled
     from handrail.parsing.stacks import COUNTS, RECORDS, Arena, Countdown, Recording, Stack
 
 TICK = cython.declare(cython.int, 256)  # the `change` that counts a token; smaller ones are bytes
@@ -87,7 +87,7 @@ class _Reading:
     def run(self, stack: Stack, place: cython.int) -> cython.int:
         """Run each head of `stack` from `place`. One inside a Recording goes a byte at a time."""
         head: Stack
-        heads: tuple[Stack, ...] = resolved(self.arena, stack).heads
+        heads: tuple[Stack, ...] = heads_for(self.arena, stack, self.text[place])
         spend(1 + len(heads))
         for head in heads:
             self.end, self.recorded = self.size, -1
@@ -205,7 +205,9 @@ def after_token(
     """
     target: Stack = after_text(arena, stack, text) if text else arena.dead
     head: Stack
-    for head in resolved(arena, stack).heads:
+    stack = settled(arena, stack)
+    heads: tuple[Stack, ...] = () if stack.is_plain else stack.heads
+    for head in heads:
         if isinstance(head.term, Tokens):
             term: Tokens = cython.cast(Tokens, head.term)
             if (token in term.ids) != term.negate and (any_token or not term.negate):

@@ -46,6 +46,7 @@ cdef class Trie:
     cdef int summarise(self, int* lengths) except -1
     cdef int join_masks(self) except -1
     cdef bytes short_text(self, int token)
+    cdef int longest_of(self, Kinds kinds, int node) noexcept
     cdef int child(self, int node, int byte) noexcept
 
 cdef int LENGTHS, SHORT_TOKEN, HAS_CHILDREN, NO_TOKEN, SEVERAL_TOKENS

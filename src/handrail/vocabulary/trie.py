@@ -261,6 +261,16 @@ class Trie:
                 high = middle
         return low if low < end and self.labels[low] == byte else -1
 
+    def longest_of(self, kinds: Kinds, node: cython.int) -> cython.int:
+        """The length of the longest path from `node` that has only ASCII bytes of these kinds."""
+        longest: cython.int = 0
+        i: cython.int
+        for i in range(self.nodes[node].first_child, self.nodes[node].child_end):
+            byte: cython.int = self.labels[i]
+            if byte < 0x80 and kinds.bits[byte >> 6] >> (byte & 63) & 1:
+                longest = max(longest, 1 + self.longest_of(kinds, i))
+        return longest
+
     def split(self, text: bytes, banned: frozenset[int]) -> list[int] | None:
         """The fewest tokens that spell `text`, none of them `banned`, or None if none do."""
         size: cython.int = len(text)

@@ -16,11 +16,13 @@ from handrail.grammar.frontends.schema.key_classes import key_classes
 from handrail.grammar.frontends.schema.naming import can_be_blank, name_of
 from handrail.grammar.frontends.schema.numbers import INTEGERS, NO_NUMBERS
 from handrail.grammar.frontends.schema.object_walker import ObjectWalker
+from handrail.grammar.shared import Shared
 
 if not cython.compiled:
     from handrail.grammar.frontends.schema.algebra import close, shapes_of
     from handrail.grammar.frontends.schema.emptiness import Search, is_plain
     from handrail.grammar.frontends.schema.nodes import (
+        ANY_VALUE,
         UNBOUNDED,
         ArrayShape,
         Node,
@@ -91,7 +93,9 @@ class Lowerer:
                 node.terms = {}
             memo = node.terms
         term = memo.get(key)
-        if term is None:
+        if term is None and node is ANY_VALUE and kinds == 255 and syntax.is_json:
+            term = memo[key] = Shared(syntax, partial(_any_value, self, syntax))
+        elif term is None:
             term = memo[key] = self.lower(node, syntax, kinds)
         return term
 
@@ -160,6 +164,10 @@ class Lowerer:
                 return _start(Keys(self, node, members, syntax, self.strict_order))
             search = self.search
         return ObjectWalker(self, node, members, syntax, search).start
+
+
+def _any_value(lowering: Lowerer, syntax: Any) -> Term:
+    return lowering.lower(ANY_VALUE, syntax, 255)
 
 
 @cython.cfunc
