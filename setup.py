@@ -1,6 +1,7 @@
 """Compiles every module whose first line is a `# cython:` directive, and the CPU kernels."""
 
 import os
+import re
 import sys
 import sysconfig
 from pathlib import Path
@@ -20,13 +21,25 @@ SANITIZE = bool(os.environ.get("HANDRAIL_SANITIZE"))  # set by scripts/sanitize
 if SANITIZE:
     ENGINE_FLAGS = ["-O0", "-g1", "-fsanitize=address", "-DCYTHON_USE_FREELISTS=0"]
 
-KERNELS = SOURCE / "handrail" / "runtime" / "runners" / "cpu" / "kernels.py"
+KERNELS = SOURCE / "handrail" / "runtime" / "runners" / "cpu" / "kernels"
+KERNEL_FILES = "vectors formats tiles integers products packing quantising attention layers"
+KERNEL_DIRECTIVES = "language_level=3, cdivision=True, boundscheck=False, wraparound=False"
 KERNEL_FLAGS = "-O3 -g0 -fopenmp -ffp-contract=fast -fno-math-errno -fno-trapping-math -fno-wrapv"
-AVX512 = "-mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma -mprefer-vector-width=512"
-# For each instruction set: compiler flags, floats in a vector, and rows in a tile.
+# GCC must unroll the integer tiles, and keep their order: theirs leaves the CPU least to wait for.
+if "clang" not in os.environ.get("CC", sysconfig.get_config_var("CC") or ""):
+    KERNEL_FLAGS += " --param=max-completely-peeled-insns=2000 -fno-tree-reassoc -fno-tree-ter"
+AVX2 = "-mavx2 -mfma -mf16c"
+AVX512 = f"{AVX2} -mavx512f -mavx512dq -mavx512bw -mavx512vl -mprefer-vector-width=512"
+# For each instruction set: compiler flags, floats in a vector, and rows in a tile. A "dot" build
+# also has an instruction for the dot product of bytes.
 KERNEL_BUILDS = {
-    "linux-x86_64": {"avx2": ("-mavx2 -mfma", 8, 5), "avx512": (AVX512, 16, 8)},
-    "linux-aarch64": {"neon": ("", 4, 8)},
+    "linux-x86_64": {
+        "avx2": (AVX2, 8, 5),
+        "dot_avx2": (f"{AVX2} -mavxvnni", 8, 5),
+        "avx512": (AVX512, 16, 8),
+        "dot_avx512": (f"{AVX512} -mavx512vnni", 16, 8),
+    },
+    "linux-aarch64": {"neon": ("", 4, 8), "dot_neon": ("-march=armv8.2-a+dotprod", 4, 8)},
 }
 
 
@@ -50,13 +63,27 @@ def engine_modules() -> list[Extension]:
     )
 
 
+def joined_kernels() -> Path:
+    """The kernels' files as one, less their imports of each other, so that calls can be inlined."""
+    text = f"# cython: {KERNEL_DIRECTIVES}, auto_pickle=False\n"
+    text += "".join((KERNELS / f"{name}.py").read_text("utf-8") for name in KERNEL_FILES.split())
+    text = re.sub(r"^from handrail\.\S+ import (\([^)]*\)|.*)", "", text, flags=re.MULTILINE)
+    path = Path("build", "cython", "kernels.py")
+    if not path.exists() or path.read_text("utf-8") != text:  # or it would always be compiled anew
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, "utf-8")
+    return path
+
+
 def kernel_modules() -> list[Extension]:
     """One build for each instruction set. Without OpenMP they are left out, and torch serves."""
     modules = []
     builds = KERNEL_BUILDS.get(TARGET, {})
     for name, (flags, lanes, rows) in builds.items():
         (module,) = cythonize(
-            Extension(f"handrail.runtime.runners.cpu.kernels_{name}", [KERNELS.as_posix()]),
+            Extension(
+                f"handrail.runtime.runners.cpu.kernels_{name}", [joined_kernels().as_posix()]
+            ),
             build_dir=f"build/cython/{name}",
             include_path=[str(SOURCE)],
         )
@@ -64,6 +91,7 @@ def kernel_modules() -> list[Extension]:
         module.define_macros = [
             ("LANES", str(lanes)),
             ("TILE_ROWS", str(rows)),
+            ("HAS_DOT", str(int(name.startswith("dot")))),
             ("CYTHON_INLINE", "inline __attribute__((always_inline))"),  # specialises the tiles
         ]
         module.extra_compile_args = f"{flags} {KERNEL_FLAGS}".split()

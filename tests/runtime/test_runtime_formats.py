@@ -17,8 +17,10 @@ from tiny_models import (
     save_model,
     start,
 )
+from tiny_models import build_fixture as build_fixture
 
 from handrail.runtime.messages import ModelError
+from handrail.runtime.models import streaming
 from handrail.runtime.models.info import load_model_info
 
 PROMPT = prompt_of(90)
@@ -73,10 +75,12 @@ def write_gguf(file, model, quantised=False, changes=None):
         kind = gguf.GGMLQuantizationType["Q8_0" if quantised and weight.ndim == 2 else "F32"]
         if quantised:
             rounded = gguf.dequantize(gguf.quantize(weight.detach().numpy(), kind), kind)
-            weight.data = torch.from_numpy(rounded).bfloat16().float()
+            weight.data = torch.from_numpy(rounded)
         values = weight.detach().numpy()
-        if architecture == "llama" and name.endswith(("q_proj.weight", "k_proj.weight")):
-            halves = values.reshape(-1, 2, config.head_dim // 2, values.shape[1])
+        if architecture == "llama" and name.endswith(
+            ("q_proj.weight", "k_proj.weight", "q_proj.bias", "k_proj.bias")
+        ):
+            halves = values.reshape(-1, 2, config.head_dim // 2, *values.shape[1:])
             values = halves.swapaxes(1, 2).reshape(values.shape)
         if architecture == "gemma3" and name.endswith("norm.weight"):
             values = values + 1
@@ -103,6 +107,7 @@ def write_tokenizer(writer):
 @pytest.mark.parametrize(
     ("architecture", "overrides"),
     [
+        ("llama", {"attention_bias": True}),
         ("llama", {"rope_parameters": LLAMA3 | ORIGINAL, "tie_word_embeddings": True}),
         ("qwen3", {"rope_parameters": YARN | ORIGINAL}),
         (
@@ -122,7 +127,8 @@ def test_a_quantised_gguf_file_brings_its_tokenizer_and_template(tmp_path):
     model = save_model(tmp_path / "checkpoint", half=True, **SHAPE)
     write_gguf(tmp_path / "tiny-f32.gguf", model)
     write_gguf(tmp_path / "tiny-Q8_0.gguf", model, quantised=True)
-    assert error_of(f"{tmp_path}:q8_0", model) < 0.3
+    assert 1e-3 < error_of(f"{tmp_path}:q8_0", model) < 0.3  # its inputs are rounded too
+    assert error_of(f"{tmp_path}:q8_0", model, dtype="float32") < 1e-3
     info, text = load_model_info(f"{tmp_path}:Q8_0"), "<|im_start|>héllo London  12<|im_end|>"
     assert info.tokenizer.encode(text) == make_tokenizer().encode(text)
     assert info.tokenizer.chat_template == TEMPLATE
@@ -132,6 +138,15 @@ def test_a_quantised_gguf_file_brings_its_tokenizer_and_template(tmp_path):
     )
     with pytest.raises(ModelError, match=r"name one of its files: tiny-Q8_0\.gguf, tiny-f32"):
         start(tmp_path)
+
+
+@pytest.mark.parametrize("quantised", [False, True])
+def test_a_gguf_file_is_streamed_at_its_own_width(tmp_path, build, monkeypatch, quantised):
+    model = save_model(tmp_path / "checkpoint", tie_word_embeddings=True, **SHAPE)
+    monkeypatch.delattr(streaming, "load_model")
+    packed = start(write_gguf(tmp_path / "a.gguf", model, quantised)).runner._model
+    assert packed.head.data is packed.embedding.data
+    assert packed.layers[0].out.data.nbytes == 64 * 64 * (34 / 32 if quantised else 4)
 
 
 def test_a_damaged_gguf_file_is_refused(tmp_path):
@@ -147,8 +162,8 @@ def test_a_damaged_gguf_file_is_refused(tmp_path):
             start(file)
 
 
-def save_adapter(folder, architecture="llama", tied=False, **settings):
-    base = save_model(folder / "base", architecture, tie_word_embeddings=tied)
+def save_adapter(folder, architecture="llama", tied=False, half=False, **settings):
+    base = save_model(folder / "base", architecture, half=half, tie_word_embeddings=tied)
     model = peft.get_peft_model(base, peft.LoraConfig(r=4, lora_alpha=6, **settings))
     for parameter in model.parameters():
         if parameter.requires_grad:
@@ -176,6 +191,15 @@ def save_adapter(folder, architecture="llama", tied=False, **settings):
 def test_a_lora_folder_equals_peft(tmp_path, settings):
     model = save_adapter(tmp_path, **settings)
     assert error_of(tmp_path / "adapter", model) < 1e-3 < 0.1 < error_of(tmp_path / "base", model)
+
+
+def test_an_adapter_is_streamed_at_the_width_of_its_base(tmp_path, build, monkeypatch):
+    model = save_adapter(tmp_path, half=True, target_modules="all-linear")
+    file = tmp_path / "base" / "model.safetensors"
+    save_file({name: x.bfloat16() for name, x in load_file(file).items()}, file)
+    monkeypatch.delattr(streaming, "load_model")
+    assert error_of(tmp_path / "adapter", model) < 0.02
+    assert start(tmp_path / "adapter").runner._model.layers[0].out.format.bits == 16
 
 
 def test_an_adapter_that_does_not_fit_is_refused(tmp_path):

@@ -1,8 +1,6 @@
 """Both runners against transformers' own forward pass and `generate`."""
 
 import importlib
-import platform
-import sys
 
 import numpy as np
 import pytest
@@ -10,6 +8,7 @@ import torch
 import transformers
 from tiny_models import (
     ARCHITECTURES,
+    BUILDS,
     logprobs,
     prompt_of,
     reference,
@@ -18,27 +17,14 @@ from tiny_models import (
     save_model,
     start,
 )
+from tiny_models import build_fixture as build_fixture
 from tiny_models import tiny_fixture as tiny_fixture
 
 from handrail import Constraint
 from handrail.runtime.messages import ModelError
-from handrail.runtime.models import loading
 from handrail.runtime.runners.cpu.runner import KernelRunner
 from handrail.runtime.runners.interface import Batch, Query, Span
 from handrail.runtime.runners.torch_runner import TorchRunner
-
-CAPABILITY = torch.backends.cpu.get_cpu_capability()
-BUILDS = {"AVX512": ["avx512", "avx2"], "AVX2": ["avx2"]}.get(CAPABILITY, [])
-if platform.machine() == "aarch64":
-    BUILDS = ["neon"]
-if sys.platform != "linux":
-    BUILDS = []
-
-
-@pytest.fixture(params=BUILDS)
-def build(request, monkeypatch):
-    kernels = importlib.import_module(f"handrail.runtime.runners.cpu.kernels_{request.param}")
-    monkeypatch.setattr(loading, "load_kernels", lambda: kernels)
 
 
 @pytest.fixture(scope="module", params=ARCHITECTURES)
@@ -104,6 +90,8 @@ def test_other_models_run_on_torch(tmp_path, architecture, overrides):
         ({"device": "abacus"}, "device must be"),
         ({"device": "cuda:99"}, "no device"),
         ({"dtype": "int3"}, "dtype must be"),
+        ({"quantize": "int3"}, "quantize must be"),
+        ({"quantize": "int8", "kernels": False}, "quantize needs the compiled CPU kernels"),
         ({"kv_cache_bytes": 10}, "too small"),
         ({"max_running": 0}, "at least 1"),
         ({"max_context": 257}, "reads 256"),
@@ -133,13 +121,14 @@ def test_bfloat16_stays_close(tiny, kernels):
     assert 1e-4 < np.abs(found - truth).mean() < 0.05
 
 
-def test_logits_do_not_depend_on_the_batch_or_the_threads(family, build):
+@pytest.mark.parametrize("quantize", [None, "int4"])
+def test_logits_do_not_depend_on_the_batch_or_the_threads(family, build, quantize):
     threads = torch.get_num_threads()
     prompt, pages = prompt_of(90), [5, 2, 7]
     try:
-        runner = start(family[0], threads=1).runner
+        runner = start(family[0], threads=1, quantize=quantize).runner
         whole = logprobs(runner, Batch([Span(prompt, 0, pages, 90)]))
-        runner = start(family[0], threads=2).runner
+        runner = start(family[0], threads=2, quantize=quantize).runner
         runner._cache.fill(np.nan)  # as another request might have left it
         parts = []
         for first, last in [(0, 1), (1, 34), (34, 35), (35, 90)]:
@@ -151,15 +140,16 @@ def test_logits_do_not_depend_on_the_batch_or_the_threads(family, build):
     np.testing.assert_array_equal(np.concatenate(parts), whole)
 
 
-def test_allowed_logits_equal_the_full_ones(tiny, build):
-    runner = start(tiny[0]).runner
+@pytest.mark.parametrize("quantize", [None, "int8"])
+def test_allowed_logits_equal_the_full_ones(tiny, build, quantize):
+    runner = start(tiny[0], quantize=quantize).runner
     batch = Batch([Span(prompt_of(20), 0, [0], 20)])
     random = np.random.default_rng(0)
     allowed = random.random((20, 320)) < random.choice([0, 0.01, 0.1, 1], (20, 1))
     allowed[:, 0] = True
     masks = np.packbits(allowed, axis=1, bitorder="little").view(np.int32)
     queries = [Query(mask, scale="mask", top=300) for mask in masks]
-    every_row = start(tiny[0], allowed_rows=False).runner
+    every_row = start(tiny[0], allowed_rows=False, quantize=quantize).runner
     every_row.start(batch)
     runner.start(batch)
     assert runner.sample(queries) == every_row.sample(queries)
@@ -190,7 +180,7 @@ def test_a_trained_model_equals_transformers():
 @pytest.mark.parametrize("name", BUILDS)
 def test_each_build_uses_the_full_width_of_its_vectors(name):
     kernels = importlib.import_module(f"handrail.runtime.runners.cpu.kernels_{name}")
-    assert kernels.lanes() == {"avx512": 16, "avx2": 8, "neon": 4}[name]
+    assert kernels.lanes() == {"avx512": 16, "avx2": 8, "neon": 4}[name.removeprefix("dot_")]
 
 
 def test_a_gemma_with_a_vision_tower_runs_on_text(tmp_path):

@@ -1,5 +1,9 @@
 """Tiny random models on disk, and ways to drive an engine and transformers over them."""
 
+import importlib
+import platform
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -10,11 +14,30 @@ from handrail import SamplingParams
 from handrail.runtime.config import EngineConfig
 from handrail.runtime.engine import Engine
 from handrail.runtime.messages import Output, Request
+from handrail.runtime.models import loading
+from handrail.runtime.runners.cpu.builds import load_kernels
 from handrail.runtime.runners.interface import Query
 
 TRITON_DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")  # there, interpreted
 needs_gpu = pytest.mark.skipif(TRITON_DEVICE.type != "cuda", reason="needs a GPU")
 
+
+def _builds():
+    """The builds of the CPU kernels that this machine can run."""
+    capability = torch.backends.cpu.get_cpu_capability()
+    names = {"AVX512": ["avx512", "avx2"], "AVX2": ["avx2"]}.get(capability, [])
+    if platform.machine() == "aarch64":
+        names = ["neon"]
+    if sys.platform != "linux" or load_kernels() is None:
+        return names if sys.platform == "linux" else []
+    return names + [f"dot_{name}" for name in names if _kernels(name).has_dot_instruction()]
+
+
+def _kernels(build):
+    return importlib.import_module(f"handrail.runtime.runners.cpu.kernels_{build}")
+
+
+BUILDS = _builds()
 TEMPLATE = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
@@ -91,6 +114,13 @@ def tiny_fixture(tmp_path_factory):
     """A tiny Llama's folder, and transformers' own instance of it."""
     folder = tmp_path_factory.mktemp("tiny")
     return folder, save_model(folder)
+
+
+@pytest.fixture(params=BUILDS, name="build")
+def build_fixture(request, monkeypatch):
+    kernels = _kernels(request.param)
+    monkeypatch.setattr(loading, "load_kernels", lambda: kernels)
+    return kernels
 
 
 @pytest.fixture(name="engine")

@@ -8,6 +8,7 @@ from handrail.runtime.messages import ModelError
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 DTYPES = ("auto", "float32", "bfloat16", "float16")
+QUANTIZATIONS = ("int8", "int4")
 
 
 def _setting(default: Any, meaning: str, **argument: Any) -> Any:
@@ -29,6 +30,9 @@ class EngineConfig:
     dtype: str = _setting(
         "auto", "auto is float32 on a CPU and the checkpoint's type on a GPU", choices=DTYPES
     )
+    quantize: str | None = _setting(
+        None, "round the weights to 8 or 4 bits as they load, on a CPU", choices=QUANTIZATIONS
+    )
     threads: int | None = _count(None, "CPU threads for the model (default: one for each core)")
     max_context: int | None = _count(None, "tokens in a prompt and reply (default: the model's)")
     kv_cache_bytes: int | None = _count(None, "size of the KV cache (default: from the device)")
@@ -45,6 +49,8 @@ class EngineConfig:
     def __post_init__(self) -> None:
         if self.dtype not in DTYPES:
             raise ModelError(f"dtype must be one of {', '.join(DTYPES)}, not {self.dtype!r}")
+        if self.quantize not in (None, *QUANTIZATIONS):
+            raise ModelError(f"quantize must be int8, int4 or None, not {self.quantize!r}")
         for setting in fields(self):
             value = getattr(self, setting.name)
             if setting.metadata.get("type") is int and value is not None and value < 1:

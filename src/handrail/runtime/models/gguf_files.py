@@ -1,11 +1,14 @@
 """GGUF files. transformers reads them, and this adds the settings that it passes over."""
 
+import math
 import re
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from handrail.runtime.models.gguf_reader import open_gguf, shared_with_transformers
 
 # Pre-tokenizers that split numbers into digits before GPT-2's own rule.
 _SPLIT_DIGITS = {"smollm", "starcoder", "refact", "command-r", "codeshell", "exaone", "minerva-7b"}
@@ -24,27 +27,28 @@ _STOP_TOKENS = (
 _BLOCK = re.compile(r"blk\.(\d+)\.")
 
 
-class _Header(NamedTuple):
+class TensorPlace(NamedTuple):
+    kind: Any  # a `gguf.GGMLQuantizationType`
+    shape: tuple[int, ...]
+    offset: int
+    size: int  # in bytes
+
+
+class Header(NamedTuple):
     values: dict[str, Any]  # less the long lists, and with the architecture's name left off
     rope_factors: dict[str, np.ndarray]
-    sizes: dict[str, int]  # the number of weights in each other tensor
-    is_quantised: bool
+    tensors: dict[str, TensorPlace]  # all the others
     stop_ids: list[int]
 
 
-def _header(file: Path) -> _Header:
-    status = file.stat()
-    return _read_header(file, status.st_mtime_ns, status.st_size)
+def read_header(file: Path) -> Header:
+    return _header_of(open_gguf(file))
 
 
 @lru_cache(maxsize=1)
-def _read_header(file: Path, *_version: int) -> _Header:
-    from gguf import GGUFReader
-
-    try:
-        reader = GGUFReader(file)
-    except (ValueError, IndexError) as error:
-        raise ValueError(f"{file.name} is cut short or damaged ({error})") from error
+def _header_of(reader: Any) -> Header:
+    if reader.byte_order != "I":
+        raise ValueError("it was written for a machine with the other byte order")
     prefix = reader.fields["general.architecture"].contents() + "."
     fields = {key.removeprefix(prefix): field for key, field in reader.fields.items()}
     values = {key: field.contents() for key, field in fields.items() if len(field.data) == 1}
@@ -57,29 +61,29 @@ def _read_header(file: Path, *_version: int) -> _Header:
     stop_ids += [tokens.index(text) for text in _STOP_TOKENS if text in tokens]
     if values["general.architecture"] == "phi3" and "<|end|>" in tokens:
         stop_ids.append(tokens.index("<|end|>"))
-    return _Header(
+    places = {
+        t.name: TensorPlace(t.tensor_type, (*t.shape.tolist()[::-1],), t.data_offset, t.n_bytes)
+        for t in reader.tensors
+    }
+    return Header(
         values,
         {t.name: np.array(t.data) for t in reader.tensors if t.name.startswith("rope_")},
-        {t.name: int(t.n_elements) for t in reader.tensors if not t.name.startswith("rope_")},
-        any(t.tensor_type.name not in ("F32", "F16", "BF16") for t in reader.tensors),
+        {name: place for name, place in places.items() if not name.startswith("rope_")},
         [token_id for token_id in stop_ids if token_id is not None],
     )
-
-
-def is_quantised(file: Path) -> bool:
-    return _header(file).is_quantised
 
 
 def read_config(file: Path) -> Any:
     from transformers import AutoConfig
 
-    header = _header(file)
+    header = read_header(file)
     values = header.values
-    config = AutoConfig.from_pretrained(file.parent, gguf_file=file.name)
+    with shared_with_transformers():
+        config = AutoConfig.from_pretrained(file.parent, gguf_file=file.name)
     if "attention.key_length" in values and hasattr(config, "head_dim"):
         config.head_dim = values["attention.key_length"]
     if hasattr(config, "attention_bias"):
-        config.attention_bias = "blk.0.attn_q.bias" in header.sizes or config.attention_bias
+        config.attention_bias = "blk.0.attn_q.bias" in header.tensors or config.attention_bias
     if hasattr(config, "query_pre_attn_scalar"):
         # The file does not hold this. Only Gemma's 27B models depart from the head's size.
         is_27b = (config.model_type, config.num_hidden_layers) in (
@@ -95,7 +99,7 @@ def read_config(file: Path) -> Any:
     return config
 
 
-def _rope_scaling(header: _Header) -> dict[str, Any]:
+def _rope_scaling(header: Header) -> dict[str, Any]:
     values, factors = header.values, header.rope_factors
     original = values.get("rope.scaling.original_context_length", values["context_length"])
     if "rope_factors_long.weight" in factors:
@@ -119,8 +123,9 @@ def read_tokenizer(file: Path) -> Any:
     from tokenizers import pre_tokenizers
     from transformers import AutoTokenizer
 
-    tokenizer = AutoTokenizer.from_pretrained(file.parent, gguf_file=file.name)
-    if _header(file).values.get("tokenizer.ggml.pre") in _SPLIT_DIGITS:
+    with shared_with_transformers():
+        tokenizer = AutoTokenizer.from_pretrained(file.parent, gguf_file=file.name)
+    if read_header(file).values.get("tokenizer.ggml.pre") in _SPLIT_DIGITS:
         steps = [pre_tokenizers.Digits(True), pre_tokenizers.ByteLevel(add_prefix_space=False)]
         tokenizer.backend_tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
     return tokenizer
@@ -128,7 +133,7 @@ def read_tokenizer(file: Path) -> Any:
 
 def generation_settings(file: Path) -> dict[str, Any]:
     """What a checkpoint's generation_config.json would hold."""
-    header = _header(file)
+    header = read_header(file)
     settings = {"eos_token_id": header.stop_ids}
     for key, name in _SAMPLING_KEYS.items():
         if (value := header.values.get(f"general.sampling.{key}")) is not None:
@@ -140,15 +145,15 @@ def finish_loading(model: Any, file: Path) -> None:
     """Applies Llama 3's rope scaling, and checks that no other tensor was passed over."""
     import torch
 
-    header = _header(file)
+    header = read_header(file)
     if (factors := header.rope_factors.get("rope_freqs.weight")) is not None:
         for name, frequencies in model.named_buffers():
             if name.endswith("inv_freq") and frequencies.shape == factors.shape:
                 frequencies.div_(torch.from_numpy(factors))
     layers = model.config.get_text_config().num_hidden_layers
     stored = sum(  # blocks past the last layer predict further tokens, and are not used
-        size
-        for name, size in header.sizes.items()
+        math.prod(place.shape)
+        for name, place in header.tensors.items()
         if not (block := _BLOCK.match(name)) or int(block[1]) < layers
     )
     if unread := max(0, stored - sum(weight.numel() for weight in model.state_dict().values())):

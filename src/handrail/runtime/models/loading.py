@@ -1,5 +1,6 @@
 """Loads a model, picks its runner, and proves at start-up that the runner computes the same."""
 
+import contextlib
 import logging
 from dataclasses import replace
 from importlib.util import find_spec
@@ -9,18 +10,19 @@ from typing import Any, NamedTuple, get_args
 import numpy as np
 import torch
 
-from handrail.runtime.cache.pages import PAGE_SIZE
+from handrail.runtime.cache.pages import PAGE_SIZE, pages_for
 from handrail.runtime.config import EngineConfig
 from handrail.runtime.messages import ModelError
-from handrail.runtime.models import gguf_files
 from handrail.runtime.models.info import read_config, rope_settings
 from handrail.runtime.models.source import ModelSource, loading, locate, one_line
-from handrail.runtime.models.streaming import streamed_model
+from handrail.runtime.models.streaming import quantise_linears, streamed_model
 from handrail.runtime.models.vision import Vision
-from handrail.runtime.models.weights import load_model, quantisation
+from handrail.runtime.models.weights import UNPACKED_ON_CPU, load_model, quantisation
 from handrail.runtime.runners import attention
-from handrail.runtime.runners.cpu.packing import PackedModel
-from handrail.runtime.runners.cpu.runner import KernelRunner, load_kernels
+from handrail.runtime.runners.cpu.builds import load_kernels
+from handrail.runtime.runners.cpu.matrices import PackedLinear, Packer, WrongProductError
+from handrail.runtime.runners.cpu.model import PackedModel
+from handrail.runtime.runners.cpu.runner import KernelRunner, page_bytes
 from handrail.runtime.runners.decoder import is_llama_like
 from handrail.runtime.runners.images import ImageRunner, PagedRunner, can_read_images
 from handrail.runtime.runners.interface import Batch, Query, Runner, Span
@@ -51,17 +53,21 @@ class ReferenceText(NamedTuple):
     tokens: list[int]
     expected: np.ndarray
     tolerance: float
+    share: float  # of the tokens, which must be within the tolerance
 
     @classmethod
     def of(cls, model: Any, context_length: int, is_exact: bool) -> "ReferenceText":
-        size = len(model.get_input_embeddings().weight)
+        embedding = model.get_input_embeddings()
+        size = getattr(embedding, "num_embeddings", None) or len(embedding.weight)
         tokens = np.random.default_rng(0).integers(size, size=_REFERENCE_LENGTH).tolist()
         del tokens[context_length:]
         logits, _ = own_pass(model, tokens, None, len(tokens), "none")
         if not logits.float().logsumexp(-1).isfinite().all():
             raise ValueError(f"its output is not finite in {model.dtype}; are its weights damaged?")
         expected = logits.float().log_softmax(-1).cpu().numpy()
-        return cls(tokens, expected, _EXACT_TOLERANCE if is_exact else _HALF_TOLERANCE)
+        if _is_quantised(model):  # rounding can tip the odd token into a wholly different state
+            return cls(tokens, expected, _HALF_TOLERANCE, 0.75)
+        return cls(tokens, expected, _EXACT_TOLERANCE if is_exact else _HALF_TOLERANCE, 1)
 
     def passes(self, runner: Runner) -> bool:
         """Runs the text as a prompt, a further part and one token, beside another sequence."""
@@ -79,8 +85,12 @@ class ReferenceText(NamedTuple):
         if [len(row) for row in found] != [len(known)] * length:
             return False
         wanted = self.expected[:, known]
-        error = np.abs(np.array(found)[:, known] - wanted).max()
-        return bool(error <= self.tolerance * np.ptp(wanted))
+        errors = np.abs(np.array(found)[:, known] - wanted).max(axis=1)
+        return bool(np.quantile(errors, self.share) <= self.tolerance * np.ptp(wanted))
+
+
+def _is_quantised(model: Any) -> bool:
+    return any(isinstance(x, PackedLinear) and x.matrix.is_quantised for x in model.modules())
 
 
 @torch.no_grad()
@@ -97,15 +107,14 @@ def load_runner(config: EngineConfig, context_length: int) -> Runner:
             if runner := _kernel_runner(config, source, model_config, context_length):
                 return runner
             model_config = read_config(source)  # loading changes it
-        dtype = "float32" if device.type == "cpu" and config.dtype == "auto" else config.dtype
-        model = load_model(source, model_config, dtype, device)
+        model = _torch_model(config, source, model_config, device)
         reference = ReferenceText.of(model, context_length, model.dtype == torch.float32)
         try:
             layout = survey(model, reference.tokens, short_length)
             vision = Vision.of(source, model.config) if can_read_images(layout) else None
             if fast := _cuda_runner(config, model, layout, context_length):
                 return ImageRunner(fast, model, vision) if vision else fast
-            runner = _paged_runner(config, model, layout)
+            runner = _paged_runner(config, model, layout, context_length)
             if reference.passes(runner):
                 log.info("running %s on torch (%s, %s)", config.model, device, model.dtype)
                 return ImageRunner(runner, model, vision) if vision else runner
@@ -119,6 +128,23 @@ def load_runner(config: EngineConfig, context_length: int) -> Runner:
         runner = _own_cache_runner(config, model, Layout(short_length=short_length), reference)
         log.warning("%s runs on its own cache, a sequence at a time: %s", config.model, reason)
         return runner
+
+
+def _torch_model(
+    config: EngineConfig, source: ModelSource, model_config: Any, device: torch.device
+) -> Any:
+    if config.quantize is None:
+        dtype = "float32" if device.type == "cpu" and config.dtype == "auto" else config.dtype
+        return load_model(source, model_config, dtype, device)
+    if device.type != "cpu":
+        raise ModelError("quantize needs device cpu; on a GPU, use a quantised checkpoint")
+    if not (config.kernels and (kernels := load_kernels())):
+        raise ModelError("quantize needs the compiled CPU kernels, which are off or not built here")
+    if (method := quantisation(model_config).get("quant_method", "fp8")) not in UNPACKED_ON_CPU:
+        raise ValueError(f"it is quantised already, with {method}, so leave quantize out")
+    model = load_model(source, model_config, "auto", device)
+    quantise_linears(model, Packer(kernels), config.quantize)
+    return model
 
 
 def _cuda_runner(
@@ -152,30 +178,34 @@ def _kernel_runner(
     config: EngineConfig, source: ModelSource, model_config: Any, context_length: int
 ) -> Runner | None:
     """None if the compiled CPU kernels do not apply, or do not reproduce the model."""
-    has_plain_weights = quantisation(model_config).get("quant_method", "fp8") == "fp8"
-    applies = config.dtype != "float16" and has_plain_weights and is_llama_like(model_config)
-    if not (config.kernels and applies and (kernels := load_kernels())):
+    settings = quantisation(model_config)
+    has_plain_weights = not settings or settings.get("quant_method") == "fp8"
+    applies = config.kernels and has_plain_weights and is_llama_like(model_config)
+    if not (applies and (kernels := load_kernels())):
         return None
-    # Beside the error of a quantised file, that of bfloat16 is small, and it halves the memory.
-    is_coarse = config.dtype == "auto" and source.gguf and gguf_files.is_quantised(source.gguf)
-    rounded = config.dtype == "bfloat16"
-    model = streamed_model(source, model_config, "bfloat16" if is_coarse else "float32")
-    reference = ReferenceText.of(model, context_length, is_exact=not rounded)
-    layers = survey(model, reference.tokens[:1]).layers
-    packed = PackedModel(model, layers, context_length, kernels.lanes(), rounded)
-    runner = KernelRunner(
-        kernels, packed, cache_bytes(config), torch.get_num_threads(), config.allowed_rows
-    )
-    if reference.passes(runner):
-        log.info("running %s on %s", config.model, kernels.__name__)
-        return runner
+    packer = Packer(kernels, None if config.dtype == "auto" else getattr(torch, config.dtype))
+    with contextlib.suppress(WrongProductError):
+        model = streamed_model(source, model_config, packer, config.quantize)
+        # A half-width cache changes the logits, so it is only for models that are rounded anyway.
+        is_rounded = _is_quantised(model) if config.dtype == "auto" else config.dtype != "float32"
+        cache_type = np.float16 if is_rounded else np.float32
+        reference = ReferenceText.of(model, context_length, is_exact=not is_rounded)
+        packed = PackedModel(model, survey(model, reference.tokens[:1]).layers, context_length)
+        page = page_bytes(packed, cache_type)
+        pages = cache_bytes(config, context_bytes=page * pages_for(context_length)) // page
+        runner = KernelRunner(kernels, packed, pages, cache_type, config.allowed_rows)
+        if reference.passes(runner):
+            log.info("running %s on %s", config.model, kernels.__name__)
+            return runner
     log.warning("the compiled kernels do not reproduce %s, so they are not used", config.model)
     return None
 
 
-def _paged_runner(config: EngineConfig, model: Any, layout: Layout) -> TorchRunner:
+def _paged_runner(config: EngineConfig, model: Any, layout: Layout, length: int) -> TorchRunner:
     """Shares `kv_cache_bytes` out among what the model must remember."""
-    budget, page = cache_bytes(config), attention.page_bytes(layout.layers, model.dtype)
+    page = attention.page_bytes(layout.layers, model.dtype)
+    shares = 2 if layout.states or layout.short_length else 1
+    budget = cache_bytes(config, context_bytes=shares * page * pages_for(length))
     if layout.states and not page:
         return RecurrentRunner(model, layout, _MOST_PAGES, budget)
     if layout.states:

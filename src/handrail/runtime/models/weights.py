@@ -25,7 +25,7 @@ _HARMLESS = re.compile(
 )
 _LAYER = re.compile(r"(?:^|\.)layers\.(\d+)\.")
 # Formats whose kernels need a GPU. On a CPU, transformers can turn them into plain weights.
-_UNPACKED_ON_CPU = ("fp8", "mxfp4")
+UNPACKED_ON_CPU = ("fp8", "mxfp4")
 
 
 class StoredTensor(NamedTuple):
@@ -82,7 +82,7 @@ def load_model(source: ModelSource, config: Any, dtype: str, device: torch.devic
     options: dict[str, Any] = {"gguf_file": source.gguf.name} if source.gguf else {}
     if settings := quantisation(config):
         method = _quantisation_method(settings)
-        if device.type == "cpu" and method in _UNPACKED_ON_CPU:
+        if device.type == "cpu" and method in UNPACKED_ON_CPU:
             settings["dequantize"] = True
         if method == "fp8":  # one scale for a whole matrix goes by another name
             options["key_mapping"] = {r"\.weight_scale$": ".weight_scale_inv"}
@@ -137,8 +137,13 @@ def _check_scales(tensors: dict[str, StoredTensor], is_quantised: bool) -> None:
         raise ValueError(f"it has no scales for the integer weights {_some(integers)}")
 
 
+def is_harmless(name: str) -> bool:
+    """Whether a tensor has no bearing on the next token."""
+    return _HARMLESS.search(name) is not None
+
+
 def _is_weight_scale(name: str) -> bool:
-    return "scale" in name.rpartition(".")[2] and not _HARMLESS.search(name)
+    return "scale" in name.rpartition(".")[2] and not is_harmless(name)
 
 
 def _check_report(report: dict[str, Collection[Any]], config: Any) -> None:
@@ -162,7 +167,7 @@ def _not_harmless(names: Iterable[str], config: Any) -> list[str]:
     return [
         name
         for name in names
-        if not _HARMLESS.search(name)
+        if not is_harmless(name)
         and not ((layer := _LAYER.search(name)) and int(layer[1]) in predictors)
     ]
 

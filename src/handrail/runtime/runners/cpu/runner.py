@@ -1,7 +1,5 @@
 """Runs a packed model on the compiled CPU kernels."""
 
-import importlib
-import importlib.util
 from collections.abc import Sequence
 from types import ModuleType
 
@@ -10,33 +8,41 @@ import torch
 
 from handrail.matching.bitmask import allocate_bitmask
 from handrail.runtime.cache.pages import PAGE_SIZE, pages_for
-from handrail.runtime.runners.cpu.packing import PackedModel, aligned_empty
+from handrail.runtime.runners.cpu.matrices import aligned_empty, are_within
+from handrail.runtime.runners.cpu.model import PackedModel
 from handrail.runtime.runners.interface import Batch, Query, Readout
 from handrail.runtime.runners.readout import needed_logits, read_out
 
 _BLOCK_ROWS = 40  # query rows that share one reading of the keys and values
-_BUILDS = {"AVX512": "avx512", "AVX2": "avx2"}
-
-
-def load_kernels() -> ModuleType | None:
-    """The build for this CPU, if there is one. ATEN_CPU_CAPABILITY=avx2 picks the narrower."""
-    build = _BUILDS.get(torch.backends.cpu.get_cpu_capability(), "neon")
-    name = f"handrail.runtime.runners.cpu.kernels_{build}"
-    return importlib.import_module(name) if importlib.util.find_spec(name) else None
+_MOST_RESERVED_BYTES = 2 << 30  # more would delay the start, and may never be used
 
 
 class _Room:
     """Working memory for a pass of up to `tokens` tokens."""
 
-    def __init__(self, model: PackedModel, tokens: int, scratch: tuple[int, int]) -> None:
-        widest = max(max(layer.qkv.outputs, layer.gate_up.outputs) for layer in model.layers)
+    def __init__(self, kernels: ModuleType, model: PackedModel, tokens: int, threads: int) -> None:
+        heads = model.heads * model.head_size
+        inner = max(layer.down.inputs for layer in model.layers)
         self.hidden = aligned_empty(tokens, model.width)
         self.normed = aligned_empty(tokens, model.width)
-        self.wide = aligned_empty(tokens, widest)
-        self.queries = aligned_empty(tokens, model.heads * model.head_size)
-        self.attended = aligned_empty(tokens, model.heads * model.head_size)
+        self.wide = aligned_empty(tokens, max(inner, heads + 2 * model.kv_heads * model.head_size))
+        self.queries = aligned_empty(tokens, heads)
+        self.attended = aligned_empty(tokens, heads)
         self.logits = np.zeros((tokens, model.head.outputs), np.float32)
-        self.scratch = aligned_empty(*scratch)
+        self.rounded = aligned_empty(
+            kernels.rounded_bytes(max(inner, heads, model.width)), dtype=np.uint8
+        )
+        scores = pages_for(len(model.layers[0].rotation)) * PAGE_SIZE
+        self.scratch = aligned_empty(threads, _BLOCK_ROWS * (_padded_size(model) + scores + 32))
+
+
+def _padded_size(model: PackedModel) -> int:
+    return -(-model.head_size // 32) * 32
+
+
+def page_bytes(model: PackedModel, cache_type: type[np.floating]) -> int:
+    numbers = 2 * len(model.layers) * model.kv_heads * PAGE_SIZE * _padded_size(model)
+    return numbers * np.dtype(cache_type).itemsize
 
 
 class KernelRunner:
@@ -46,23 +52,22 @@ class KernelRunner:
         self,
         kernels: ModuleType,
         model: PackedModel,
-        cache_bytes: int,
-        threads: int,
+        page_count: int,
+        cache_type: type[np.floating],
         allowed_rows: bool = True,
     ) -> None:
-        self._allowed_rows = allowed_rows
-        self._model = model
+        """`cache_type` is float32 or float16."""
+        self.page_count = page_count
+        self._kernels, self._model, self._allowed_rows = kernels, model, allowed_rows
+        self._threads = torch.get_num_threads()
         self._context_length = len(model.layers[0].rotation)
-        padded_size = -(-model.head_size // 32) * 32
-        page = (model.kv_heads, PAGE_SIZE, padded_size)
-        self.page_count = cache_bytes // (8 * len(model.layers) * int(np.prod(page)))
-        self._cache = aligned_empty(len(model.layers), 2, self.page_count, *page)
-        self._decoder = kernels.Decoder(model, self._cache, threads)
-        row_size = padded_size + pages_for(self._context_length) * PAGE_SIZE + 32
-        self._scratch = (threads, _BLOCK_ROWS * row_size)
-        self._room = _Room(model, 1, self._scratch)
+        page = (model.kv_heads, PAGE_SIZE, _padded_size(model))
+        self._cache = aligned_empty(len(model.layers), 2, page_count, *page, dtype=cache_type)
+        self._decoder = kernels.Decoder(model, self._cache)
+        self._room = _Room(kernels, model, 1, self._threads)
 
     def reserve(self, pages: int) -> None:
+        pages = min(pages, _MOST_RESERVED_BYTES // self._cache[:, :, 0].nbytes)
         torch.from_numpy(self._cache)[:, :, :pages].zero_()
 
     def copy_page(self, source: int, target: int) -> None:
@@ -73,15 +78,16 @@ class KernelRunner:
     def start(self, batch: Batch) -> None:
         count = len(batch.tokens)
         if count > len(self._room.hidden):
-            self._room = _Room(self._model, 2 * count, self._scratch)
+            self._room = _Room(self._kernels, self._model, 2 * count, self._threads)
         pages, blocks = self._blocks(batch)
         # The kernels check no index, so this guard must stay even where asserts are off.
-        if not (_within(batch.positions, self._context_length) and _within(pages, self.page_count)):
-            raise IndexError("a position or a page of the batch lies outside the cache")
-        hidden = self._room.hidden
-        with torch.no_grad():
-            hidden[:count] = self._model.embed(torch.from_numpy(batch.tokens)).numpy()
-        self._decoder.forward(batch, pages, blocks, hidden, self._room)
+        if not (
+            are_within(batch.tokens, self._model.embedding.outputs)
+            and are_within(batch.positions, self._context_length)
+            and are_within(pages, self.page_count)
+        ):
+            raise IndexError("a token, a position or a page of the batch is out of range")
+        self._decoder.forward(batch, pages, blocks, self._room)
 
     def sample(self, queries: Sequence[Query]) -> list[Readout]:
         needs = [needed_logits(query) for query in queries] if self._allowed_rows else []
@@ -115,11 +121,8 @@ class KernelRunner:
             # Rows that allow much come together, and so share their reading of the weights.
             order = np.argsort(np.count_nonzero(masks, axis=1))
             hidden, masks = hidden[order], masks[order]
-        self._decoder.project(hidden, masks, logits)
+        head, rounded = self._model.head, self._room.rounded
+        self._kernels.multiply(head, hidden, logits, masks, rounded, self._threads)
         if (cap := self._model.softcap) is not None:
             torch.from_numpy(logits).div_(cap).tanh_().mul_(cap)
         return [logits[row] for row in np.argsort(order)]
-
-
-def _within(indices: np.ndarray, size: int) -> bool:
-    return bool(indices.min() >= 0 and indices.max() < size)
