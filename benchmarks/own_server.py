@@ -10,6 +10,8 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from serving import Server, save_tiny_model
 
+__all__ = ["Server", "own_server", "report_faults"]
+
 
 @contextmanager
 def own_server(model: str | None, *flags: str, context_length: int = 8192) -> Iterator[Server]:

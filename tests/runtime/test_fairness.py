@@ -111,6 +111,20 @@ def test_a_bystander_is_hardly_slowed(folder, monkeypatch, hog, prompt):
     assert beside <= 3 * alone  # it came between two passes, so it waited for none
 
 
+def test_a_stream_of_prompts_is_one_hog(folder):
+    bystander = request("bystander", prompt_of(8), ignore_eos=True, max_tokens=40)
+    _, alone = Bench(folder).time(bystander)
+    bench, sent = Bench(folder), 0
+    bench.engine.add(bystander)
+    while "" in bench.engine._scheduler.jobs() or not sent:
+        if bench.engine.stats().running < 2:
+            sent += 1
+            asked = request(str(sent), prompt_of(250, sent), max_tokens=1)
+            bench.engine.add(replace(asked, job=asked.id))
+        bench.step()
+    assert sent > 2 and bench.now <= 3 * alone + PASS + 256 * TOKEN
+
+
 @pytest.mark.parametrize("hog", ["64 samples", "a long prompt", "1,000 probes"])
 def test_a_hog_gets_its_share_among_endless_bystanders(folder, hog):
     def time_of(with_bystanders):

@@ -92,7 +92,7 @@ class Scheduler(Generic[S]):
         self.waiting: OrderedDict[Hashable, OrderedDict[S, None]] = OrderedDict()  # by job
         self.opening: set[Hashable] = set()  # jobs whose whole prompt is in the newest pass
         self.preemptions = 0
-        self._served: set[Hashable] = set()
+        self._openings_seen: dict[Hashable, int] = {}  # by each job, since its own first pass
         self._copy_page = copy_page
         self._max_running = max_running
         self._max_batch_tokens = max_batch_tokens
@@ -128,8 +128,7 @@ class Scheduler(Generic[S]):
 
         A pass holds, for each job, about as many tokens as the lightest job wants, or the quantum
         if that is more. So its time grows with the number of jobs, and not with their size.
-        Only a job's first pass may hold more, if that reads its whole prompt: cutting up every
-        prompt would cost passes.
+        Only a job's opening may be larger: see `_note_openings`.
 
         A job that is `resting` gets nothing, and counts as wanting the tokens given for it.
         """
@@ -140,8 +139,7 @@ class Scheduler(Generic[S]):
         jobs = _by_job(each for each in self.running if each.demand and each.job not in resting)
         demands = {job: sum(each.demand for each in sequences) for job, sequences in jobs.items()}
         present, budget = self.jobs(), self._max_batch_tokens
-        self.opening = {job for job in demands.keys() - self._served if demands[job] <= budget}
-        self._served = (self._served & present).union(demands)
+        self._note_openings(demands, present)
         if len(present) > 1 and demands:
             demands |= self._fair_demands(demands, resting, len(present))
         shares = []
@@ -164,6 +162,20 @@ class Scheduler(Generic[S]):
         sequence.reached = max(sequence.reached, sequence.computed)
         for index in range(before // PAGE_SIZE, sequence.computed // PAGE_SIZE):
             self._publish(sequence, index)
+
+    def _note_openings(self, demands: Mapping[Hashable, int], present: set[Hashable]) -> None:
+        """A job's first pass may read its whole prompt, since cutting all up would cost passes.
+
+        Each job bears one such opening beside a single other, and more in a crowd, whose passes
+        are long anyway. Past that, a stream of newcomers counts as one hog.
+        """
+        seen = {job: count for job, count in self._openings_seen.items() if job in present}
+        new = [job for job in demands if job not in seen]
+        self.opening = set()
+        if new and max(seen.values(), default=-1) < (len(present) - 1) ** 2:
+            self.opening = {job for job in new if demands[job] <= self._max_batch_tokens}
+            seen = {job: count + len(self.opening) for job, count in seen.items()}
+        self._openings_seen = seen | dict.fromkeys(new, 0)
 
     def _fair_demands(
         self, demands: Mapping[Hashable, int], resting: Mapping[Hashable, int], job_count: int
