@@ -30,7 +30,8 @@ class Bench:
     def __init__(self, folder, **settings):
         self.engine = start(folder, **{"max_batch_tokens": 256, "drafts": False} | settings)
         self.now, self.passes = 0.0, 0
-        self.engine._ledger.clock = lambda: self.now
+        ledger = self.engine._ledger
+        ledger.own_clock = ledger.wall_clock = lambda: self.now
         forward = self.engine.runner.start
 
         def counted(batch):

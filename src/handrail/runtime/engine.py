@@ -203,9 +203,9 @@ class Engine:
         work = min(unread, key=lambda work: _images(work) is not runner.images, default=None)
         if work is None or work.job in resting or (images := _images(work)) is None:
             return []
-        began = self._ledger.clock()
+        began = self._ledger.wall_clock()
         is_read = runner.read_on(images, work.tokens, _TURN_SECONDS)
-        self._ledger.charge(work.job, began)
+        self._ledger.spent[work.job] += self._ledger.wall_clock() - began
         return [(work, work.given - work.computed)] if is_read else []
 
     def _draft(self, shares: Shares) -> None:
@@ -250,30 +250,30 @@ class Engine:
         """Runs the model, and charges its time to the jobs by their tokens, contexts and rows."""
         ledger, queries, tokens = self._ledger, list[Query](), 0
         weights: defaultdict[Hashable, float] = defaultdict(float)
-        began = ledger.clock()
+        began = ledger.wall_clock()
         was_under_way = self._ahead.start(self.runner, spans)
-        asked = ledger.clock()
+        asked = ledger.wall_clock()
         for work, span in zip(works, spans, strict=True):
             queries += self._queries(work, span.wanted)
             weights[work.job] += len(span.tokens) * (1 + span.start / _CONTEXT_WEIGHT) + span.wanted
             tokens += len(span.tokens) if work.demand else 0
-        masks_time = ledger.clock() - asked
+        masks_time = ledger.wall_clock() - asked
         readouts = self._ahead.sample(self.runner, spans, queries)
-        seconds = ledger.clock() - began
+        seconds = ledger.wall_clock() - began
         if not was_under_way:
             ledger.note_pass(seconds, tokens)
         ledger.charge_pass(seconds - masks_time, weights, free=self._scheduler.opening)
         return readouts
 
     def _queries(self, work: Work, rows: int) -> Sequence[Query]:
-        began = self._ledger.clock()
+        began = self._ledger.own_clock()
         try:
             return work.queries(rows) if rows else ()
         except Exception as error:
             self._fail(_owner(work), "mask", error)
             return [Query()] * rows
         finally:
-            self._ledger.charge(work.job, began)
+            self._ledger.spent[work.job] += self._ledger.own_clock() - began
 
     def _consume(self, work: Work, count: int, readouts: list[Readout]) -> None:
         decoding = _owner(work)
@@ -344,7 +344,7 @@ class Engine:
     def _contained(self, decoding: Decoding, stage: str) -> Iterator[None]:
         """A block of one request's work, which bears its faults and is charged its time."""
         self._changed[decoding] = None
-        began = self._ledger.clock()
+        began = self._ledger.own_clock()
         try:
             yield
             self._inquire(decoding)
@@ -352,7 +352,7 @@ class Engine:
             self._fail(decoding, stage, error)
         if decoding.finished:
             self._remove(decoding)
-        self._ledger.charge(decoding.job, began)
+        self._ledger.spent[decoding.job] += self._ledger.own_clock() - began
 
     def _fail(self, decoding: Decoding, stage: str, error: Exception) -> None:
         if isinstance(error, GrammarError | MatcherError):

@@ -9,10 +9,11 @@ debt, and rests until the others have had as much. Only the order of work depend
 from collections import defaultdict
 from collections.abc import Collection, Container, Hashable, Mapping
 from math import inf
-from time import perf_counter
+from time import perf_counter, thread_time
 
 _ALLOWANCE = 1.25  # for each other job, as a multiple of the lightest job's step
 _FORGIVEN = 0.001  # seconds of debt, which are noise
+_BETWEEN_PASSES = 0.0005  # seconds that any step takes to schedule, and to send its outputs
 
 
 def share_out(demands: Mapping[Hashable, float], total: float) -> dict[Hashable, float]:
@@ -29,7 +30,8 @@ class TimeLedger:
 
     def __init__(self, cheap_tokens: int) -> None:
         """A pass of `cheap_tokens` takes about as long as one of a single token."""
-        self.clock = perf_counter
+        self.own_clock = thread_time  # for a job's own work, which others' threads may interrupt
+        self.wall_clock = perf_counter  # for the model's, which is done on other threads too
         self.spent: defaultdict[Hashable, float] = defaultdict(float)
         self.owed_to_newcomer = 0.0  # seconds for which a job that is alone would rest
         self._cheap_tokens = cheap_tokens
@@ -47,9 +49,6 @@ class TimeLedger:
             for job, debt in self._debts.items()
             if job in jobs and debt - least > _FORGIVEN
         }
-
-    def charge(self, job: Hashable, since: float) -> None:
-        self.spent[job] += self.clock() - since
 
     def note_pass(self, seconds: float, tokens: int) -> None:
         """Learns from a whole pass how little one can take."""
@@ -70,7 +69,7 @@ class TimeLedger:
         spent, self.spent = self.spent, defaultdict(float)
         if not spent:
             return
-        fixed = 0.0 if self._shortest_pass == inf else self._shortest_pass
+        fixed = _BETWEEN_PASSES + (self._shortest_pass if self._shortest_pass < inf else 0.0)
         if len(jobs) <= 1:  # a newcomer will have waited for this step, and is owed as much
             self._debts = {job: seconds - _ALLOWANCE * fixed for job, seconds in spent.items()}
         else:
