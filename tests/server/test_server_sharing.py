@@ -39,9 +39,10 @@ def test_no_guess_at_a_part_of_a_message_is_confirmed(tiny, system, fields):
 def test_a_raw_prompt_confirms_no_more_than_a_chat_does(tiny, system):
     ids = prompt_of(tiny, [system, message("user", "My number is 73914026, " * 9)])
     start, end = [at for at, token in enumerate(ids) if token == ids[0]][1:3]
+    content = start + 3  # after <|im_start|>, the role and a line break
     for tail in ([], [5], [ids[0], 5]):  # The last forges a boundary of its own.
-        lengths = range(start + 2, end - 2, 13)
-        assert {cached(tiny, TEXT, prompt=ids[:at] + tail) for at in lengths} == {start + 1}
+        lengths = range(content + 1, end - 2, 13)
+        assert {cached(tiny, TEXT, prompt=ids[:at] + tail) for at in lengths} == {content}
 
 
 def test_raw_text_is_shared_only_under_a_salt(tiny, system):
@@ -66,7 +67,7 @@ def test_nothing_crosses_a_scope(tiny, system, field):
     assert cached(tiny, messages=messages, **{field: mine}) == 0
     assert cached(tiny, messages=messages, **{field: theirs}) == 0
     assert cached(tiny, messages=messages, **{other: mine}) == 0
-    assert cached(tiny, messages=messages) <= 1  # the token that begins every prompt
+    assert cached(tiny, messages=messages) <= 3  # the header that begins every prompt
     assert cached(tiny, messages=messages, **{field: mine}) > 80
 
 
