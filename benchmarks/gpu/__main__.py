@@ -37,6 +37,7 @@ CHECKS = ["tests/runtime/test_cuda_kernels.py", "tests/runtime/test_cuda_runner.
 CHECKS += ["tests/bitmask/test_bitmask.py::test_the_triton_kernel"]
 SERVERS = {"default": [], "a step a token": ["--no-forced-tokens", "--no-drafts"]}
 SERVER_FLAGS = [f"--kv-cache-bytes={4 << 30}"]  # so that both fit on the card
+FALLBACKS = ("plain torch", "without CUDA graphs", "samples on the host")
 RECORDS = {1: 12, 16: 96, 64: 384}  # by the number of clients
 
 
@@ -71,7 +72,7 @@ def time_servers(folder: str) -> Iterator[dict[str, Any]]:
             client = server_speed.Server(ports["default"], clients)
             yield {"clients": clients, **server_speed.chat(client, 2 * clients, 1000 * clients)}
         for server in starting.values():
-            if "plain torch" in server.log() or "without CUDA graphs" in server.log():
+            if any(words in server.log() for words in FALLBACKS):
                 raise SystemExit(f"a server did not take the fast path:\n{server.log()}")
 
 

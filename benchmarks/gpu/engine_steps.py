@@ -106,7 +106,7 @@ def time_engine(folder: str) -> Iterator[dict[str, Any]]:
     yield {
         "reading the weights ms": floor,
         "start-up s": perf_counter() - start,
-        "layers": engine.runner.forward.name,
+        "draws on the device": engine.runner.draws_on_device,
         "graphs": len(engine.runner.graph_sizes),
         "cache pages": engine.runner.page_count,
     }

@@ -15,8 +15,8 @@ from triton.backends.compiler import GPUTarget
 
 from handrail.matching import bitmask_triton
 from handrail.runtime.runners.attention import NAME, LayerAttention, plug_in
-from handrail.runtime.runners.cuda import attention, layer_kernels, sampling_kernels
-from handrail.runtime.runners.cuda.forward import FusedForward, PluggedForward
+from handrail.runtime.runners.cuda import attention, sampling_kernels
+from handrail.runtime.runners.cuda.inputs import Shape
 from handrail.runtime.runners.cuda.runner import CudaRunner
 from handrail.runtime.runners.layout import Layout
 from handrail.runtime.sizing import BatchLimits
@@ -39,15 +39,15 @@ def run_passes():
     plug_in(model, NAME)
     plain = LayerAttention(32, 8, 128, 128**-0.5, None, None)
     rich = plain._replace(window=4096, softcap=50.0, chunk=8192, sinks=torch.empty(32))
-    for layer, tokens in ((plain, 1), (rich, 2048)):
-        layout = Layout((layer,))
-        ways = [FusedForward(model, layout, 4096), PluggedForward(model, layout)]
-        for forward in ways if layer is plain else ways[:1]:
-            runner = CudaRunner(model, [layer], forward, BatchLimits(64, 2048, 0), 4096)
-            runner._inputs.load = lambda *_: None
-            logits = forward.head(runner.rehearse(tokens, 1))
+    runner = CudaRunner(model, Layout((plain,)), BatchLimits(64, 2048, 1), 4096)
+    runner._inputs.load = lambda *_: None
+    logits = runner.rehearse(1, 1)
+    inputs = runner._inputs.views(Shape(2048, 1, 2048))
+    query = torch.empty(2048, 32, 128, dtype=torch.bfloat16)
+    runner._attention(rich, inputs, query, runner.kv.layers[0], torch.empty_like(query))
     masks = torch.empty(1, config.vocab_size // 32, dtype=torch.int32)
-    sampling_kernels.answer(logits, logits.float(), masks, torch.empty(1, 8))
+    for adjusted in (None, logits.float()):
+        sampling_kernels.answer(logits, adjusted, masks, torch.empty(1, 8))
     bitmask_triton.apply_with_triton(logits, masks, None)
 
 
@@ -65,7 +65,6 @@ def main():
         run_passes()
     assert set(built.values()) == {
         *(attention._attend, attention._store, bitmask_triton._forbid),
-        *(layer_kernels._add_and_norm, layer_kernels._rotate_and_store, layer_kernels._gate),
         *(sampling_kernels._survey, sampling_kernels._choose),
     }
     for kernel in built:

@@ -27,10 +27,10 @@ pytest.importorskip("triton")
 
 from handrail import Constraint
 from handrail.runtime.models import loading
-from handrail.runtime.runners.cuda import check, forward, inputs, runner, sampling_kernels
-from handrail.runtime.runners.cuda.forward import FusedForward, PluggedForward
+from handrail.runtime.runners.cuda import check, inputs, runner, sampling_kernels, startup
 from handrail.runtime.runners.cuda.inputs import InputBuffer
 from handrail.runtime.runners.interface import Batch, Span
+from handrail.runtime.runners.readout import read_out
 from handrail.runtime.runners.torch_runner import TorchRunner
 
 # The interpreter computes padding rows too, and NumPy remarks on them.
@@ -58,6 +58,8 @@ def on_triton(monkeypatch):
         monkeypatch.setattr(loading, "_kernel_runner", lambda *_: None)
         monkeypatch.setattr(loading, "_runs_triton", lambda _: True)
         monkeypatch.setattr(runner, "_GRAPH_TOKENS", (4,))
+        monkeypatch.setattr(check, "_GREEDY_ROWS", 8)
+        monkeypatch.setattr(check, "_SAMPLED_ROWS", 12)
         monkeypatch.setattr(inputs, "_NARROW_TILE", 128)
         monkeypatch.setattr(InputBuffer, "most_tiles", lambda _, tokens: min(tokens, 4))
 
@@ -73,6 +75,7 @@ def unchecked(monkeypatch):
     """Spares the interpreter the start-up check, where the test is a stricter one."""
     if not ON_GPU:
         monkeypatch.setattr(check.Reference, "check", lambda *_: None)
+        monkeypatch.setattr(startup, "check_readout", lambda *_, **__: None)
 
 
 def check_greedy(engine, model):
@@ -88,8 +91,7 @@ def check_greedy(engine, model):
 def test_it_equals_transformers(tmp_path, on_triton, unchecked, architecture):
     model = save_model(tmp_path, architecture, **OTHERS.get(architecture, {}))
     engine = on_triton(tmp_path)
-    is_fused = architecture in ARCHITECTURES
-    assert isinstance(engine.runner.forward, FusedForward if is_fused else PluggedForward)
+    assert engine.runner.draws_on_device
     assert engine.runner.graph_sizes or "num_local_experts" in OTHERS[architecture]
     check_greedy(engine, model)
 
@@ -116,13 +118,48 @@ def test_replies_and_scores_are_those_of_the_cpu(tiny, on_triton, unchecked, mon
         assert scores(ours) == pytest.approx(scores(theirs), abs=2e-4)
 
 
-def test_fused_layers_that_disagree_give_way(tiny, on_triton, monkeypatch, caplog):
-    monkeypatch.setattr(forward.decoder, "is_gelu", lambda _: True)
+def test_a_sound_runner_passes_its_check(tiny, on_triton, caplog):
+    assert on_triton(tiny[0], max_context=16).runner.draws_on_device
+    assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
+
+
+def test_draws_that_disagree_move_to_the_host(tiny, on_triton, monkeypatch, caplog):
+    answer = sampling_kernels.answer
+
+    def with_other_uniforms(logits, adjusted, masks, settings):
+        settings[:, sampling_kernels.SETTINGS.index("uniform")] = 0.5
+        return answer(logits, adjusted, masks, settings)
+
+    monkeypatch.setattr(sampling_kernels, "answer", with_other_uniforms)
     engine = on_triton(tiny[0], max_context=16)
-    assert isinstance(engine.runner.forward, PluggedForward)
-    assert "cannot run on fused layers with Triton: its logits are off" in caplog.text
-    (output,) = run(engine, request("after", prompt_of(4), max_tokens=2))
-    assert output.token_ids == reference(tiny[1], prompt_of(4), 2)
+    assert engine.runner.graph_sizes and "samples on the host" in caplog.text
+    requests = [
+        request(str(n), prompt_of(3, n), max_tokens=3, temperature=n, seed=1, logprobs=1)
+        for n in range(3)
+    ]
+    found, expected = run(engine, *requests), run(start(tiny[0]), *requests)
+    assert [each.token_ids for each in found] == [each.token_ids for each in expected]
+
+
+def device_like(rarely):
+    """The host's answers after a device's rounding, and in one row of `rarely` a wrong draw."""
+    random = np.random.default_rng(rarely)
+
+    def answer(logits, queries):
+        for row, query in zip(logits.float().numpy(), queries, strict=True):
+            is_wrong = rarely and not random.integers(rarely)
+            uniform = random.random() if is_wrong else query.draw.uniform + 1e-5
+            yield read_out(row, query._replace(draw=query.draw._replace(uniform=uniform)))
+
+    return answer
+
+
+def test_the_check_catches_a_rare_wrong_draw_and_forgives_rounding():
+    like = torch.empty(1, 5000, dtype=torch.bfloat16)
+    check.check_readout(device_like(rarely=0), like, is_greedy=False)
+    for rarely in range(40, 60):
+        with pytest.raises(check.Disagreement):
+            check.check_readout(device_like(rarely), like, is_greedy=False)
 
 
 def break_one_graph(monkeypatch):
@@ -144,7 +181,6 @@ def break_sampling(monkeypatch):
 @pytest.mark.parametrize("damage", [break_one_graph, break_sampling])
 def test_a_path_that_disagrees_falls_back_to_torch(tiny, on_triton, monkeypatch, caplog, damage):
     damage(monkeypatch)
-    monkeypatch.setattr(FusedForward, "applies", lambda *_: False)
     with caplog.at_level(logging.WARNING):
         engine = on_triton(tiny[0], max_context=16)
     assert isinstance(engine.runner, TorchRunner)

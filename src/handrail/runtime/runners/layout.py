@@ -32,17 +32,6 @@ class Layout:
     counts_from_cache: bool = False  # whether it takes positions from its cache's length as well
     short_length: int | None = None  # past this many tokens, LongRoPE changes its frequencies
 
-    @property
-    def is_plain(self) -> bool:
-        """Whether all layers have keys and values of one shape, and at most a window or a cap."""
-        shapes = {(layer.kv_heads, layer.head_size, layer.value_size) for layer in self.layers}
-        return len(shapes) == 1 and not (
-            self.states
-            or self.counts_from_cache
-            or self.short_length
-            or any(x.chunk or x.sinks is not None or x.value_size for x in self.layers)
-        )
-
 
 class PassThroughCache(DynamicCache):
     """Holds recurrent states for one pass. Keys and values go on to our attention, unstored.

@@ -8,18 +8,20 @@ from typing import Any, NamedTuple
 
 import torch
 
-from handrail.runtime.runners.attention import LayerAttention, PagedKV
+from handrail.runtime.runners import readout as host
+from handrail.runtime.runners.attention import PagedKV
 from handrail.runtime.runners.cuda.attention import PagedAttention
-from handrail.runtime.runners.cuda.forward import Forward
+from handrail.runtime.runners.cuda.forward import forward
 from handrail.runtime.runners.cuda.inputs import InputBuffer, Shape
 from handrail.runtime.runners.cuda.readout import read_out
 from handrail.runtime.runners.interface import Batch, Query, Readout, Span
-from handrail.runtime.runners.layout import StateKey
+from handrail.runtime.runners.layout import Layout, StateKey
 from handrail.runtime.sizing import BatchLimits
 
 # A pass is padded to the next of these numbers of tokens. A larger one hides its own launches.
 _GRAPH_TOKENS = (1, 2, 4, 8, *range(16, 128, 16), *range(128, 512, 32), *range(512, 1025, 64))
-READOUT_ROWS = 512  # answered at once, which bounds the memory for logits
+_GRAPH_ROWS = 256  # of logits, at most: a graph's padding rows go through the output layer too
+READOUT_ROWS = 512  # answered at once, which bounds the memory for their float32 copies
 
 
 class _Graph(NamedTuple):
@@ -36,15 +38,11 @@ class CudaRunner:
     takes_drafts = True
 
     def __init__(
-        self,
-        model: Any,
-        layers: Sequence[LayerAttention],
-        forward: Forward,
-        limits: BatchLimits,
-        context_length: int,
+        self, model: Any, layout: Layout, limits: BatchLimits, context_length: int
     ) -> None:
-        self.forward = forward
-        self._layers, self._limits = layers, limits
+        self.draws_on_device = True  # if not, rows with a temperature are answered on the host
+        self._model, self._layout, self._limits = model, layout, limits
+        layers = layout.layers
         self._dtype, self._device = model.dtype, model.device
         self._known_tokens = len(model.get_input_embeddings().weight)
         self._context_length = context_length
@@ -56,7 +54,7 @@ class CudaRunner:
         )
         self._graphs: list[_Graph] = []
         self._graph_rows = torch.empty(0, device=model.device)  # where every graph leaves its rows
-        self._rows = self.logits = self._graph_rows  # of the pass that is under way
+        self.logits = self._graph_rows  # of the pass that is under way
         self.allocate(1)
 
     @property
@@ -66,7 +64,7 @@ class CudaRunner:
     def allocate(self, pages: int) -> None:
         assert not self._graphs, "a graph holds the cache's address"
         self.page_count = pages
-        self.kv = PagedKV(self._layers, pages, self._dtype, self._device)
+        self.kv = PagedKV(self._layout.layers, pages, self._dtype, self._device)
 
     def rehearse(self, tokens: int, rows: int) -> torch.Tensor:
         """Runs a pass of nothing but padding, which builds its kernels and takes its memory."""
@@ -78,11 +76,10 @@ class CudaRunner:
         """Raises, and leaves the runner without graphs, if a pass waits for the device."""
         largest = min(self._limits.tokens, _GRAPH_TOKENS[-1])
         sizes = [*(size for size in _GRAPH_TOKENS if size < largest), largest]
-        most_rows = self.forward.graph_rows
-        self._graph_rows = self.rehearse(largest, min(largest, most_rows)).clone()
+        self._graph_rows = self.rehearse(largest, min(largest, _GRAPH_ROWS)).clone()
         pool = torch.cuda.graph_pool_handle() if self._device.type == "cuda" else None
         # The largest goes first, so that the others fit in the memory that it leaves in the pool.
-        graphs = [self._capture(size, min(size, most_rows), pool) for size in reversed(sizes)]
+        graphs = [self._capture(size, min(size, _GRAPH_ROWS), pool) for size in reversed(sizes)]
         self._graphs = graphs[::-1]
 
     def reserve(self, pages: int) -> None:
@@ -106,34 +103,41 @@ class CudaRunner:
             raise IndexError("a position is past the context's length")
         tokens, rows = len(batch.tokens), len(batch.wanted)
         index = bisect.bisect_left(self._graphs, tokens, key=lambda graph: graph.shape.tokens)
-        with torch.cuda.device_of(self._rows):
+        with torch.cuda.device_of(self.logits):
             if index < len(self._graphs) and rows <= self._graphs[index].shape.rows:
                 shape, replay = self._graphs[index]
                 self._inputs.load(batch, shape)
                 replay()
-                self._rows = self._graph_rows[:rows]
+                self.logits = self._graph_rows[:rows]
             else:
                 shape = Shape(tokens, max(rows, 1), self._inputs.most_tiles(tokens))
                 self._inputs.load(batch, shape)
-                self._rows = self._run(shape)[:rows]
-            # Queued at once, so that the device has work for as long as possible.
-            self.logits = self.forward.head(self._rows[:READOUT_ROWS])
+                self.logits = self._run(shape)[:rows]
 
     @torch.no_grad()
     def sample(self, queries: Sequence[Query]) -> list[Readout]:
         readouts: list[Readout] = []
-        with torch.cuda.device_of(self._rows):
+        with torch.cuda.device_of(self.logits):
             for first in range(0, len(queries), READOUT_ROWS):
                 part = slice(first, first + READOUT_ROWS)
-                logits = self.forward.head(self._rows[part]) if first else self.logits
-                readouts += read_out(logits.contiguous(), queries[part])
-            if not queries and self._rows.is_cuda:
+                readouts += self._read_out(self.logits[part].contiguous(), queries[part])
+            if not queries and self.logits.is_cuda:
                 # Or all of a long prompt would be queued ahead of whoever comes next.
                 torch.cuda.current_stream().synchronize()
         return readouts
 
+    def _read_out(self, logits: torch.Tensor, queries: Sequence[Query]) -> list[Readout]:
+        sampled = [row for row, x in enumerate(queries) if x.draw and x.draw.temperature]
+        if self.draws_on_device or not sampled:
+            return read_out(logits, queries)
+        copies = zip(sampled, logits[sampled].float().cpu().numpy(), strict=True)
+        drawn = {row: host.read_out(copy, queries[row]) for row, copy in copies}
+        rest = read_out(logits, [Query() if row in drawn else x for row, x in enumerate(queries)])
+        return [drawn.get(row, readout) for row, readout in enumerate(rest)]
+
     def _run(self, shape: Shape) -> torch.Tensor:
-        return self.forward.body(self._inputs.views(shape), self.kv, self._attention)
+        inputs = self._inputs.views(shape)
+        return forward(self._model, self._layout, inputs, self.kv, self._attention)
 
     def _capture(self, tokens: int, rows: int, pool: Any) -> _Graph:
         shape = Shape(tokens, rows, self._inputs.most_tiles(tokens))

@@ -237,11 +237,8 @@ def _locate(
 ):
     """The first id at which the running sum of `_weights` passes `target`. If rounding keeps it
     from doing so, the last id that has any weight."""
-    home, skipped, before = (
-        tl.zeros([], tl.int32),
-        tl.zeros([], tl.float32),
-        tl.zeros([], tl.float32),
-    )
+    home, skipped = tl.zeros([], tl.int32), tl.zeros([], tl.float32)
+    before = tl.zeros([], tl.float32)
     for start in range(0, width, chunk):
         mass = tl.sum(_weights(row, start, floor, last, counts_ties, width, chunk))
         is_reached = (mass > 0) & (before <= target)
@@ -249,9 +246,9 @@ def _locate(
         before += mass
     weights = _weights(row, home, floor, last, counts_ties, width, chunk)
     place, found = tl.arange(0, chunk), tl.zeros([], tl.int32)
-    for bit in tl.static_range(
-        1, _CHUNK_BITS + 1
-    ):  # bisects for the longest run that stays within the target
+    # Bisects for the longest run that stays within the target. `tl.cumsum` is avoided: a kernel
+    # with it drew wrong tokens on an H100.
+    for bit in tl.static_range(1, _CHUNK_BITS + 1):
         longer = found + (chunk >> bit)
         is_within = skipped + tl.sum(tl.where(place < longer, weights, 0.0)) <= target
         found = tl.where(is_within, longer, found)
