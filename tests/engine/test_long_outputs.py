@@ -1,5 +1,6 @@
 """Within one long output, memory keeps to its budget, and that changes no result."""
 
+import gc
 import json
 import random
 import tracemalloc
@@ -52,9 +53,11 @@ def test_memory_does_not_grow_with_the_output():
     compiler = handrail.Compiler(VOCABULARY, handrail.Limits(state_cache_bytes=1 << 20))
     matcher = compiler.json_schema({"type": "object"}).matcher()
     tokens = VOCABULARY.encode(json.dumps({f"key{number}": 1 for number in range(1200)}))
+    gc.disable()  # the bound must not depend on when a Python's collector runs
     tracemalloc.start()
     try:
         assert all(map(matcher.accept_token, tokens))
-        assert tracemalloc.get_traced_memory()[1] < 6 << 20
+        assert tracemalloc.get_traced_memory()[1] < 3 << 20
     finally:
         tracemalloc.stop()
+        gc.enable()

@@ -233,7 +233,7 @@ def test_a_long_permutation_is_never_written_out():
         ("start: /ab\\/", "not closed", 1, 8),
         ('start: "b".."a"', "runs upwards", 1, 8),
         ('start: "a" b: "c"', "expected the end of the line", 1, 13),
-        ('start: %json {\n  "type": "string",\n  }', "not JSON", 3, 3),
+        ('start: %json {\n  "type": "string"\n  x}', "not JSON", 3, 3),
         ('start: %json {"type": "nope"}', "/type", 1, 8),
         ('start: %json {"type": ', "not closed", 1, 14),
         ('start: %regex {"substring_chars": 1}', "%regex takes", 1, 8),

@@ -108,6 +108,7 @@ def test_a_missing_extra_is_named(run, monkeypatch):
 
 
 def test_a_tokenizer_brings_its_special_tokens(run):
+    pytest.importorskip("transformers")
     tokenizer = ("--tokenizer", "HuggingFaceTB/SmolLM2-135M-Instruct")
     files = {"a.lark": 'start: <|im_start|> "user"'}
     assert run("check", "a.lark", **files)[0] == 1
@@ -115,6 +116,7 @@ def test_a_tokenizer_brings_its_special_tokens(run):
 
 
 def test_help_needs_no_torch():
+    pytest.importorskip("fastapi", reason="most commands need the `serve` extra")
     script = """
 import contextlib, sys
 from handrail.cli import COMMANDS, main

@@ -402,8 +402,13 @@ class Members(Lazy):
                 options.append(keys.syntax.free_key(regex, taken, then))
             term = alt(options)
         term = seq(keys.syntax.first_key if self.first else keys.syntax.next_key, term)
-        self.body = term if missing else alt([term, self.close()])
-        return self.body
+        if not missing:
+            term = alt([term, self.close()])
+        # A body refers back to its state. One with undeclared keys serves a single output, so it
+        # must be freed with its arena, and not wait in a cycle for the garbage collector.
+        if self.taken is None:
+            self.body = term
+        return term
 
     def after_declared(self, word: bytes) -> Term:
         keys: Keys = self.keys
