@@ -49,10 +49,22 @@ def test_a_long_minimum_is_met_within_the_budget(compiler, spare):
     assert matcher.is_terminated
 
 
-def test_memory_does_not_grow_with_the_output():
+KEYS = {f"key{number}": 1 for number in range(1200)}
+
+
+@pytest.mark.parametrize(
+    ("schema", "value"),
+    [
+        ({"type": "object"}, KEYS),
+        ({"type": "object", "maxProperties": 2000}, KEYS),
+        ({"type": "array", "uniqueItems": True}, list(KEYS)),
+    ],
+    ids=["keys", "counted keys", "unique"],
+)
+def test_memory_does_not_grow_with_the_output(schema, value):
     compiler = handrail.Compiler(VOCABULARY, handrail.Limits(state_cache_bytes=1 << 20))
-    matcher = compiler.json_schema({"type": "object"}).matcher()
-    tokens = VOCABULARY.encode(json.dumps({f"key{number}": 1 for number in range(1200)}))
+    matcher = compiler.json_schema(schema).matcher()
+    tokens = VOCABULARY.encode(json.dumps(value))
     gc.disable()  # the bound must not depend on when a Python's collector runs
     tracemalloc.start()
     try:

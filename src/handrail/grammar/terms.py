@@ -127,7 +127,11 @@ class Lazy(Term):
     nullable = False
 
     def expand(self) -> Term:
-        """The body. It consumes a byte before it recurs. One grammar's calls never overlap."""
+        """The body. It consumes a byte before it recurs. One grammar's calls never overlap.
+
+        The arena keeps the result. A term that serves a single output must not keep it too: the
+        body refers back to the term, and that cycle would outlive the arena.
+        """
         raise NotImplementedError
 
     def way_out(self) -> Term:

@@ -167,15 +167,18 @@ class ArrayState(Lazy):
         return syntax.next_item if self.progress.size else syntax.first_item
 
     def expand(self) -> Term:
-        if self._body is None:
-            planner = self.walker.planner
-            options = []
-            for node, passed in planner.cells(self.progress.size, self.progress.owed):
-                after = planner.after(self.progress, passed)
-                if after is not None:
-                    options.append(self._item(node, after))
-            self._body = alt([seq(self._mark(), alt(options)), self._close()])
-        return self._body
+        if self._body is not None:
+            return self._body
+        planner = self.walker.planner
+        options = []
+        for node, passed in planner.cells(self.progress.size, self.progress.owed):
+            after = planner.after(self.progress, passed)
+            if after is not None:
+                options.append(self._item(node, after))
+        body = alt([seq(self._mark(), alt(options)), self._close()])
+        if not planner.unique or self is self.walker.start:  # else see `Lazy.expand`
+            self._body = body
+        return body
 
     def _item(self, node: Node, after: Counts) -> Term:
         """An item of `node` that leads to `after`, and all that follows it."""

@@ -404,9 +404,7 @@ class Members(Lazy):
         term = seq(keys.syntax.first_key if self.first else keys.syntax.next_key, term)
         if not missing:
             term = alt([term, self.close()])
-        # A body refers back to its state. One with undeclared keys serves a single output, so it
-        # must be freed with its arena, and not wait in a cycle for the garbage collector.
-        if self.taken is None:
+        if self.taken is None:  # else it serves one output: see `Lazy.expand`
             self.body = term
         return term
 

@@ -104,8 +104,11 @@ class ObjectState(Lazy):
             [words(sorted(offered), lambda word: self._after(*offered[word], word)), *others]
         )
         body = seq(syntax.first_key if self.first else syntax.next_key, keys)
-        self._body = alt([body, self._close()]) if self._may_close() else body
-        return self._body
+        if self._may_close():
+            body = alt([body, self._close()])
+        if self.taken is None:  # else it serves one output: see `Lazy.expand`
+            self._body = body
+        return body
 
     def _next_slots(self) -> list[tuple[int, Progress]]:
         """The slots that may come next, each with the progress once earlier ones are passed."""
