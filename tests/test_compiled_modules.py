@@ -45,7 +45,9 @@ UNSAFE = re.compile(
 
 def is_unsafe(path):
     text = path.read_text("utf-8")
-    return (path.suffix == ".pxd" or "# cython:" in text) and UNSAFE.search(text) is not None
+    return (
+        path.suffix == ".pxd" or "import cython" in text or "# cython:" in text
+    ) and UNSAFE.search(text) is not None
 
 
 def test_unsafe_code_is_only_where_the_manual_says_and_states_its_invariants():
