@@ -6,7 +6,7 @@ from operator import attrgetter
 
 import numpy as np
 import pytest
-from tiny_models import drain, prompt_of, request, run, start
+from tiny_models import drain, prompt_of, request, run, save_model, start
 from tiny_models import engine_fixture as engine_fixture
 from tiny_models import tiny_fixture as tiny_fixture
 
@@ -131,12 +131,12 @@ def test_a_passing_failure_harms_nobody(engine, expected, monkeypatch):
 
 
 @pytest.mark.parametrize("kernels", [True, False])
-def test_a_nan_stays_in_its_own_sequence(tiny, expected, kernels):
+def test_a_nan_stays_in_its_own_sequence(tiny, expected, kernels, tmp_path):
     used = {token for tokens in [*expected, *(r.prompt for r in BYSTANDERS)] for token in tokens}
     unused = max(set(range(300)) - used)
-    engine = start(tiny[0], kernels=kernels, prefix_cache=False)
-    model = engine.runner._model
-    embedding = getattr(model, "embed", None) or model.get_input_embeddings()
-    embedding.weight.data[unused] = np.nan
+    model = save_model(tmp_path)
+    model.get_input_embeddings().weight.data[unused] = np.nan
+    model.save_pretrained(tmp_path)
+    engine = start(tmp_path, kernels=kernels, prefix_cache=False)
     victim = request("victim", [unused] * 30)
     assert victim_among_bystanders(engine, expected, victim).error.status == 500

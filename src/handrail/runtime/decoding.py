@@ -62,7 +62,7 @@ class Decoding(TokenSequence):
         self.finished = False
         self.inquiry: Inquiry[Revision] | None = None
         self.draft: list[int] = []  # tokens that the next pass tries after its own
-        self._drafter = Drafter(shared.vocabulary, request.constraint is not None)
+        self._draft_masks: Sequence[np.ndarray | None] = ()
         self._params = request.params
         self._shared = shared
         self._is_started = False
@@ -96,6 +96,8 @@ class Decoding(TokenSequence):
                 shared.priors,
                 self.scope,
             )
+        guide = self._gate.guide if isinstance(self._gate, GrammarGate) else None
+        self._drafter = Drafter(self.request, vocabulary, guide)
         self._is_started = True
         if self.request.procedure is not None:  # it reads its prompt, and writes no token itself
             self._limit, self._epilogue = 0, self._run_procedure(grammar)
@@ -112,13 +114,15 @@ class Decoding(TokenSequence):
             self.inquiry = self._heal()
         self._append_forced()
 
-    def propose(self, most: int) -> None:
-        """Sets `draft`, for a pass that computes all of its tokens."""
+    def propose(self, most: int, worth: float) -> None:
+        """Sets `draft`, for a pass that computes all of its tokens. See `Drafter.propose`."""
         self.draft = []
-        if self._prompt_scores is None and self._forced is None and self._params.logprobs is None:
-            room = max(0, self._limit - self._count - 1)
-            draft = self._drafter.propose(self.tokens, min(most, room))
-            self.draft = draft[: self._gate.allowed_length(draft)]
+        room = min(most, self._limit - self._count - 1)
+        is_scored = self._params.logprobs is not None or self._prompt_scores is not None
+        if room > 0 and self._forced is None and not is_scored:
+            draft = self._drafter.propose(self.tokens, room, worth)
+            self._draft_masks = self._gate.masks_along(draft, self._shared.append_forced)
+            self.draft = draft[: len(self._draft_masks)]
 
     def rows_wanted(self, count: int) -> int:
         """How many rows of logits it needs from a pass over `count` of its tokens."""
@@ -155,7 +159,7 @@ class Decoding(TokenSequence):
         count = common_prefix(
             draft, self.tokens[self.computed : len(self.tokens) - (self.inquiry is None)]
         )
-        self._drafter.learn(len(draft), count)
+        self._drafter.learn(count)
         self.timings.drafted_tokens += count
         return count
 
@@ -213,15 +217,19 @@ class Decoding(TokenSequence):
             if is_waiting or not self.draft or added != self.draft[: len(added)]:
                 return
             row = len(added)
+            if self._draft_masks[row - 1] is None:  # nothing was drawn from that row
+                return
             self._next_query()  # for the assistant, which looks only at what this asks for
 
     def _draft_queries(self) -> list[Query]:
         """The query after each token of the draft, as if the reply had come that far."""
         queries = []
-        for token, mask in zip(self.draft, self._gate.masks_along(self.draft), strict=True):
+        for token, mask in zip(self.draft, self._draft_masks, strict=False):
             self._sampler.observe(token)
-            query = Query(mask, self._sampler.next_draw())
-            queries.append(self._assistant.extend_ahead(query) if self._assistant else query)
+            query = Query() if mask is None else Query(mask, self._sampler.next_draw())
+            if self._assistant is not None and mask is not None:
+                query = self._assistant.extend_ahead(query)
+            queries.append(query)
         self._sampler.forget(self.draft)
         return queries
 

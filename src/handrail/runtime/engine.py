@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 
 _TURN_SECONDS = 0.05  # of one step, that a job gets to read an image, or to start its requests
 _CONTEXT_WEIGHT = 1024  # tokens of context, that make a token cost about twice as much
-_LONGEST_DRAFT = 12
+_LONGEST_DRAFT = 32
 
 Work: TypeAlias = Decoding | Fork[Decoding]
 Shares = list[tuple[Work, int]]  # who is in a pass, and with how many tokens
@@ -217,12 +217,12 @@ class Engine:
         smallest = min(sizes.values())
         takers = [(work, count) for work, count in shares if sizes[work.job] == smallest]
         spare = (self._max_batch_tokens - sum(count for _, count in shares)) // len(takers)
-        most = min(self._cheap_tokens // len(takers) - 1, spare, _LONGEST_DRAFT)
-        may_draft = most > 0 and self.config.drafts and self.runner.takes_drafts
+        most, worth = min(spare, _LONGEST_DRAFT), self._cheap_tokens / len(takers)
+        may_draft = most > 0 and worth >= 2 and self.config.drafts and self.runner.takes_drafts
         for work, count in takers if may_draft else ():
             if isinstance(work, Decoding) and count == work.pending:
                 with self._contained(work, "draft"):
-                    work.propose(self._scheduler.room_after(work, most))
+                    work.propose(self._scheduler.room_after(work, most), worth)
 
     def _run(self, shares: Shares, retried: bool = False) -> None:
         """Runs one pass. If it fails, runs its halves, until one request is left to blame."""

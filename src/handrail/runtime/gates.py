@@ -59,13 +59,10 @@ class FreeGate:
     def allows(self, tokens: Sequence[int], rollback: int = 0) -> bool:
         return self._stop_ids.isdisjoint(tokens)
 
-    def allowed_length(self, draft: Sequence[int]) -> int:
-        """How many tokens of a draft it would take without ending."""
-        return next((at for at, token in enumerate(draft) if token in self._stop_ids), len(draft))
-
-    def masks_along(self, draft: Sequence[int]) -> Sequence[np.ndarray]:
-        """The mask after each token of a draft."""
-        counts = range(self._count + 1, self._count + 1 + len(draft))
+    def masks_along(self, draft: Sequence[int], appends_forced: bool) -> list[np.ndarray | None]:
+        """The mask after each token of a draft, as far as it would take them without ending."""
+        length = next((at for at, token in enumerate(draft) if token in self._stop_ids), len(draft))
+        counts = range(self._count + 1, self._count + 1 + length)
         return [self._early if count < self._min_tokens else self._real for count in counts]
 
     def accept(self, token: int) -> bool:
@@ -144,21 +141,28 @@ class GrammarGate:
                 return False
         return True
 
-    def allowed_length(self, draft: Sequence[int]) -> int:
-        """How many tokens of a draft it would take without ending."""
-        guide, before, length = self.guide, self.guide.token_count, 0
+    def masks_along(self, draft: Sequence[int], appends_forced: bool) -> list[np.ndarray | None]:
+        """The mask after each token of a draft, as far as it would take them without ending.
+
+        If forced tokens are appended, there is None where one comes next.
+        """
+        guide, before = self.guide, self.guide.token_count
         if len(draft) > len(self._draft_masks):
             self._draft_masks = allocate_bitmask(len(draft), guide.grammar.vocabulary.size)
+        masks: list[np.ndarray | None] = []
+        forced: deque[int] = deque()
         with suppress(MatcherError):  # a path that the reply may never take must not fail it
-            while length < len(draft) and guide.accept(draft[length]) and not guide.is_terminated:
-                guide.fill(self._draft_masks, length)
-                length += 1
+            for row, token in enumerate(draft):
+                is_displaced = forced and forced.popleft() != token
+                if is_displaced or not guide.accept(token) or guide.is_terminated:
+                    break
+                if appends_forced and not forced and not guide.matcher.has_choice:
+                    forced.extend(guide.matcher.forced_tokens())
+                if not forced:
+                    guide.fill(self._draft_masks, row)
+                masks.append(None if forced else self._draft_masks[row])
         guide.rollback(guide.token_count - before)
-        return length
-
-    def masks_along(self, draft: Sequence[int]) -> Sequence[np.ndarray]:
-        """The mask after each token of the draft that `allowed_length` has just looked at."""
-        return list(self._draft_masks[: len(draft)])
+        return masks
 
     def accept(self, token: int) -> bool:
         """Takes `token`, and returns whether it ends the reply."""

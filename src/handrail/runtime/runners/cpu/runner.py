@@ -90,12 +90,13 @@ class KernelRunner:
         self._decoder.forward(batch, pages, blocks, self._room)
 
     def sample(self, queries: Sequence[Query]) -> list[Readout]:
-        needs = [needed_logits(query) for query in queries] if self._allowed_rows else []
         masks = None
-        if any(mask is not None for mask in needs):
-            masks = allocate_bitmask(len(needs), self._model.head.outputs)
-            for row, mask in enumerate(needs):
-                if mask is not None:
+        if self._allowed_rows:
+            masks = allocate_bitmask(len(queries), self._model.head.outputs)
+            for row, query in enumerate(queries):
+                if query.draw is None and query.scale is None:
+                    masks[row] = 0
+                elif (mask := needed_logits(query)) is not None:
                     masks[row] = mask[: masks.shape[1]]
         rows = self._project(self._room.hidden[: len(queries)], masks)
         return list(map(read_out, rows, queries))
@@ -117,7 +118,7 @@ class KernelRunner:
     def _project(self, hidden: np.ndarray, masks: np.ndarray | None) -> Sequence[np.ndarray]:
         logits = self._room.logits[: len(hidden)]
         order = np.arange(len(hidden))
-        if masks is not None:
+        if masks is not None and len(masks) > 1:
             # Rows that allow much come together, and so share their reading of the weights.
             order = np.argsort(np.count_nonzero(masks, axis=1))
             hidden, masks = hidden[order], masks[order]
