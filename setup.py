@@ -112,7 +112,7 @@ class BuildPy(build_py):
 
 
 setup(
-    ext_modules=engine_modules() + ([] if SANITIZE else kernel_modules()),
+    ext_modules=([] if SANITIZE else kernel_modules()) + engine_modules(),  # longest jobs first
     cmdclass={"build_py": BuildPy},
     options={"build_ext": {"parallel": JOBS}},
 )
