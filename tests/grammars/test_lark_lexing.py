@@ -9,7 +9,7 @@ import pytest
 from bytewise import COMPILER, STOP, TOKENS, accepts, allowed, check, language
 
 import handrail
-from handrail.grammar.frontends.lark import contexts
+from handrail.grammar.frontends.lark import boundaries
 from handrail.grammar.frontends.lark.common import LIBRARIES
 from handrail.matching.sample import sample
 
@@ -178,7 +178,7 @@ def test_imported_terminals_are_larks(library):
 
 @pytest.mark.parametrize("most_uses", [4000, 0])
 def test_random_lexers_have_no_dead_ends_and_need_only_spaces(monkeypatch, most_uses):
-    monkeypatch.setattr(contexts, "MAX_USES", most_uses)
+    monkeypatch.setattr(boundaries, "MAX_USES", most_uses)
     terminals = ['"a"', '"ab"', '"1"', '"+"', '"++"', "/[ab]+/", "/1+/", "/1\\+1/"]
     examples = {"/[ab]+/": "bb", "/1+/": "11", "/1\\+1/": "1+1"}
     for seed in range(20):

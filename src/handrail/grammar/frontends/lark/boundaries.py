@@ -13,7 +13,6 @@ from bisect import bisect_right
 import cython
 
 from handrail.grammar.frontends.lark import endings
-from handrail.grammar.frontends.lark.contexts import END, Contexts, find_contexts
 from handrail.grammar.frontends.lark.endings import BLANKS, first_characters
 
 if not cython.compiled:
@@ -28,13 +27,17 @@ if not cython.compiled:
         sequence,
     )
     from handrail.grammar.cfg.patterns import pattern
+    from handrail.grammar.frontends.lark.contexts import END, Contexts, Use
     from handrail.grammar.meter import spend
     from handrail.grammar.regular import expressions
     from handrail.grammar.regular.expressions import Regex
     from handrail.grammar.regular.languages import after, matches
+    from handrail.native.bitsets import Bits, new_bits
 
+_ONE_CHARACTER = cython.declare(list, endings.ONE_CHARACTER)
 _ANY_CHARACTER = sum(endings.ONE_CHARACTER)
-_EVERYWHERE = -1
+MAX_USES = 4000
+MAX_CONTEXTS = 4000
 
 
 @cython.final
@@ -49,15 +52,31 @@ class _Terminal:
     is_ignored: cython.bint
     is_used: cython.bint  # in a rule
     conflicts: list["_Conflict"]
-    beside: int | None  # the uses that can be expected where it is; found when needed
+    uses: Bits | None
+    beside: Bits | None  # the uses that can be expected where it is; found when needed
+    rough: cython.ulonglong  # `first`, folded into one word
 
-    def __init__(self, node: Node) -> None:
-        self.node, self.conflicts, self.first = node, [], _ANY_CHARACTER
-        self.word = "" if node.items is not None else node.text or ""
-        if isinstance(node, Text) and node.text:
-            self.first = endings.ONE_CHARACTER[min(ord(node.text[0]), 0x80)]
-        elif node.regular and not node.nullable:
-            self.first = first_characters(regex_of(node))
+
+@cython.cfunc
+def _new_terminal(node: Node) -> _Terminal:
+    terminal: _Terminal = _Terminal.__new__(_Terminal)
+    terminal.node, terminal.conflicts = node, []
+    terminal.word = "" if node.items is not None else node.text or ""
+    if isinstance(node, Text) and node.text:
+        point: cython.int = min(ord(node.text[0]), 0x80)
+        terminal.first = _ONE_CHARACTER[point]
+        terminal.rough = cython.cast(cython.ulonglong, 1) << (point & 63)
+    else:
+        is_text: cython.bint = node.regular and not node.nullable
+        terminal.first = first_characters(regex_of(node)) if is_text else _ANY_CHARACTER
+        terminal.rough = _folded(terminal.first)
+    return terminal
+
+
+@cython.cfunc
+def _folded(characters: int) -> cython.ulonglong:
+    """Two sets of characters can meet only if these do, which is far quicker to tell."""
+    return (characters | characters >> 64 | characters >> 128) & 0xFFFF_FFFF_FFFF_FFFF
 
 
 @cython.final
@@ -67,6 +86,7 @@ class _Conflict:
 
     other: _Terminal
     characters: int  # by which `other` would run on, or 0 if it is a keyword that the pattern takes
+    starters: Bits | None  # the uses that would make it run on, unless any would; found if needed
 
     def __init__(self, other: _Terminal, characters: int) -> None:
         self.other, self.characters = other, characters
@@ -79,10 +99,11 @@ class Boundaries:
     _terminals: dict[object, _Terminal]  # by text, by language, or else by node
     _parts: dict[Node, tuple[_Terminal, ...]]  # of each operand
     _contexts: Contexts | None
-    _starters: dict[int, int]  # for a set of characters, the uses that can begin with one
+    _starters: dict[int, Bits]  # for a set of characters, the uses that can begin with one
     _bodies: dict[object, Node]
     _ignored_first: int
     _absorbed: int  # the blanks that a run of ignored text would take after a separator
+    _solid: Bits | None  # the uses that can begin with another character, if there are such blanks
 
     def __init__(self, ignored: list[Regex], separators: str) -> None:
         self._separators = separators
@@ -95,7 +116,7 @@ class Boundaries:
             for char in separators:
                 self._absorbed |= first_characters(after(item, char)) & BLANKS
 
-    def survey(self, start: Node, operands: dict[Node, Node], choices: list[list[Node]]) -> None:
+    def survey(self, start: Node, uses: list, choices: list) -> None:
         """Find what competes with each use of a terminal. Without this, nothing does.
 
         A keyword that one of the `choices` offers in place of a name, as in `NAME | "_"`, is soft:
@@ -103,44 +124,79 @@ class Boundaries:
         """
         part: _Terminal
         other: _Terminal
+        use: Use
         options: list
-        uses = {use: self._split(operand) for use, operand in operands.items()}
+        for use in uses:
+            use.terminals = self._split(use.operand)
         for options in choices:
-            parts = [part for use in options for part in uses[use]]
+            parts: list[_Terminal] = []
+            for use in options:
+                parts += use.terminals
             for part in parts:
                 for other in parts if part.node.regular and not part.word else ():
                     spend(1)
                     if other.is_keyword and matches(regex_of(part.node), other.word):
                         other.is_keyword = False
         self._find_conflicts()
+        solid = _ANY_CHARACTER & ~self._absorbed
         for part in self._terminals.values():
-            if part.conflicts or (part.is_used and not part.first & ~self._absorbed):
-                self._contexts = find_contexts(start, uses)
+            if part.conflicts or (part.is_used and not part.first & solid):
+                if len(uses) > MAX_USES or not self._find_contexts(start, uses, True):
+                    self._find_contexts(start, uses, False)
+                self._solid = self._starting(solid) if self._absorbed else None
                 return
 
-    def is_tight(self, use: Node) -> bool:
-        """Whether ignored blanks after `use` would swallow the start of whatever follows it."""
-        if self._contexts is None or not self._absorbed:
-            return False
-        followers = self._contexts.follows.get(self._contexts.bits[use], END)
-        return not followers & self._starting(_ANY_CHARACTER & ~self._absorbed)
+    @cython.cfunc
+    def _find_contexts(self, start: Node, uses: list, apart: cython.bint) -> cython.bint:
+        """False if there are too many while each use is kept `apart`.
 
-    def bounded(self, use: Node, operand: Node) -> Node:
-        """`operand`, which then cannot run into what follows it at this use."""
+        Otherwise the uses of one operand are not told apart, which only makes the contexts larger.
+        """
         part: _Terminal
-        parts: tuple = self._split(operand)
-        spend(3 * len(parts))
+        use: Use
+        numbers: dict[tuple, int] = {}
+        size: cython.int = END + 1
+        for use in uses:
+            use.number = size if apart else numbers.setdefault(use.terminals, size)
+            size += use.number == size
+        groups: dict[_Terminal, Bits] = {}  # of the terminals with several uses
+        for part in self._terminals.values():
+            part.uses = None
+        for use in uses:
+            for part in use.terminals:
+                if part.uses is None:
+                    part.uses = new_bits(size)
+                else:
+                    groups[part] = part.uses
+                part.uses.add(use.number)
+        self._contexts = Contexts(start, size)
+        return self._contexts.close(list(groups.values()), MAX_CONTEXTS if apart else 1 << 30)
+
+    def bound(self, use: Use, may_be_tight: cython.bint) -> None:
+        """Give a use a body that cannot run into what follows it.
+
+        If ignored blanks would swallow the start of whatever follows, it is made tight instead.
+        """
+        part: _Terminal
+        followers: Bits | None = None
+        if self._contexts is not None:
+            followers = self._contexts.follows[use.number]
+            if may_be_tight and self._solid is not None and not self._solid.meets(followers):
+                use.is_tight = True
+                return
+        parts: tuple = use.terminals or self._split(use.operand)
+        spend(len(parts))
         for part in parts:
             if part.conflicts or not part.word:
                 break
         else:
-            return operand  # as most punctuation is
-        live = [self._live(part, use) for part in parts]
-        key = (operand, *live)
+            return  # as most punctuation does
+        live = [self._live(part, use, followers) for part in parts]
+        key = (use.operand, *live)
         body = self._bodies.get(key)
         if body is None:
-            body = self._bodies[key] = self._body(operand, live)
-        return body
+            body = self._bodies[key] = self._body(use.operand, live)
+        use.body = body
 
     @cython.cfunc
     def _split(self, operand: Node) -> tuple:
@@ -164,7 +220,7 @@ class Boundaries:
         terminal = self._terminals.get(key)
         if terminal is None:
             spend(10)
-            terminal = self._terminals[key] = _Terminal(node)
+            terminal = self._terminals[key] = _new_terminal(node)
         return terminal
 
     @cython.cfunc
@@ -180,12 +236,14 @@ class Boundaries:
             while index < len(words) and words[index].startswith(word):
                 spend(10)
                 point = min(ord(words[index][len(word)]), 0x80)
-                self._note(part, self._terminals[words[index]], endings.ONE_CHARACTER[point])
+                self._note(part, self._terminals[words[index]], _ONE_CHARACTER[point])
                 index += 1
         for other in patterns:
             spend(len(self._terminals))
             for part in self._terminals.values():
-                if part.first & other.first and part is not other and part.node.regular:
+                if not part.rough & other.rough or part is other or not part.node.regular:
+                    continue
+                if part.first & other.first:
                     self._compare(part, other)
                     if isinstance(part.node, Text):
                         self._compare(other, part)
@@ -211,41 +269,42 @@ class Boundaries:
             part.conflicts.append(_Conflict(other, characters & ~BLANKS))
 
     @cython.cfunc
-    def _live(self, part: _Terminal, use: Node) -> tuple:
-        """The conflicts that can arise at this use."""
+    def _live(self, part: _Terminal, use: Use, followers: Bits | None) -> tuple:
+        """The conflicts that can arise at a use that has these followers."""
         conflict: _Conflict
-        contexts = self._contexts
-        if contexts is None or not part.conflicts:
+        if self._contexts is None or followers is None or not part.conflicts:
             return ()
-        bit = contexts.bits[use]
-        followers = contexts.follows.get(bit, 0)
-        spend(3 * len(part.conflicts))
+        spend(len(part.conflicts))
         live = []
         for conflict in part.conflicts:
             other: _Terminal = conflict.other
-            if other.beside is None:
-                other.beside = _EVERYWHERE if other.is_ignored else contexts.beside(other)
-            if other.beside & bit and (
-                not conflict.characters
-                or conflict.characters & self._ignored_first
-                or followers & self._starting(conflict.characters)
-            ):
+            if not other.is_ignored:
+                if other.beside is None and other.uses is not None:
+                    other.beside = self._contexts.beside(other.uses)
+                if other.beside is None or not other.beside.has(use.number):
+                    continue
+            characters = conflict.characters
+            if conflict.starters is None and characters and not characters & self._ignored_first:
+                conflict.starters = self._starting(characters)
+            if conflict.starters is None or conflict.starters.meets(followers):
                 live.append(conflict)
         return tuple(live)
 
     @cython.cfunc
-    def _starting(self, characters: int) -> int:
+    def _starting(self, characters: int) -> Bits:
         """The uses that can begin with one of `characters`, and the end."""
         terminal: _Terminal
-        found = self._starters.get(characters)
+        found: Bits | None = self._starters.get(characters)
         if found is None:
             assert self._contexts is not None
-            found = END
-            spend(len(self._terminals))
-            for terminal, uses in self._contexts.uses_of.items():
-                if terminal.first & characters:
-                    found |= uses
-            self._starters[characters] = found
+            found = self._starters[characters] = new_bits(self._contexts.size)
+            found.add(END)
+            rough: cython.ulonglong = _folded(characters)
+            spend(len(self._terminals) >> 1)
+            for terminal in self._terminals.values():
+                uses: Bits | None = terminal.uses
+                if uses is not None and terminal.rough & rough and terminal.first & characters:
+                    found.unite(uses)
         return found
 
     @cython.cfunc

@@ -4,176 +4,211 @@
 A *use* is one mention of a terminal in a rule. A *context* is a set of uses that can all come
 next: at the start, or after the uses of one terminal in another context. That is the subset
 construction, on a grammar in which a rule may return to any of its callers. So each state of Lark's
-contextual lexer lies within some context. Sets are integers, with a bit for each member.
+contextual lexer lies within some context.
 """
-
-from typing import Any
 
 import cython
 
 if not cython.compiled:
     from handrail.grammar.cfg.nodes import Loop, Named, Node, Sequence
     from handrail.grammar.meter import spend
+    from handrail.native.bitsets import Bits, new_bits
 
-END = 1
-"""The end of the text, which has the lowest bit in a set of uses."""
+END = 0
+"""The end of the text, in a set of uses. The uses are numbered from 1."""
 
-MAX_USES = 4000
-MAX_CONTEXTS = 4000
+
+@cython.final
+@cython.cclass
+class Use(Named):
+    """A rule that stands in for one mention of a terminal, until the whole grammar is read."""
+
+    operand: Node  # what is mentioned
+    is_tight: cython.bint  # ignored text does not follow it
+    is_lazy: cython.bint
+    is_dropped: cython.bint  # another has taken its place
+    body: Node | None  # the operand with its boundary, once that is known
+    terminals: tuple  # kept by `boundaries`: a choice of strings is several
+    number: cython.int
+
+
+def operand_of(node: Node) -> Node | None:
+    return cython.cast(Use, node).operand if isinstance(node, Use) else None
+
+
+@cython.final
+@cython.cclass
+class _Rule:
+    body: Node
+    first: Bits  # the uses that can begin it
+    nullable: cython.bint
+    follow: Bits
+    ends: list["_Rule | Bits"]  # the rules, and the `follows` of the uses, with which it can end
 
 
 @cython.final
 @cython.cclass
 class Contexts:
-    """The contexts of one grammar, and what can follow each use."""
+    """The contexts of one grammar, whose uses have numbers below `size`."""
 
-    def __init__(self, start: Node, uses: dict[Node, Any], bits: dict[Node, int]) -> None:
-        self.bits = bits
-        self.uses_of: dict[Any, int] = {}  # by terminal
-        self.rules: list[Node] = []
-        # The uses that can begin a rule or a use, with END if it can be empty.
-        self.firsts: dict[Node, int] = dict(bits)
-        self.follows: dict[object, int] = {}  # the uses that can come after a rule, or a use's bit
-        self.ends: dict[Node, list[object]] = {}  # the rules and bits with which a rule can end
-        self.cost = 1 + (len(bits) >> 9)  # of one operation on a set
-        spend(len(bits) * self.cost)
-        for use, terminals in uses.items():
-            bit = bits[use]
-            for terminal in terminals:
-                known = self.uses_of.get(terminal)
-                self.uses_of[terminal] = bit if known is None else known | bit
+    size: cython.int
+    cost: cython.longlong  # of one operation on a set
+    follows: list[Bits]  # by number: what can come after a use
+    contexts: list[Bits]
+    rules: dict[Node, _Rule]
+
+    def __init__(self, start: Node, size: cython.int) -> None:
+        self.size, self.cost, self.rules = size, 1 + (size >> 11), {}
+        spend(size * self.cost)
+        self.follows = [new_bits(size) for _ in range(size)]
         self._find_firsts(start)
         self._find_follows(start)
-        followers = [self.follows.get(bit, 0) for bit in bits.values()]
-        self.contexts = list(dict.fromkeys([self._first(start), *followers]))
+        first: Bits = new_bits(size)
+        self._first(start, first)
+        self.contexts = [first, *self.follows]
 
-    def close(self, most: int) -> bool:
-        """Add the contexts after several uses of one terminal. False if that makes over `most`."""
-        shared = [uses for uses in set(self.uses_of.values()) if uses & (uses - 1)]
-        known, merged = set(self.contexts), set()
+    def close(self, groups: list, most: cython.longlong) -> cython.bint:
+        """Add the contexts after several uses of one terminal. False if that makes over `most`.
+
+        `groups` has the uses of each terminal that has several.
+        """
+        context: Bits
+        uses: Bits
+        known: dict[bytes, Bits] = {}
+        for context in self.contexts:
+            known[context.key()] = context
+        self.contexts = list(known.values())
+        merged: set[bytes] = set()
         for context in self.contexts:
             if len(self.contexts) > most:
                 return False
-            spend(len(shared) * self.cost)
-            for uses in shared:
-                uses &= context
-                if uses and uses not in merged:
-                    merged.add(uses)
-                    following = 0
-                    while uses:
-                        spend(2 * self.cost)
-                        lowest = uses & -uses
-                        following |= self.follows.get(lowest, 0)
-                        uses ^= lowest
-                    if following not in known:
-                        known.add(following)
-                        self.contexts.append(following)
+            spend(1 + (len(groups) >> 2) * self.cost)
+            for uses in groups:
+                if not uses.meets(context):
+                    continue
+                uses = uses.common(context)
+                number: cython.int = uses.first_from(0)
+                if uses.first_from(number + 1) < 0 or uses.key() in merged:
+                    continue
+                merged.add(uses.key())
+                following: Bits = new_bits(self.size)
+                while number >= 0:
+                    spend(self.cost)
+                    following.unite(self.follows[number])
+                    number = uses.first_from(number + 1)
+                if known.setdefault(following.key(), following) is following:
+                    self.contexts.append(following)
         return True
 
-    def beside(self, terminal: object) -> int:
-        """The uses that can be expected where `terminal` is."""
-        uses, found = self.uses_of.get(terminal, 0), 0
-        spend(len(self.contexts) * self.cost)
+    def beside(self, uses: Bits) -> Bits:
+        """The uses that can be expected where one of `uses` is."""
+        found: Bits = new_bits(self.size)
+        context: Bits
+        spend(1 + (len(self.contexts) >> 2) * self.cost)
         for context in self.contexts:
-            if context & uses:
-                found |= context
+            if context.meets(uses):
+                found.unite(context)
         return found
 
-    def _find_firsts(self, start: Node) -> None:
-        rule: Node
-        self._find_rules(start)
-        for rule in self.rules:  # which grows as they are met
-            self._find_rules(rule.items[0])
-        changed = True
+    def _find_firsts(self, start: Node) -> cython.int:
+        rule: _Rule
+        rules: list[_Rule] = []
+        self._find_rules(start, rules)
+        for rule in rules:  # which grows as they are met
+            self._find_rules(rule.body, rules)
+        changed: cython.bint = True
         while changed:
             changed = False
-            self.rules.reverse()  # grammars are written both top-down and bottom-up
-            for rule in self.rules:
-                first = self._first(rule.items[0])
-                if first != self.firsts[rule]:
-                    self.firsts[rule], changed = first, True
+            rules.reverse()  # grammars are written both top-down and bottom-up
+            for rule in rules:
+                first: Bits = new_bits(self.size)
+                nullable: cython.bint = self._first(rule.body, first)
+                changed |= rule.first.unite(first) or nullable != rule.nullable
+                rule.nullable = nullable
+        return 0
 
-    def _find_rules(self, node: Node) -> None:
+    def _find_rules(self, node: Node, found: list) -> cython.int:
         item: Node
-        spend(1)
-        if isinstance(node, Named):
-            if node not in self.firsts and not node.settled:
-                self.firsts[node] = 0
-                self.rules.append(node)
-        elif not node.settled:
+        if node.settled or isinstance(node, Use):
+            return 0
+        if not isinstance(node, Named):
+            spend(len(node.items))
             for item in node.items:
-                self._find_rules(item)
+                self._find_rules(item, found)
+        elif node not in self.rules:
+            rule: _Rule = _Rule.__new__(_Rule)
+            rule.body, rule.ends = node.items[0], []
+            rule.first, rule.follow = new_bits(self.size), new_bits(self.size)
+            self.rules[node] = rule
+            found.append(rule)
+        return 0
 
-    def _first(self, node: Node) -> int:
-        """The uses that can begin `node`, as far as the rules' own are known."""
+    def _first(self, node: Node, first: Bits) -> cython.bint:
+        """Add the uses that can begin `node`, as far as is known, and tell if it can be empty."""
         item: Node
-        spend(2 * self.cost)
-        if isinstance(node, Named) and (known := self.firsts.get(node)) is not None:
-            return known
         if node.settled:
-            return END if node.nullable else 0
-        in_turn: cython.bint = isinstance(node, Sequence)
-        first: int = END if in_turn or (isinstance(node, Loop) and node.low == 0) else 0
+            return node.nullable
+        if isinstance(node, Use):
+            first.add(cython.cast(Use, node).number)
+            return False
+        spend(self.cost)
+        if isinstance(node, Named):
+            rule: _Rule = self.rules[node]
+            first.unite(rule.first)
+            return rule.nullable
+        if isinstance(node, Sequence):
+            for item in node.items:  # noqa: SIM110  (a generator would be slower)
+                if not self._first(item, first):
+                    return False
+            return True
+        nullable: cython.bint = isinstance(node, Loop) and node.low == 0
         for item in node.items:
-            more = self._first(item)
-            first = first ^ END | more if in_turn else first | more
-            if in_turn and not more & END:
-                break
-        return first
+            nullable |= self._first(item, first)
+        return nullable
 
-    def _find_follows(self, start: Node) -> None:
-        rule: Node
-        for rule in self.rules:
-            self.ends[rule] = []
-            self._pass_on(rule.items[0], END, self.ends[rule])
-        self.follows[start] = self.follows.get(start, 0) | END
-        pending = list(self.rules)
+    def _find_follows(self, start: Node) -> cython.int:
+        rule: _Rule
+        pending: list[_Rule] = list(self.rules.values())
+        for rule in pending:
+            self._pass_on(rule.body, new_bits(self.size), rule.ends)
+        ending: Bits = new_bits(self.size)
+        ending.add(END)
+        self._pass_on(start, ending, None)
         while pending:
             rule = pending.pop()
-            follow = self.follows.get(rule, 0)
-            spend(2 + 2 * len(self.ends[rule]))
-            for last in self.ends[rule]:
-                known = self.follows.get(last, 0)
-                if known | follow != known:
-                    self.follows[last] = known | follow
-                    if last in self.ends:
-                        pending.append(last)
+            spend((1 + len(rule.ends)) * self.cost)
+            for last in rule.ends:
+                if isinstance(last, Bits):
+                    cython.cast(Bits, last).unite(rule.follow)
+                elif cython.cast(_Rule, last).follow.unite(rule.follow):
+                    pending.append(last)
+        return 0
 
-    def _pass_on(self, node: Node, after: Any, ends: list) -> None:
-        """Tell the parts of `node` what comes `after` it. Here END is the end of its rule."""
+    def _pass_on(self, node: Node, after: Bits, ends: list | None) -> cython.int:
+        """Tell the parts of `node` what comes `after` it. Those that can end it join `ends`."""
         item: Node
+        follow: Bits
+        if node.settled:
+            return 0
+        spend(self.cost)
+        if isinstance(node, Named):
+            rule: _Rule | None = None if isinstance(node, Use) else self.rules[node]
+            follow = self.follows[cython.cast(Use, node).number] if rule is None else rule.follow
+            follow.unite(after)
+            if ends is not None:
+                ends.append(follow if rule is None else rule)
+            return 0
+        if isinstance(node, Loop) and node.high != 1:
+            after = after.common(after)  # a copy
+            self._first(node, after)
         i: cython.Py_ssize_t
-        spend(3)
-        if isinstance(node, Named) and node in self.firsts:
-            key = self.bits.get(node, node)
-            if after & END:
-                ends.append(key)
-                after ^= END
-            known = self.follows.get(key)
-            self.follows[key] = after if known is None else known | after
-        elif not node.settled:
-            if isinstance(node, Loop) and node.high != 1:
-                after |= self._first(node) & ~END
-            for i in range(len(node.items) - 1, -1, -1):
-                item = node.items[i]
-                self._pass_on(item, after, ends)
-                if i and isinstance(node, Sequence):
-                    first = self._first(item)
-                    after = first ^ END | after if first & END else first
-
-
-def find_contexts(start: Node, uses: dict[Node, Any]) -> Contexts:
-    """`uses` has a tuple of the terminals that each use stands for.
-
-    Where there are too many uses or contexts, the uses of one terminal are not told apart, which
-    only makes the contexts larger.
-    """
-    found: Contexts
-    if len(uses) <= MAX_USES:
-        found = Contexts(start, uses, {use: END << number + 1 for number, use in enumerate(uses)})
-        if found.close(MAX_CONTEXTS):
-            return found
-    bits = {group: END << number + 1 for number, group in enumerate(dict.fromkeys(uses.values()))}
-    found = Contexts(start, uses, {use: bits[group] for use, group in uses.items()})
-    found.close(1 << 30)
-    return found
+        for i in range(len(node.items) - 1, -1, -1):
+            item = node.items[i]
+            self._pass_on(item, after, ends)
+            if i and isinstance(node, Sequence):
+                follow, after = after, new_bits(self.size)
+                if self._first(item, after):
+                    after.unite(follow)
+                else:
+                    ends = None
+        return 0

@@ -28,6 +28,7 @@ from handrail.grammar.cfg.nodes import (
     sequence,
 )
 from handrail.grammar.frontends.ebnf.cursor import Cursor, Rules
+from handrail.grammar.frontends.lark.contexts import operand_of
 from handrail.grammar.frontends.lark.lexer import Lexer
 from handrail.grammar.frontends.lark.margins import MARGIN, Block, with_margins
 from handrail.grammar.meter import spend
@@ -101,7 +102,7 @@ class _Nesting:
     def _copy(self, node: Node, bracketed: bool) -> Node:
         spend(10)
         lexer = self._lexer
-        operand = lexer.operands.get(node)
+        operand = operand_of(node)
         if operand in (INDENT, DEDENT):
             raise GrammarError("_INDENT and its _DEDENT must be in one alternative of one rule")
         if operand is lexer.line_end:
@@ -125,7 +126,7 @@ class _Nesting:
             if end is None:
                 copies.append(self._copy(items[index], bracketed))
                 index += 1
-            elif self._lexer.operands[items[index]] is INDENT:
+            elif operand_of(items[index]) is INDENT:
                 body = NEVER if bracketed else self._sequence(items[index + 1 : end], False)
                 copies.append(NEVER if body.settled else Wrapped(body, Block))  # it needs a newline
                 index = end + 1
@@ -149,7 +150,7 @@ class _Nesting:
         return None
 
     def _mark(self, item: Node) -> Node | str | None:
-        operand = self._lexer.operands.get(item)
+        operand = operand_of(item)
         return operand.text if isinstance(operand, Text) else operand
 
 

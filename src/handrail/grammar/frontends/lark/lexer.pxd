@@ -6,6 +6,7 @@ from handrail.grammar.cfg.nodes cimport (
     regex_of, sequence, settle, width_of,
 )
 from handrail.grammar.cfg.patterns cimport final_loop, pattern
+from handrail.grammar.frontends.lark.contexts cimport Use, operand_of
 from handrail.grammar.regular.expressions cimport Regex
 
 @cython.final
@@ -14,14 +15,19 @@ cdef class Lexer:
     cdef readonly list ignored
     cdef public set options
     cdef readonly Node skip
-    cdef readonly dict operands, lazy
-    cdef readonly set tight
-    cdef list _comments, _choices
+    cdef readonly dict lazy
+    cdef list _uses, _comments, _choices
     cdef object _boundaries
-    cdef dict _filled, _bodies
+    cdef dict _bodies
     cdef readonly Node line_end
     cdef Node _bracket_gap
 
-    cpdef Node terminal(self, Node operand, bint tight=*)
+    cpdef Use terminal(self, Node operand, bint tight=*)
     cdef list grouped(self, list options)
-    cpdef fill(self, Node stand_in, Node operand)
+    cdef Use lazy_terminal(self, Node operand, Node text, Node marker)
+    cpdef fill(self, Use use)
+    cdef dict _resolved_operands(self, bint every)
+    cdef _inline_names(self, list rules)
+    cdef Node _inlined(self, Node node, dict names)
+    cdef Node _followed(self, Use use, Node gap)
+    cdef list _after_comments(self, Node operand)

@@ -29,6 +29,7 @@ if not cython.compiled:
         width_of,
     )
     from handrail.grammar.cfg.patterns import final_loop, pattern
+    from handrail.grammar.frontends.lark.contexts import Use, operand_of
     from handrail.grammar.regular.expressions import Regex
     from handrail.grammar.regular.languages import matches
 
@@ -43,39 +44,45 @@ class Lexer:
         self.ignored: list[Node] = []
         self.options: set[str] = set()
         self.skip: Node = Named("")
-        self.operands: dict[Node, Node] = {}  # what each stand-in stands for
-        self.tight: set[Node] = set()  # the stand-ins that ignored text does not follow
-        self.lazy: dict[Node, tuple[Node, Node]] = {}  # a lazy stand-in's text and marker
+        self._uses: list[Use] = []
+        self.lazy: dict[Node, tuple[Node, Node]] = {}  # a lazy use's text and marker
         self._comments: list[tuple[Regex, Ranges]] = []  # each with the characters that end it
         self._boundaries: Boundaries | None = None  # if some blank is ignored
-        self._filled: dict[Node, tuple[Node, bool]] = {}  # a stand-in's text, and if it is tight
         self._bodies: dict[tuple[Node, Node], Node] = {}  # by text and by the gap after it
-        self._choices: list[list[Node]] = []  # of stand-ins that are alternatives to one another
+        self._choices: list[list[Use]] = []  # of uses that are alternatives to one another
         self.line_end: Node | None = None  # with indentation: the newline terminal, less the margin
         self._bracket_gap: Node = EMPTY
 
-    def terminal(self, operand: Node, tight: cython.bint = False) -> Node:
-        stand_in = Named("")
-        self.operands[stand_in] = operand
-        if tight:
-            self.tight.add(stand_in)
-        return stand_in
+    def terminal(self, operand: Node, tight: cython.bint = False) -> Use:
+        use: Use = Use.__new__(Use)
+        use.text, use.items, use.size = "", [], 1
+        use.operand, use.is_tight = operand, tight
+        self._uses.append(use)
+        return use
+
+    def lazy_terminal(self, operand: Node, text: Node, marker: Node) -> Use:
+        use: Use = self.terminal(operand)
+        use.is_lazy, self.lazy[use] = True, (text, marker)
+        return use
 
     def grouped(self, options: list) -> list[Node]:
         """`options`, with those that are one string made into a single terminal."""
-        self._choices.append([option for option in options if option in self.operands])
-        words: list[Node] = []
+        use: Use
+        words: list[Use] = []
         others: list[Node] = []
         for option in options:
-            (words if isinstance(self.operands.get(option), Text) else others).append(option)
-        if len(words) < 2:
-            return options
-        return [self.terminal(choice([self.operands[word] for word in words])), *others]
+            (words if isinstance(operand_of(option), Text) else others).append(option)
+        if len(words) > 1:
+            for use in words:
+                use.is_dropped = True
+            options = [self.terminal(choice([operand_of(word) for word in words])), *others]
+        self._choices.append([option for option in options if isinstance(option, Use)])
+        return options
 
     def trimmed(self, node: Node) -> Node | None:
         """`node` without its last ignored text, if each of its alternatives ends in a terminal."""
-        if node in self.operands:
-            return self.terminal(self.operands[node], tight=True)
+        if isinstance(node, Use):
+            return self.terminal(cython.cast(Use, node).operand, True)
         if not isinstance(node, Sequence | Choice):
             return None
         kept = node.items[:-1] if isinstance(node, Sequence) else []
@@ -83,11 +90,12 @@ class Lexer:
         return rebuilt(node, kept + ends) if len(kept + ends) == len(node.items) else None
 
     def finish(self, rules: list[Node], newline: Node | None) -> None:
-        """Work out the ignored text, and give the stand-ins their bodies.
+        """Work out the ignored text, and give the uses their bodies.
 
         Terminals compete for text, as in Lark, only in the `rules` given, of which the first is
         the start. `newline` is the terminal that ends the lines of a grammar with indentation.
         """
+        use: Use
         ignored = [regex_of(node) for node in resolved(self.ignored, self.context)]
         newlines = expressions.NOTHING
         if newline is not None:
@@ -95,22 +103,38 @@ class Lexer:
             ignored = [_yielding(item, newlines) for item in ignored]
         self.skip.items.append(self._skip(ignored, newlines))
         settle(self.skip)
-        nodes = list(dict.fromkeys(self.operands.values()))
-        operands = dict(zip(nodes, resolved(nodes, self.context), strict=True))
+        operands = self._resolved_operands(newline is not None)
         if newline is not None:
             for node, operand in operands.items():
                 kept = _yielding(regex_of(operand), newlines) if operand.regular else None
                 if kept is not None and kept is not regex_of(operand):
                     operands[node] = pattern(kept)
             self.line_end = operands[newline] = self._end_lines(newlines)
-        self.operands = {stand_in: operands[node] for stand_in, node in self.operands.items()}
+        for use in self._uses:
+            use.operand = operands.get(use.operand, use.operand)
         if rules and self._boundaries is not None:
             self._inline_names(rules)
-            self._boundaries.survey(rules[0], self.operands, self._choices)
-        for stand_in, operand in self.operands.items():
-            self.fill(stand_in, operand)
+            self._boundaries.survey(rules[0], self._uses, self._choices)
+        for use in self._uses:
+            self.fill(use)
 
-    def _inline_names(self, rules: list[Node]) -> None:
+    def _resolved_operands(self, every: cython.bint) -> dict:
+        """For each operand that resolving may change, or for `every` one, what it becomes.
+
+        Also forgets the dropped uses.
+        """
+        use: Use
+        every = every or bool(self.context.vocabulary.unspellable)
+        uses, self._uses = self._uses, []
+        nodes: dict[Node, None] = {}
+        for use in uses:
+            if not use.is_dropped:
+                self._uses.append(use)
+                if every or not use.operand.settled or isinstance(use.operand, Named):
+                    nodes[use.operand] = None
+        return dict(zip(nodes, resolved(list(nodes), self.context), strict=True))
+
+    def _inline_names(self, rules: list) -> None:
         """Write out each call of a rule such as `name: NAME`, so that each has its own context."""
         rule: Node
         names: dict[Node, list[Node]] = {}  # the operands that each such rule is a choice of
@@ -118,16 +142,20 @@ class Lexer:
             for rule in rules[1:]:
                 body: Node = rule.items[0]
                 options = body.items if isinstance(body, Choice) else [body]
-                if len(options) <= 3 and all([x in names or x in self.operands for x in options]):
-                    found = [
-                        x for item in options for x in names.get(item) or [self.operands[item]]
-                    ]
-                    if len(found) <= 3 and any(map(_is_name, found)):
+                found: list[Node] = []
+                for option in options if len(options) <= 3 else ():
+                    if not isinstance(option, Use) and option not in names:
+                        break
+                    found += names.get(option) or [operand_of(option)]
+                else:
+                    if len(found) <= 3 and any([_is_name(operand) for operand in found]):
                         names[rule] = found
-        for rule in rules if names else ():
+            if not names:
+                return
+        for rule in rules:
             rule.items[0] = self._inlined(rule.items[0], names)
 
-    def _inlined(self, node: Node, names: dict[Node, list[Node]]) -> Node:
+    def _inlined(self, node: Node, names: dict) -> Node:
         if node in names:
             return choice([self.terminal(operand) for operand in names[node]])
         if node.settled or isinstance(node, Named):
@@ -135,35 +163,28 @@ class Lexer:
         items = [self._inlined(item, names) for item in node.items]
         return node if items == node.items else rebuilt(node, items)
 
-    def fill(self, stand_in: Node, operand: Node) -> None:
-        """Give a stand-in its body: the terminal, its boundary, and the ignored text after it."""
-        self.operands[stand_in] = operand
-        body: Node = operand
-        tight = stand_in in self.tight
-        if self._boundaries is not None and stand_in not in self.lazy:
-            if not self._comments and self._boundaries.is_tight(stand_in):
-                tight = True
-            else:
-                body = self._boundaries.bounded(stand_in, operand)
-        self._filled[stand_in] = (body, tight)
-        stand_in.items.append(self._followed(stand_in, self.skip.items[0]))
-        settle(stand_in)
+    def fill(self, use: Use) -> None:
+        """Give a use its body: the terminal, its boundary, and the ignored text after it."""
+        use.body = use.operand
+        if self._boundaries is not None and not use.is_lazy:
+            self._boundaries.bound(use, not self._comments)
+        use.items.append(self._followed(use, self.skip.items[0]))
+        settle(use)
 
     def in_brackets(self, node: Node) -> Node:
-        """A stand-in or `skip`, where the ends of lines are ignored too."""
+        """A use or `skip`, where the ends of lines are ignored too."""
         if node is self.skip:
             return self._bracket_gap
-        return self._followed(node, self._bracket_gap) if node in self._filled else node
+        return self._followed(node, self._bracket_gap) if isinstance(node, Use) else node
 
-    def _followed(self, stand_in: Node, gap: Node) -> Node:
-        body, tight = self._filled[stand_in]
-        key = (body, EMPTY if tight else gap)
-        if key not in self._bodies:
-            operand = self.operands[stand_in]
-            if self._comments and operand.regular:
-                body = choice([body, *self._after_comments(operand)])
-            self._bodies[key] = sequence([body, key[1]])
-        return self._bodies[key]
+    def _followed(self, use: Use, gap: Node) -> Node:
+        key = (use.body, EMPTY if use.is_tight else gap)
+        whole = self._bodies.get(key)
+        if whole is None:
+            ways = self._after_comments(use.operand) if use.operand.regular else None
+            body = choice([use.body, *ways]) if ways else use.body
+            whole = self._bodies[key] = sequence([body, key[1]])
+        return whole
 
     def _end_lines(self, newlines: Regex) -> Node:
         """The matches of the newline terminal that end in a newline. Also sets the bracket gap."""
@@ -214,7 +235,7 @@ class Lexer:
         self._boundaries = Boundaries(items, separators) if separators else None
         return skip
 
-    def _after_comments(self, operand: Node) -> list[Node]:
+    def _after_comments(self, operand: Node) -> list:
         """A comment, and then the part of a terminal (such as a newline) that would end it."""
         ways = []
         for comment, ends in self._comments:
@@ -226,8 +247,11 @@ class Lexer:
         return ways
 
 
-def _is_name(operand: Node) -> bool:
-    return operand.regular and any([matches(regex_of(operand), word) for word in ("aa", "AA")])
+@cython.cfunc
+def _is_name(operand: Node) -> cython.bint:
+    if isinstance(operand, Text) or not operand.regular:
+        return False
+    return any([matches(regex_of(operand), word) for word in ("aa", "AA")])
 
 
 @cython.cfunc
@@ -238,7 +262,12 @@ def _may_start(node: Node, ranges: list) -> cython.bint:
     if not isinstance(node, Text):
         return True
     first: cython.int = ord(node.text[0]) if node.text else -1
-    return any([low <= first <= high for low, high in ranges])
+    low: cython.int
+    high: cython.int
+    for low, high in ranges:  # noqa: SIM110  (a generator would be slower)
+        if low <= first <= high:
+            return True
+    return False
 
 
 def _yielding(regex: Regex, newlines: Regex) -> Regex:

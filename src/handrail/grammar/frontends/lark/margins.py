@@ -1,14 +1,30 @@
+# cython: language_level=3
 """Fills in the indentation of a grammar's lines, for each depth that the output reaches.
 
 The grammar is lowered once, with `MARGIN` and `Block` as placeholders. The few terms that reach
 them are copied for each margin, a rule at a time, when a matcher gets there.
 """
 
-from collections.abc import Sequence
+import cython
 
 from handrail.grammar import terms
-from handrail.grammar.meter import spend
-from handrail.grammar.terms import Alt, Captured, Lazy, Limited, Repeat, Rule, Seq, Term, Words
+
+if not cython.compiled:
+    from handrail.grammar.meter import spend
+    from handrail.grammar.terms import (
+        NEVER,
+        Alt,
+        Captured,
+        Lazy,
+        Limited,
+        Repeat,
+        Rule,
+        Seq,
+        Term,
+        Words,
+        alt,
+        seq,
+    )
 
 STEPS = (*(" " * width for width in range(1, 9)), "\t")
 """What a block may add to the margin around it."""
@@ -17,24 +33,30 @@ MARGIN = Lazy()
 _UNREACHABLE = 1 << 30
 
 
+@cython.final
+@cython.cclass
 class Block(Lazy):
+    body = cython.declare(Term, visibility="readonly")
+
     def __init__(self, body: Term) -> None:
         self.body = body
 
 
 def with_margins(root: Term) -> Term:
-    return _Level(_depths(root), "", _UNREACHABLE).copy(root)
+    level: _Level = _Level(_depths(root), "", _UNREACHABLE)
+    return level.copy(root)
 
 
-def _parts(term: Term) -> Sequence[Term]:
+@cython.cfunc
+def _parts(term: Term) -> tuple:
     if isinstance(term, Seq):
-        return term.first, term.rest
+        return cython.cast(Seq, term).first, cython.cast(Seq, term).rest
     if isinstance(term, Alt):
-        return term.options
-    if isinstance(term, Rule | Repeat | Captured | Limited | Block):
-        return (term.body,)
-    if isinstance(term, Words) and term.then is not None:
-        return [term.then(word) for word in term.words]
+        return cython.cast(Alt, term).options
+    if isinstance(term, (Rule, Repeat, Captured, Limited, Block)):
+        return (cython.cast(object, term).body,)
+    if isinstance(term, Words) and cython.cast(Words, term).then is not None:
+        return tuple(map(cython.cast(Words, term).then, cython.cast(Words, term).words))
     return ()
 
 
@@ -60,7 +82,7 @@ def _depths(root: Term) -> dict[Term, int]:
         term = pending.pop()
         needs = [depths.get(part, 0) for part in _parts(term)]
         depth = max(needs) if isinstance(term, Seq) else min(needs) + isinstance(term, Block)
-        if isinstance(term, Repeat) and term.low == 0:
+        if isinstance(term, Repeat) and cython.cast(Repeat, term).low == 0:
             depth = 0
         if depth < depths[term]:
             depths[term] = depth
@@ -68,67 +90,101 @@ def _depths(root: Term) -> dict[Term, int]:
     return depths
 
 
+@cython.final
+@cython.cclass
 class _Level:
     """The copies for one margin. They leave out whatever needs more than `room` nested blocks."""
 
+    depths: dict[Term, int]
+    margin: str
+    room: cython.int
+    copies: dict[Term, Term]
+
     def __init__(self, depths: dict[Term, int], margin: str, room: int) -> None:
         self.depths, self.margin, self.room = depths, margin, room
-        self._copies: dict[Term, Term] = {MARGIN: terms.literal(margin)}
+        self.copies = {MARGIN: terms.literal(margin)}
 
+    @cython.cfunc
     def copy(self, term: Term) -> Term:
-        if term not in self.depths:
+        depth = self.depths.get(term)
+        if depth is None:
             return term
-        if term not in self._copies:
-            spend(15)
-            fits = self.depths[term] <= self.room
-            self._copies[term] = self._built(term) if fits else terms.NEVER
-        return self._copies[term]
+        copied = self.copies.get(term)
+        if copied is None:
+            spend(5)
+            copied = self.copies[term] = self.built(term) if depth <= self.room else NEVER
+        return copied
 
-    def _built(self, term: Term) -> Term:
+    @cython.cfunc
+    def built(self, term: Term) -> Term:
         if isinstance(term, Block):
-            return _Indented(self, term.body)
+            return _Indented(self, cython.cast(Block, term).body)
         if isinstance(term, Rule):
-            rule = Rule(term.name, _Body(self, term))
-            rule.nullable, rule.rank = term.nullable, term.rank
+            old: Rule = cython.cast(Rule, term)
+            rule: Rule = Rule(old.name, _Body(self, old))
+            rule.nullable, rule.rank = old.nullable, old.rank
             return rule
         parts = [self.copy(part) for part in _parts(term)]
         if isinstance(term, Seq):
-            return terms.seq(*parts)
+            return seq(parts[0], parts[1])
+        if isinstance(term, Alt):
+            return alt(parts)
+        source = cython.cast(object, term)
         if isinstance(term, Repeat):
-            return terms.repeated(parts[0], term.low, term.high)
+            return terms.repeated(parts[0], source.low, source.high)
         if isinstance(term, Captured):
-            return terms.captured(term.name, parts[0])
+            return terms.captured(source.name, parts[0])
         if isinstance(term, Limited):
-            return terms.limited(parts[0], term.max_tokens)
-        if isinstance(term, Words):
-            pairs = zip(term.words, parts, strict=True)
-            table = {word: rest for word, rest in pairs if rest is not terms.NEVER}
-            return terms.words(list(table), table.__getitem__)
-        return terms.alt(parts)
+            return terms.limited(parts[0], source.max_tokens)
+        pairs = zip(source.words, parts, strict=True)
+        table = {word: rest for word, rest in pairs if rest is not NEVER}
+        return terms.words(list(table), table.__getitem__)
 
 
+@cython.final
+@cython.cclass
 class _Body(Lazy):
+    level: _Level
+    rule: Rule
+
     def __init__(self, level: _Level, rule: Rule) -> None:
-        self._level, self._rule = level, rule
-        self.name, self.nullable = rule.name, rule.nullable
+        self.level, self.rule = level, rule
 
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return self.rule.name
+
+    @property
+    def nullable(self) -> bool:  # type: ignore[override]
+        return self.rule.nullable
+
+    @cython.ccall
     def expand(self) -> Term:
-        return self._level.copy(self._rule.body)
+        return self.level.copy(self.rule.body)
 
 
+@cython.final
+@cython.cclass
 class _Indented(Lazy):
     """It keeps none of the levels that it makes, so they go when the matcher's states do."""
+
+    outer: _Level
+    body: Term
 
     name = "block"
 
     def __init__(self, outer: _Level, body: Term) -> None:
-        self._outer, self._body = outer, body
+        self.outer, self.body = outer, body
 
+    @cython.ccall
     def expand(self) -> Term:
-        return terms.alt([self._inside(step, _UNREACHABLE) for step in STEPS])
+        return alt([self.inside(step, _UNREACHABLE) for step in STEPS])
 
+    @cython.ccall
     def way_out(self) -> Term:
-        return self._inside(STEPS[0], self._outer.depths[self._body])
+        return self.inside(STEPS[0], self.outer.depths[self.body])
 
-    def _inside(self, step: str, room: int) -> Term:
-        return _Level(self._outer.depths, self._outer.margin + step, room).copy(self._body)
+    @cython.cfunc
+    def inside(self, step: str, room: cython.int) -> Term:
+        level: _Level = _Level(self.outer.depths, self.outer.margin + step, room)
+        return level.copy(self.body)

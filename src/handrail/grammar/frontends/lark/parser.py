@@ -20,6 +20,7 @@ from handrail.grammar.terms import Term
 if not cython.compiled:
     from handrail.grammar.cfg.nodes import EMPTY, Node, Text, choice, loop, sequence
     from handrail.grammar.frontends.ebnf.cursor import Cursor, Rules
+    from handrail.grammar.frontends.lark.contexts import Use, operand_of
     from handrail.grammar.frontends.lark.lexer import Lexer
 
 # A line break is a token, which takes the blank lines after it, unless the next line starts
@@ -242,12 +243,10 @@ class Parser:
             self.lexical = True
             body = self._alternatives()
             self.lexical = False
-            stand_in = self.lexer.terminal(options.apply(body))
-            self.lexer.lazy[stand_in] = (body, options.marker or EMPTY)
-            return stand_in
+            return self.lexer.lazy_terminal(options.apply(body), body, options.marker or EMPTY)
         body = self._alternatives()
-        if options.max_chars is not None and body in self.lexer.operands:
-            return self.lexer.terminal(options.apply(self.lexer.operands[body]))
+        if options.max_chars is not None and isinstance(body, Use):
+            return self.lexer.terminal(options.apply(operand_of(body)))
         trimmed = self.lexer.trimmed(body)
         if trimmed is None:
             return options.apply(body)
@@ -318,7 +317,7 @@ class Parser:
 
     @cython.cfunc
     def _atom(self, token: str) -> Node:
-        """Parse a group, a call or a terminal. In a rule, a terminal gets a stand-in."""
+        """Parse a group, a call or a terminal. In a rule, a terminal becomes a `Use`."""
         cursor = self.cursor
         index = cursor.index
         node = self.operands.get(token)

@@ -22,6 +22,7 @@ from handrail.grammar.cfg.nodes import (
 )
 from handrail.grammar.cfg.patterns import pattern
 from handrail.grammar.frontends.ebnf.options import without
+from handrail.grammar.frontends.lark.contexts import Use
 from handrail.grammar.frontends.lark.lexer import Lexer
 from handrail.grammar.meter import spend
 from handrail.grammar.regular import expressions
@@ -48,10 +49,10 @@ class Rivals:
         self._copies: dict[tuple[Node, int, int], Node] = {}
         self._pending: list[tuple[Node, int, int]] = []
         self._lazy: dict[Node, int] = {}
-        for stand_in, parts in lexer.lazy.items():
+        for use, parts in lexer.lazy.items():
             (whole,) = resolved([sequence(list(parts))], lexer.context)
             if whole.regular and not whole.nullable:
-                self._lazy[stand_in] = self._bits.setdefault(regex_of(whole), 1 << len(self._bits))
+                self._lazy[use] = self._bits.setdefault(regex_of(whole), 1 << len(self._bits))
         changed = True
         while changed:
             changed = False
@@ -108,7 +109,7 @@ class Rivals:
                 self._copies[node, here, after] = Named(node.text)
                 self._pending.append((node, here, after))
             return self._copies[node, here, after]
-        if node in self._lexer.operands:
+        if isinstance(node, Use):
             if here and (node, here, 0) not in self._copies:
                 self._copies[node, here, 0] = self._outrun(node, here)
             return self._copies.get((node, here, 0), node)
@@ -137,27 +138,28 @@ class Rivals:
         """A `stop` string stays in the output, so a grammar that writes it back has it already."""
         kept = items[:1]
         for before, item in pairwise(items):
-            stop, operand = self._stops.get(before), self._lexer.operands.get(item)
-            if stop and isinstance(operand, Text) and operand.text.startswith(stop):
-                item = self._like(item, Text(operand.text.removeprefix(stop)))
+            stop = self._stops.get(before)
+            if stop and isinstance(item, Use) and isinstance(item.operand, Text):
+                text = item.operand.text
+                item = self._like(item, Text(text[len(stop) :])) if text.startswith(stop) else item
             kept.append(item)
         return kept
 
-    def _like(self, stand_in: Node, operand: Node) -> Node:
-        other = self._lexer.terminal(operand, stand_in in self._lexer.tight)
-        self._lexer.fill(other, operand)
+    def _like(self, use: Use, operand: Node) -> Node:
+        other = self._lexer.terminal(operand, use.is_tight)
+        self._lexer.fill(other)
         return other
 
-    def _outrun(self, stand_in: Node, here: int) -> Node:
-        """The terminal at `stand_in`, less the texts that go through a lazy match of `here`."""
-        if here == self._lazy.get(stand_in):
-            return stand_in
+    def _outrun(self, use: Use, here: int) -> Node:
+        """The terminal at `use`, less the texts that go through a lazy match of `here`."""
+        if here == self._lazy.get(use):
+            return use
         winners = expressions.union(regex for regex, bit in self._bits.items() if bit & here)
-        if stand_in in self._lazy:  # two lazy terminals that end together both go on
+        if use in self._lazy:  # two lazy terminals that end together both go on
             winners = expressions.concat(winners, ANY_CHAR)
-        operand = self._lexer.operands[stand_in]
+        operand = use.operand
         kept = _less(operand, expressions.concat(winners, ANYTHING))
-        return stand_in if kept is operand else self._like(stand_in, kept)
+        return use if kept is operand else self._like(use, kept)
 
 
 def _less(node: Node, unwanted: Regex) -> Node:
