@@ -200,6 +200,8 @@ class _Printer:
 
     def _named(self, term: Term) -> Written:
         if isinstance(term, terms.Lazy):
+            if not term.name:
+                return self._following(term.expand())
             if outline := getattr(term, "outline", None):
                 part, note = outline
                 return self._computed(

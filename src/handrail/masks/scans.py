@@ -167,7 +167,8 @@ class Scan:
                         continue
                 target = cython.cast(State, known) if known else step(state, labels[i])
                 if target is not DEAD:
-                    self.take(node.first_token, node.own_end)
+                    if node.first_token < node.own_end:
+                        self.take(node.first_token, node.own_end)
                     if node.first_child == node.child_end:
                         continue
                     if self.visit(
@@ -196,11 +197,15 @@ class Scan:
         given: cython.p_uint = cython.NULL if self.given is None else self.given.bitmap
         if inside.size + end - first > inside.capacity:
             inside.reserve(end - first)
+        ids: cython.p_int = self.trie.ids
+        taken: cython.p_int = inside.data
+        size: cython.int = inside.size
         i: cython.int
         token: cython.int
         for i in range(first, end):
-            token = inside.data[inside.size] = self.trie.ids[i]
-            inside.size += given == cython.NULL or not given[token >> 5] >> (token & 31) & 1
+            token = taken[size] = ids[i]
+            size += given == cython.NULL or not given[token >> 5] >> (token & 31) & 1
+        inside.size = size
         return 0
 
 

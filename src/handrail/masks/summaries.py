@@ -13,6 +13,8 @@ Invariant: `Ints.data` is indexed only below `size`.
 from typing import Any
 
 import cython
+from cython.cimports.handrail.grammar.regular.lexemes import GREEDY, State
+from cython.cimports.handrail.masks.names import divide_greedy
 from cython.cimports.handrail.native.keys import tagged_object
 from cython.cimports.handrail.native.tokensets import append, int_at
 from cython.cimports.handrail.native.words import byte_at, length_at
@@ -168,11 +170,7 @@ class _Summaries:
         inside: cython.int = NO_TOKENS
         other: Part
         if part.state is not None:
-            quotients: Quotients = cython.cast(Quotients, self.quotients)
-            quotient: Quotient = quotients.divide(place.frontier, part.state, ALL_OPENERS)
-            if quotient.leftover != NOWHERE:
-                append(self.pending, self.place(quotient.leftover).number)
-            return self.unions.of_set(quotient.inside)
+            return self.read_lexeme(place, part.state)
         if part.words is not None:
             return self.read_words(place, part, depth + 1)
         if part.options is not None:
@@ -209,6 +207,18 @@ class _Summaries:
                 pending.data[first + i - end] = pending.data[i]
             pending.size -= end - first
         return inside
+
+    @cython.cfunc
+    def read_lexeme(self, place: _Place, state: State) -> cython.int:
+        quotients: Quotients = cython.cast(Quotients, self.quotients)
+        quotient: Quotient
+        if state.encoding == GREEDY:
+            quotient = divide_greedy(quotients, place.frontier, state, ALL_OPENERS)
+        else:
+            quotient = quotients.divide(place.frontier, state, ALL_OPENERS)
+        if quotient.leftover != NOWHERE:
+            append(self.pending, self.place(quotient.leftover).number)
+        return self.unions.of_set(quotient.inside)
 
     @cython.cfunc
     def read_words(self, place: _Place, part: Part, depth: cython.int) -> cython.int:

@@ -6,6 +6,7 @@ from typing import Any
 import cython
 
 from handrail.grammar import scopes
+from handrail.native.callstack import on_large_stack
 from handrail.vocabulary import Vocabulary
 
 if not cython.compiled:
@@ -43,7 +44,7 @@ class Tokenization:
         untrack(self.texts)  # they hold only bytes, and are long
         untrack(cython.cast(list, vocabulary.tokens, typecheck=True))
         self.wildcards = frozenset(vocabulary.special_names) - set(vocabulary.stop_token_ids)
-        self.quotients, self.limit = Quotients(trie), limit
+        self.quotients, self.limit = on_large_stack(Quotients, trie), limit
 
     def current(self) -> Quotients:
         """The cache of quotients, replaced by an empty one if it is over its budget."""

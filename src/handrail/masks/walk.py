@@ -8,7 +8,9 @@ tokens concerned are set aside as *doubtful*, and then tried one by one.
 """
 
 import cython
+from cython.cimports.handrail.grammar.regular.lexemes import GREEDY
 from cython.cimports.handrail.masks.counted import divide_counted
+from cython.cimports.handrail.masks.names import divide_greedy
 from cython.cimports.handrail.native.keys import BY_SHARED, tagged_object
 from cython.cimports.handrail.native.tokensets import append, int_at
 from cython.cimports.handrail.native.words import byte_at, length_at
@@ -135,7 +137,9 @@ class Walk:
                 if head.state is not None:
                     regex: Regex = head.state.regex
                     openers: cython.int = openers_after(self.arena, head)
-                    if frontier == ROOT and (regex.largest_count > 1 or regex.kind == BOUNDED):
+                    if head.state.encoding == GREEDY:
+                        quotient = divide_greedy(self.quotients, frontier, head.state, openers)
+                    elif frontier == ROOT and (regex.largest_count > 1 or regex.kind == BOUNDED):
                         texts: list = self.tokenization.texts
                         quotient = divide_counted(self.quotients, texts, head.state, openers)
                     else:

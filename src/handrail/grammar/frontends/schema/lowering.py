@@ -392,21 +392,37 @@ class Members(Lazy):
         if self.body is not None:
             return self.body
         keys: Keys = self.keys
-        missing: list = self.missing(1)
-        term: Term = words(self.offered(missing), self.after_declared)
-        if keys.classes and (keys.lowering.any_order or not missing):
-            taken = self.taken or keys.ranked
-            options = [term]
-            for regex, node, is_exact in keys.classes:
-                then = partial(self.after_other, node, is_exact)
-                options.append(keys.syntax.free_key(regex, taken, then))
-            term = alt(options)
+        owes: cython.bint = bool(keys.shape.required if self.first else self.missing(1))
+        term: Term = FirstKey(self) if self.first and (owes or self.has_key()) else self.next_key()
         term = seq(keys.syntax.first_key if self.first else keys.syntax.next_key, term)
-        if not missing:
+        if not owes:
             term = alt([term, self.close()])
         if self.taken is None:  # else it serves one output: see `Lazy.expand`
             self.body = term
         return term
+
+    @cython.cfunc
+    def has_key(self) -> cython.bint:
+        """Whether it is plain, without listing the keys, that one can come first."""
+        shape: ObjectShape = self.keys.shape
+        for node in () if shape.patterns else shape.properties.values():
+            return self.keys.lowering.search.height(node) > 0
+        return False
+
+    @cython.cfunc
+    def next_key(self) -> Term:
+        """Each key that may come, and all that follows it."""
+        keys: Keys = self.keys
+        missing: list = self.missing(1)
+        term: Term = words(self.offered(missing), self.after_declared)
+        if not keys.classes or (missing and not keys.lowering.any_order):
+            return term
+        taken = self.taken or keys.ranked
+        options = [term]
+        for regex, node, is_exact in keys.classes:
+            then = partial(self.after_other, node, is_exact)
+            options.append(keys.syntax.free_key(regex, taken, then))
+        return alt(options)
 
     def after_declared(self, word: bytes) -> Term:
         keys: Keys = self.keys
@@ -450,3 +466,23 @@ class Members(Lazy):
             if not keys.lowering.any_order:
                 keys.ways_out[self.due, self.first] = way
         return way
+
+
+@cython.final
+@cython.cclass
+class FirstKey(Lazy):
+    """An object's first `next_key`, put off, as masks get to many objects that never begin."""
+
+    members: Members
+    body: Term | None
+
+    name = ""  # it is printed in place
+
+    def __init__(self, members: Members) -> None:
+        self.members = members
+
+    @cython.ccall
+    def expand(self) -> Term:
+        if self.body is None:
+            self.body = self.members.next_key()
+        return self.body
