@@ -53,9 +53,16 @@ def test_random_grammars(seed):
     rules = [f"{name}: {random_body(rng, 3)} | {rng.choice(ATOMS)}" for name in names]
     source = "\n".join(rules + ['%ignore " "'] * (seed % 2))
     matcher, arena = summarised(COMPILER.lark(source).term)
-    for mask in random_tokens(matcher, VOCABULARY, rng, 5):
+    for mask in random_tokens(matcher, VOCABULARY, random.Random(seed), 5):
         assert mask == allowed_slowly(matcher, VOCABULARY), source
     assert arena.summaries == 1
+
+    # The reference steps by directed closures too, so compare with a matcher that has none.
+    directed, _ = summarised(COMPILER.lark(source).term)
+    plain, arena = summarised(COMPILER.lark(source).term)
+    arena.summaries = -1
+    ours, theirs = (random_tokens(m, VOCABULARY, random.Random(0), 8) for m in (directed, plain))
+    assert list(ours) == list(theirs), source
 
 
 @pytest.mark.parametrize(
