@@ -115,7 +115,7 @@ def check_grammar(case: dict[str, Any], rng: random.Random) -> str:
                 require(is_valid(case["source"], output.decode()), "invalid output", output)
         walk_within_budget(grammar, rng)
     except (handrail.MatcherError, WorkLimitError):
-        return "past mask_work"
+        return "past runaway_work"
     if rng.random() < 0.1:
         str(grammar)
     return "walked"

@@ -38,6 +38,11 @@ def awkward_vocabulary():
     )
 
 
+def limited_to(steps):
+    """Limits under which a mask or a token is given up after so many steps."""
+    return handrail.Limits(mask_work=steps, runaway_work=steps)
+
+
 def small_vocabulary(*texts):
     """These tokens, then every byte, `<eos>` and `<a>`."""
     tokens = [text.encode() for text in texts] + [bytes([byte]) for byte in range(256)]

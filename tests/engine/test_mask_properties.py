@@ -5,7 +5,7 @@ import json
 
 import pytest
 import regex
-from engine_tools import allowed, allowed_slowly, awkward_vocabulary, matches
+from engine_tools import allowed, allowed_slowly, awkward_vocabulary, limited_to, matches
 from hypothesis import HealthCheck, given, reject, settings
 from hypothesis import strategies as st
 
@@ -17,7 +17,7 @@ COMPILER = handrail.Compiler(VOCABULARY)
 ATOMS = st.sampled_from(
     [
         *(r"\w", r"\w+", r"\S+", r"\s*", " ?", "[a-z]+", "[^\n]", "[^.]*", r"\.", "a", "ab", "é"),
-        *(r"(?:(?!ab).)", r"(?:(?!\bthe\b).)"),
+        *("(?!a)[a-z]{1,9}(?<!b)", r"(?!.{0,3}b)\w", r"(?:(?!ab).)", r"(?:(?!\bthe\b).)"),
     ]
 )
 COUNTS = st.tuples(st.sampled_from([0, 0, 1, 3, 12]), st.sampled_from([0, 1, 4, 9, 30, 200, None]))
@@ -108,7 +108,7 @@ PROSE = "The council met on Monday to go over the plan for the old pier and then
     ],
 )
 def test_everyday_patterns_take_little_work_at_every_token(pattern):
-    compiler = handrail.Compiler(VOCABULARY, handrail.Limits(mask_work=500_000))
+    compiler = handrail.Compiler(VOCABULARY, limited_to(500_000))
     matcher = compiler.regex(pattern).matcher()
     for token in VOCABULARY.encode(PROSE):
         assert token in allowed(matcher, VOCABULARY) and matcher.accept_token(token)

@@ -7,6 +7,7 @@ from engine_tools import (
     allowed,
     allowed_slowly,
     awkward_vocabulary,
+    limited_to,
     random_tokens,
     small_vocabulary,
 )
@@ -147,7 +148,7 @@ def test_a_long_token_that_lexemes_can_split_in_many_ways():
 
 
 def test_a_search_for_a_long_run_keeps_small_states():
-    compiler = handrail.Compiler(VOCABULARY, handrail.Limits(mask_work=1000))
+    compiler = handrail.Compiler(VOCABULARY, limited_to(1000))
     matcher = compiler.regex(r".*[a-z]{1500}.*").matcher()
     for _ in range(1499):
         assert matcher.accept_text("q")

@@ -8,7 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from engine_tools import allowed, awkward_vocabulary, matches, random_tokens, small_vocabulary
+from engine_tools import (
+    allowed,
+    awkward_vocabulary,
+    limited_to,
+    matches,
+    random_tokens,
+    small_vocabulary,
+)
 from engine_tools import term_matcher as matcher_for
 
 import handrail
@@ -251,9 +258,9 @@ def test_a_budget_sees_counts_beyond_the_longest_token():
 
 
 def test_running_out_of_work_fails_one_matcher_and_changes_nothing():
-    compiler = handrail.Compiler(awkward_vocabulary(), handrail.Limits(mask_work=30))
+    compiler = handrail.Compiler(awkward_vocabulary(), limited_to(30))
     matcher = compiler.regex(r"([a-z]{1,3}[0-9é]?){1,9}#").matcher()
-    with pytest.raises(handrail.MatcherError, match="mask_work"):
+    with pytest.raises(handrail.MatcherError, match="runaway_work"):
         allowed(matcher, compiler.vocabulary)
     assert compiler.choice(["a"]).matcher().accept_text("a")
 

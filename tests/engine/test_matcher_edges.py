@@ -2,7 +2,7 @@ import threading
 from decimal import Decimal
 
 import pytest
-from engine_tools import allowed, matches, small_vocabulary
+from engine_tools import allowed, limited_to, matches, small_vocabulary
 
 import handrail
 from handrail.errors import WorkLimitError
@@ -81,13 +81,13 @@ def test_a_matcher_that_is_reset_lets_go_of_its_states(budget):
 
 
 def test_the_memory_of_a_completion_counts_as_work():
-    compiler = handrail.Compiler(VOCABULARY, handrail.Limits(mask_work=200_000))
+    compiler = handrail.Compiler(VOCABULARY, limited_to(200_000))
     matcher = compiler.ebnf('root ::= "(" root ")"{200} | "x"').matcher()
     assert matcher.accept_text("(" * 1000)
-    with pytest.raises(handrail.MatcherError, match="mask_work"):
+    with pytest.raises(handrail.MatcherError, match="runaway_work"):
         matcher.completion()
     grammar = compiler.ebnf("root ::= " + "<a> " * 300 + '"x"{100000}')
-    with pytest.raises(handrail.GrammarError, match="mask_work"):
+    with pytest.raises(handrail.GrammarError, match="runaway_work"):
         grammar.matcher(token_budget=200_000)
 
 
@@ -133,8 +133,8 @@ def test_a_sample_may_hold_part_of_a_character():
 def test_walking_a_wide_choice_counts_as_work():
     words = [first + second for first in "abcdefghijklmnop" for second in map(chr, range(32, 127))]
     vocabulary = small_vocabulary(*words)
-    compiler = handrail.Compiler(vocabulary, handrail.Limits(mask_work=200))
-    with pytest.raises(handrail.MatcherError, match="mask_work"):
+    compiler = handrail.Compiler(vocabulary, limited_to(200))
+    with pytest.raises(handrail.MatcherError, match="runaway_work"):
         allowed(compiler.choice([word + "!" for word in words]).matcher(), vocabulary)
 
 

@@ -45,6 +45,27 @@ def test_random_patterns_agree_with_re(seed):
             assert matches(found, text) == bool(expected.search(text)), (pattern, text)
 
 
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        r"((?!a)[ab ]{1,3}(?<!b)\n?){1,2}",
+        r"(?=b)(a*b|b?a ?)(?<=a)",
+        r"(?=.{2,3}$)(?=[ab\n]{0,4}$)(\w+\W?){1,2}",
+        r"(?!.*  )(?!b)a?.{1,3}(?<! )",
+        r"(?!b)a.{0,2}b(?<!ab)",
+        r"(?:(?!.{0,2}b)\w+\s?|(?<=a) |b){2,3}",
+        r"(?:(?!\bab\b)\w{1,2}|\w\s|\W){2,3}",
+    ],
+)
+def test_rewritten_assertions_keep_their_meaning(pattern):
+    expected = re.compile(pattern.replace("$", r"\Z"))
+    full, anchored = parse_regex(pattern), parse_ecma(f"^(?:{pattern})$")
+    for text in [*TEXTS, *(text + "a" for text in TEXTS[-256:])]:
+        assert matches(full, text) == matches(anchored, text) == bool(expected.fullmatch(text)), (
+            text
+        )
+
+
 def characters(regex):
     return {code for low, high, _ in edges(regex) for code in range(low, min(high + 1, 0x3400))}
 

@@ -64,18 +64,13 @@ def test_an_exception_in_the_parser_fails_that_request_alone(guarded):
     assert guarded.metric("sequences") == 0
 
 
-def test_a_mask_past_its_work_limit_fails_that_request_alone(guarded):
-    def pattern(gap):  # Each of these letters in a token leads to a state never seen before.
-        options = (f".*{letter}.{{{gap + at}}}#" for at, letter in enumerate("etaoinshrdlu"))
-        return f"({'|'.join(options)})"
-
+def test_a_pattern_whose_masks_are_past_the_work_limit_is_refused_before_it_runs(guarded):
+    # Each of these letters in a token leads to a state never seen before.
+    options = (f"{letter}.{{{20 + at}}}" for at, letter in enumerate("etaoinshrdlu"))
+    pattern = f"[0-9]{{20}}\n.*({'|'.join(options)})#"
     with bystander(guarded):
-        error = refusal(post(guarded, regex=pattern(20)))
-        stream = post(guarded, regex=f"[0-9]{{20}}\n{pattern(40)}", stream=True, max_tokens=60)
-    *before, last = chunks(stream.text.splitlines())
-    assert before and all(part["choices"][0]["finish_reason"] is None for part in before)
-    for each in error, last["error"]:
-        assert each["param"] == "regex" and "mask_work" in each["message"]
+        error = refusal(post(guarded, regex=pattern, stream=True))
+    assert error["param"] == "regex" and "_work" in error["message"]
     assert guarded.metric("sequences") == 0
 
 

@@ -44,7 +44,7 @@ def create_backend(
     alone = get_parallel().tp_size == get_parallel().pp_size == 1
     defaults = Settings(
         whitespace="spaced" if serving.constrained_json_disable_any_whitespace else "flexible",
-        limits=Limits() if alone else Limits(mask_work=_NO_LIMIT),
+        limits=Limits() if alone else Limits(runaway_work=_NO_LIMIT),
     )
     stop_ids = {*(eos_token_ids or ()), *(tokenizer.additional_stop_token_ids or ())}
     stop_ids |= {tokenizer.eos_token_id} - {None}

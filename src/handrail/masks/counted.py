@@ -2,17 +2,20 @@
 r"""Quotients of states that hold counts, from the shared quotients of states that hold none.
 
 Under `(\w+\s*){1,200}`, or a pattern with a `maxLength`, nearly every token leads to a state that
-has not been seen before, and a scan for each would take a millisecond. Two rules avoid that:
+has not been seen before, and a scan for each would take a millisecond. These rules avoid that:
 
 - A bound on rounds rarely matters, since few tokens span many. If the state allows the same tokens
   with only a few rounds left as with endless rounds, it allows them with any number between.
+- A union allows what its options do, and each of those is met again and again.
 - A bound on length is a second lexeme. A token is inside if it is inside both, unless it ends so
   near the bound that the pattern cannot finish, and only those tokens are tried one by one.
+
+What is left goes to `class_tries`.
 """
 
 import cython
 from cython.cimports.handrail.grammar.meter import spend
-from cython.cimports.handrail.grammar.regular.derivatives import is_alive
+from cython.cimports.handrail.grammar.regular.derivatives import derive, is_alive
 from cython.cimports.handrail.grammar.regular.expressions import (
     ANY_CHAR,
     BOTH,
@@ -21,6 +24,7 @@ from cython.cimports.handrail.grammar.regular.expressions import (
     COMPUTED,
     CONCAT,
     ENDLESS,
+    NOTHING,
     REPEAT,
     UNION,
     Regex,
@@ -39,18 +43,36 @@ from cython.cimports.handrail.grammar.regular.lexemes import (
     state_of,
     step,
 )
+from cython.cimports.handrail.masks.class_tries import divide_by_classes
 from cython.cimports.handrail.masks.openers import NO_OPENERS
-from cython.cimports.handrail.masks.quotients import ROOT
-from cython.cimports.handrail.native.keys import BY_LEXEME, CAN_GROW, tagged
-from cython.cimports.handrail.native.tokensets import Ints, TokenSet, dense_copy, int_at
+from cython.cimports.handrail.masks.quotients import NOWHERE, ROOT
+from cython.cimports.handrail.native.keys import (
+    BY_LENGTH,
+    BY_LEXEME,
+    CAN_GROW,
+    EQUAL_QUOTIENTS,
+    NEAR_BOUND,
+    tagged,
+)
+from cython.cimports.handrail.native.tokensets import (
+    Ints,
+    append,
+    dense_copy,
+    dense_set,
+    int_at,
+    listed_set,
+)
 
-from handrail.grammar.regular.derivatives import can_grow, reach
+from handrail.grammar.regular.derivatives import can_grow, derivative, reach
 
 if not cython.compiled:
     from handrail.grammar.regular.lexemes import State
     from handrail.masks.quotients import Quotient, Quotients
 
 FEW_ROUNDS = (3, 32)  # the first suits words and sentences; the second, lines and blanks
+FEW_OPTIONS = cython.declare(cython.int, 3)  # of a union, which is then divided as a whole
+FEW_RANGES = cython.declare(cython.int, 32)  # a set with more cuts across the kinds of a slice
+MOST_NEAR = cython.declare(cython.int, 3000)  # tokens; trying more takes longer than a scan
 MOST_PARTS = cython.declare(cython.int, 32)  # of a sequence; later ones keep their counts
 
 
@@ -67,10 +89,11 @@ def _divide(
 ) -> Quotient:
     """`rounds`: whether counts may be changed. Changed ones are not changed again, so this ends."""
     regex: Regex = state.regex
-    is_run: cython.bint = regex.kind == REPEAT and regex.first.kind == CHARS  # a slice suits it
-    if is_run or state.phase != BOUNDARY or state.encoding == GREEDY:
+    is_run: cython.bint = regex.kind == REPEAT and regex.first.kind == CHARS
+    suits_slice: cython.bint = is_run and derive(regex.first).size <= FEW_RANGES
+    if suits_slice or state.phase != BOUNDARY or state.encoding == GREEDY:
         return quotients.divide(ROOT, state, openers)
-    if regex.kind == BOUNDED:
+    if regex.kind == BOUNDED or is_run:
         state = blurred(state, quotients.trie.longest)
     key: cython.ulonglong = tagged(BY_LEXEME, openers)
     quotient: Quotient | None = quotients.known.get(key, ROOT, state.id)
@@ -78,10 +101,17 @@ def _divide(
         return quotient
     if state.regex.kind == BOUNDED:
         quotient = _by_length(quotients, texts, state, openers, rounds)
+    elif regex.kind == UNION and len(regex.items) > FEW_OPTIONS:
+        quotient = _by_options(quotients, texts, state, openers, rounds)
     if quotient is None and rounds:
         quotient = _by_rounds(quotients, texts, state, openers)
     if quotient is None:
-        return quotients.divide(ROOT, state, openers)
+        if openers != NO_OPENERS and state.encoding < JSON_STRING:
+            return quotients.divide(ROOT, state, openers)
+        state = blurred(state, quotients.trie.longest)
+        quotient = quotients.known.get(key, ROOT, state.id)
+        if quotient is None:
+            quotient = divide_by_classes(quotients, state, openers)
     quotients.keep(key, ROOT, state.id, quotient, 0)
     return quotient
 
@@ -134,18 +164,62 @@ def _by_rounds(
     """The quotient that a narrower and a wider state share, if they do."""
     last: cython.bint = openers == NO_OPENERS and state.encoding < JSON_STRING
     for few in FEW_ROUNDS:
+        widest: Regex = _with_rounds(state.regex, few, True, last)
+        if widest is state.regex:
+            return None
+        wide: State = state_of(widest, state.encoding)
         narrow: State = state_of(_with_rounds(state.regex, few, False, last), state.encoding)
-        wide: State = state_of(_with_rounds(state.regex, few, True, last), state.encoding)
-        if narrow.final or narrow is state or wide is state:
+        if narrow.final or narrow is state:
             continue
         least: Quotient = _divide(quotients, texts, narrow, openers, False)
         if narrow is wide:
             return least
         most: Quotient = _divide(quotients, texts, wide, openers, False)
-        fewer: cython.bint = dense_copy(least.inside, quotients.trie.width).keep_only(most.inside)
-        if least.leftover == most.leftover and not fewer:
+        if least is most or _are_equal(quotients, least, most):
             return most
     return None
+
+
+@cython.cfunc
+def _are_equal(quotients: Quotients, least: Quotient, most: Quotient) -> cython.bint:
+    """Whether a quotient has all that a wider one has."""
+    known: tuple | None = quotients.known.get(EQUAL_QUOTIENTS, id(least), id(most))
+    if known is None:
+        fewer: cython.bint = dense_copy(least.inside, quotients.trie.width).keep_only(most.inside)
+        known = (not fewer and least.leftover == most.leftover, least, most)
+        quotients.keep(EQUAL_QUOTIENTS, id(least), id(most), known, 60)
+    return known[0]
+
+
+@cython.cfunc
+def _by_options(
+    quotients: Quotients, texts: list, state: State, openers: cython.int, rounds: cython.bint
+) -> Quotient | None:
+    """The tokens that any option of a union allows, if several with counts take letters.
+
+    Such options come in endless combinations, but each alone recurs.
+    """
+    option: Regex
+    options = [option for option in state.regex.items if option.largest_count > 1]
+    if sum([derivative(option, ord("t")) is not NOTHING for option in options]) <= FEW_OPTIONS:
+        return None
+    options.append(union([option for option in state.regex.items if option.largest_count < 2]))
+    quotient: Quotient = Quotient.__new__(Quotient)
+    quotient.inside = dense_set(quotients.trie.width)
+    quotients.size += quotient.inside.size
+    leftovers: set[int] = set()
+    for option in options:
+        start: State = state_of(option, state.encoding)
+        if not start.final:
+            part: Quotient = _divide(quotients, texts, start, openers, rounds)
+            quotient.inside.unite(part.inside)
+            leftovers.add(part.leftover)
+            spend(10)
+    nodes: Ints = Ints.__new__(Ints)
+    for leftover in sorted(leftovers - {NOWHERE}):
+        quotients.entries(leftover, nodes)
+    quotient.leftover = quotients.number_of(nodes)
+    return quotient
 
 
 @cython.cfunc
@@ -165,25 +239,70 @@ def _by_length(
     if room >= ENDLESS or (regex.low and not _can_grow(quotients, regex.first)):
         return None
     pattern: Quotient = _divide(quotients, texts, state_of(regex.first, encoding), openers, rounds)
-    quotient: Quotient = Quotient.__new__(Quotient)
-    quotient.inside = dense_copy(pattern.inside, quotients.trie.width)
-    quotient.leftover = pattern.leftover
-    quotients.size += quotient.inside.size
-    if regex.low and encoding >= JSON_STRING:
-        _narrow(quotients, quotient, _of_length(quotients, regex.low, -1, encoding, openers))
-    if regex.high >= 0:
-        _narrow(quotients, quotient, _of_length(quotients, 0, regex.high, encoding, openers))
-    if room and regex.high - room < quotients.trie.longest:
-        safe: TokenSet | None = None
-        if regex.high > room:
-            safe = _of_length(quotients, 0, regex.high - room, encoding, openers).inside
-        near: Ints = quotient.inside.without(safe)
-        start: State = state_of(regex.first, encoding)
-        i: cython.int
-        for i in range(near.size):
-            if not _can_finish(state, start, texts[int_at(near, i)]):
-                quotient.inside.put(int_at(near, i), False)
-        spend(near.size >> 1)
+    longest: cython.longlong = quotients.trie.longest
+    low: cython.longlong = min(regex.low, longest + 1) if encoding >= JSON_STRING else 0
+    high: cython.longlong = regex.high if regex.high < longest else -1
+    fitting: Quotient = _of_both(quotients, pattern, low, high, state, openers)
+    if not room or regex.high - room >= longest:
+        return fitting
+    safe: cython.longlong = max(regex.high - room, 0)  # a token of so many characters can finish
+    known: tuple | None = quotients.known.get(NEAR_BOUND, id(fitting), safe)
+    if known is None:
+        short = _of_length(quotients, 0, safe, encoding, openers).inside if safe else None
+        longer: Ints = dense_copy(fitting.inside, quotients.trie.width).without(short)
+        known = (longer if longer.size <= MOST_NEAR else None, {}, fitting)
+        quotients.keep(NEAR_BOUND, id(fitting), safe, known, 200 + 8 * min(longer.size, MOST_NEAR))
+    near: Ints | None = known[0]
+    if near is None:
+        return None
+    spend(near.size >> 1)
+    start: State = state_of(regex.first, encoding)
+    stuck: Ints = Ints.__new__(Ints)
+    i: cython.int
+    for i in range(near.size):
+        if not _can_finish(state, start, texts[int_at(near, i)]):
+            append(stuck, ~int_at(near, i))
+    return _less(quotients, fitting, stuck, known[1]) if stuck.size else fitting
+
+
+@cython.cfunc
+def _of_both(
+    quotients: Quotients,
+    pattern: Quotient,
+    low: cython.longlong,
+    high: cython.longlong,
+    state: State,
+    openers: cython.int,
+) -> Quotient:
+    """The part of a quotient that a length also allows. Many states share one quotient."""
+    if low == 0 and high < 0:
+        return pattern
+    key: cython.ulonglong = tagged(BY_LENGTH, id(pattern))
+    known: tuple | None = quotients.known.get(key, low, high)
+    if known is None:
+        quotient: Quotient = Quotient.__new__(Quotient)
+        quotient.inside = dense_copy(pattern.inside, quotients.trie.width)
+        quotient.leftover = pattern.leftover
+        if low:
+            _narrow(quotients, quotient, _of_length(quotients, low, -1, state.encoding, openers))
+        if high >= 0:
+            _narrow(quotients, quotient, _of_length(quotients, 0, high, state.encoding, openers))
+        known = (quotient, pattern)
+        quotients.keep(key, low, high, known, quotient.inside.size)
+    return known[0]
+
+
+@cython.cfunc
+def _less(quotients: Quotients, whole: Quotient, changes: Ints, known: dict) -> Quotient:
+    """A quotient less some tokens, each given as `~token`. `known` has the earlier results."""
+    key: bytes = changes.to_bytes()
+    quotient: Quotient | None = known.get(key)
+    if quotient is None:
+        quotient = known[key] = Quotient.__new__(Quotient)
+        width: cython.int = quotients.trie.width
+        quotient.inside = dense_copy(listed_set(dense_copy(whole.inside, width), changes), width)
+        quotient.leftover = whole.leftover
+        quotients.size += quotient.inside.size + len(key)
     return quotient
 
 

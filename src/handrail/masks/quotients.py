@@ -16,6 +16,7 @@ Invariants, since nothing here is bounds-checked:
 from typing import Any
 
 import cython
+from cython.cimports.handrail.grammar.regular.lexemes import GREEDY
 from cython.cimports.handrail.native.keys import (
     BY_BYTE,
     BY_LEXEME,
@@ -34,7 +35,6 @@ if not cython.compiled:
         BOUNDARY,
         DEAD,
         JSON_STRING,
-        RAW,
         State,
         blurred,
         step,
@@ -287,7 +287,7 @@ class Quotients:
         key: cython.ulonglong = tagged(BY_LEXEME, openers)
         quotient: Quotient | None = self.known.get(key, frontier, state.id)
         if quotient is None:
-            if frontier == ROOT and state.encoding == RAW:
+            if frontier == ROOT and state.encoding != GREEDY:
                 quotient = self.amend(state, openers)
             if quotient is None:
                 quotient = self.scan(frontier, state, openers)

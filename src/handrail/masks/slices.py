@@ -255,6 +255,9 @@ def risky_kinds(state: State, known: Table) -> Kinds:
     avoids: cython.bint = state.phase == BOUNDARY and state.regex.kind == NOT
     kinds: Kinds = _needed(state.regex.first if avoids else EPSILON, known)
     kinds.bits[2] |= ~UTF8_LEADS
+    if state.encoding >= JSON_STRING:  # the control characters, the quote and the backslash
+        kinds.bits[0] |= ~(ALL << 32) | ONE << 0x22
+        kinds.bits[1] |= ONE << (0x5C - 64)
     return kinds
 
 

@@ -15,6 +15,7 @@ from handrail.grammar.meter import metered
 from handrail.grammar.printing import to_ebnf
 from handrail.grammar.regular import lexemes
 from handrail.grammar.terms import Term
+from handrail.grammar.trial import try_lexemes
 from handrail.limits import Limits
 from handrail.masks.tokenization import Tokenization
 from handrail.matching.composition import Prefixed
@@ -70,7 +71,10 @@ class Grammar:
         try:
             with meter:
                 self.term: Term = satisfiable(body.lower(context))
+                try_lexemes(self.term, context)
         except WorkLimitError as error:
+            if meter.spent > limits.compile_work:
+                lexemes.discard()
             if "mask_work" in error.reason:  # it names its own limit
                 raise
             reason = f"{error.reason} (compile_work)"

@@ -10,6 +10,8 @@ import cython
 from cython.cimports.handrail.native.keys import FORCED_TOKENS, SUCCESSOR
 
 from handrail.errors import GrammarError, MatcherError, WorkLimitError
+from handrail.grammar.meter import steps_left
+from handrail.grammar.regular.lexemes import discard
 from handrail.native.callstack import on_large_stack
 from handrail.parsing.captures import find_captures
 
@@ -29,7 +31,7 @@ if not cython.compiled:
 
 NO_TOKENS = cython.declare(TokenSet, TokenSet())
 KEPT_STATES = 64  # that a matcher takes to a new arena; a longer rollback reads the output again
-REBUILDING = cython.declare(cython.int, 16)  # times `mask_work`, just after a move
+REBUILDING = cython.declare(cython.int, 4)  # times `most_work`, just after a move
 TEXT_CHUNK = 4096  # bytes that `accept_text` reads on one work budget
 _FAILURES = (GrammarError, RecursionError)  # of a rule that is written out when first reached
 
@@ -42,7 +44,7 @@ class Matcher:
     grammar: Any
     tokenization: Tokenization
     arena: Arena
-    mask_work: cython.longlong
+    most_work: cython.longlong
     term_bytes: cython.longlong
     state_bytes: cython.longlong
     rebuilding_until: cython.Py_ssize_t  # inputs; a new arena lacks what earlier masks found
@@ -62,7 +64,7 @@ class Matcher:
     def enter(self) -> cython.int:
         trim(self.term_bytes)
         is_rebuilding: cython.bint = len(self.inputs) < self.rebuilding_until
-        return self.arena.lock.acquire(self.mask_work * (REBUILDING if is_rebuilding else 1))
+        return self.arena.lock.acquire(self.most_work * (REBUILDING if is_rebuilding else 1))
 
     @cython.cfunc
     def guarded(self, operation: Callable[[], Any]) -> Any:
@@ -73,9 +75,23 @@ class Matcher:
         try:
             return operation()
         except _FAILURES as error:
-            raise _failure(error) from error
+            raise self.failure(error) from error
         finally:
             self.arena.lock.release()
+
+    @cython.cfunc
+    def failure(self, error: Exception) -> MatcherError:
+        limit = " (runaway_work)" if isinstance(error, WorkLimitError) else ""
+        self.discard_if_spent()
+        return MatcherError(f"the constraint cannot be followed from here: {error}{limit}")
+
+    @cython.cfunc
+    def discard_if_spent(self) -> cython.int:
+        """Have what a runaway operation made dropped, so that a retry cannot build on it."""
+        if steps_left() < 0:
+            discard()
+            self.arena.charge(self.state_bytes)
+        return 0
 
     @cython.cfunc
     def mask(self) -> TokenSet:
@@ -90,7 +106,7 @@ class Matcher:
             if self.budget is not None:
                 mask = self.budget.allowed(self.tokenization, self.arena, self.stack)
         except _FAILURES as error:
-            raise _failure(error) from error
+            raise self.failure(error) from error
         finally:
             self.arena.lock.release()
         return mask
@@ -109,7 +125,7 @@ class Matcher:
             try:
                 target = settled(self.arena, self.tokenization.after(self.arena, stack, token))
             except _FAILURES as error:
-                raise _failure(error) from error
+                raise self.failure(error) from error
             finally:
                 self.arena.lock.release()
             if stack.first_target is not None:
@@ -329,7 +345,7 @@ class Matcher:
         """An independent copy, with the same history."""
         twin: Matcher = Matcher.__new__(Matcher)
         twin.grammar, twin.tokenization, twin.arena = self.grammar, self.tokenization, self.arena
-        twin.mask_work, twin.term_bytes = self.mask_work, self.term_bytes
+        twin.most_work, twin.term_bytes = self.most_work, self.term_bytes
         twin.state_bytes, twin.rebuilding_until = self.state_bytes, self.rebuilding_until
         twin.stop_token_ids, twin.is_terminated = self.stop_token_ids, self.is_terminated
         twin.stack, twin.budget = self.stack, self.budget
@@ -406,11 +422,11 @@ class Matcher:
         def after(arena: Arena, stack: Stack, token: int) -> Stack:
             return shared.after(arena, stack, token)
 
-        self.arena.lock.acquire(self.mask_work + 2000 * len(inputs))
+        self.arena.lock.acquire(self.most_work + 2000 * len(inputs))
         try:
             return find_captures(shared.vocabulary, after, self.grammar.term, inputs)
         except _FAILURES as error:
-            raise _failure(error) from error
+            raise self.failure(error) from error
         finally:
             self.arena.lock.release()
 
@@ -432,12 +448,6 @@ def _adopted(arena: Arena, stacks: list) -> list:
     return [resolved(arena, stack) for stack in arena.adopt(stacks)]
 
 
-@cython.cfunc
-def _failure(error: Exception) -> MatcherError:
-    limit = " (mask_work)" if isinstance(error, WorkLimitError) else ""
-    return MatcherError(f"the constraint cannot be followed from here: {error}{limit}")
-
-
 def new_matcher(
     grammar: Any,
     tokenization: Tokenization,
@@ -452,7 +462,10 @@ def new_matcher(
         return on_large_stack(new_matcher, *arguments)
     matcher: Matcher = Matcher.__new__(Matcher)
     matcher.grammar, matcher.tokenization, matcher.arena = grammar, tokenization, arena
-    matcher.mask_work, matcher.term_bytes = min(limits.mask_work, 1 << 56), limits.term_cache_bytes
+    matcher.most_work, matcher.term_bytes = (
+        min(max(limits.mask_work, limits.runaway_work), 1 << 56),
+        limits.term_cache_bytes,
+    )
     matcher.state_bytes = limits.state_cache_bytes
     matcher.stop_token_ids = stop_token_ids
     matcher.inputs, matcher.earlier, matcher.earlier_budgets = [], [], []
@@ -466,7 +479,8 @@ def new_matcher(
             stops = frozenset(stop_token_ids)
             matcher.budget = first_budget(tokenization, arena, matcher.stack, tokens, stops)
     except WorkLimitError as error:
-        raise WorkLimitError(f"{error.reason} (mask_work)", error.where) from None
+        matcher.discard_if_spent()
+        raise WorkLimitError(f"{error.reason} (runaway_work)", error.where) from None
     finally:
         arena.lock.release()
     return matcher

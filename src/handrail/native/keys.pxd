@@ -27,6 +27,10 @@ cdef enum:
     LONGEST_OF_KINDS  # three words of kinds: int
     TARGET_KINDS      # regex id: list of (target, the kinds that lead to it)
     CAN_GROW          # regex id: bool
+    BY_LENGTH         # address of a Quotient, least and most length: (Quotient, the first)
+    NEAR_BOUND        # address of a Quotient, length: (Ints of its longer tokens, a dict, it)
+    EQUAL_QUOTIENTS   # addresses of two: (whether they are, one, the other)
+    CLASS_TRIES       # 1 for JSON strings, 0 for plain text: all of `masks/class_tries`
     NEEDED_KINDS      # regex id: Slice
 
     # In `SliceTokens.known`.

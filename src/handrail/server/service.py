@@ -53,6 +53,7 @@ class Service:
             half,
             compile_work=min(_QUICK_WORK, limits.compile_work),
             mask_work=min(_QUICK_WORK, limits.mask_work),
+            runaway_work=min(_QUICK_WORK, limits.runaway_work),
         )
         self._quick_compiler = Compiler(info.vocabulary, quick)
 

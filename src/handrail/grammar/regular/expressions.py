@@ -145,6 +145,10 @@ class Automaton(Regex):
         """The same state with other counts. Wider ranges must allow more."""
         raise NotImplementedError
 
+    def operands(self) -> Iterable[Regex] | None:
+        """Expressions whose sets tell apart all the characters that it does, if it knows them."""
+        return None
+
     def transitions(self) -> list[tuple[int, int, Regex]] | Regex:
         """Sorted, disjoint, inclusive ranges of code points, and the state after each.
 

@@ -20,6 +20,7 @@ from cython.cimports.handrail.grammar.regular import partitions
 from cython.cimports.handrail.grammar.regular.edges import edge_target
 from cython.cimports.handrail.grammar.regular.expressions import BOUNDED, chars, union
 
+from handrail.grammar.meter import others_are_working
 from handrail.grammar.regular.derivatives import classes_of, derivative
 
 if not cython.compiled:
@@ -89,9 +90,14 @@ def stored_bytes() -> cython.longlong:
 
 
 def trim(limit: cython.longlong) -> cython.int:
-    """Drop all shared expressions and automata if they take more than `limit` bytes."""
+    """Drop all shared expressions and automata if they take more than `limit` bytes.
+
+    Up to twice that, it waits for other threads' operations, which would lose what they had found.
+    """
     global _bytes
     if borrowers or stored_bytes() <= limit:
+        return 0
+    if stored_bytes() // 2 <= limit and others_are_working():
         return 0
     state: State
     for state in _tabled:
@@ -106,6 +112,12 @@ def trim(limit: cython.longlong) -> cython.int:
     forget_derivatives()
     forget_regexes()
     return 0
+
+
+def discard() -> None:
+    """After an operation has run out of work: drop what it made, so that a retry ends alike."""
+    if not others_are_working():
+        trim(0)
 
 
 @cython.cfunc

@@ -1,6 +1,6 @@
 """Regular expressions, lowered to regular languages."""
 
-from handrail.grammar.frontends.regex.assertions import found_anywhere, matched_in_full
+from handrail.grammar.frontends.regex.lowering import found_anywhere, matched_in_full
 from handrail.grammar.frontends.regex.parser import RegexError, parse
 from handrail.grammar.regular.expressions import Regex
 

@@ -14,20 +14,14 @@ from handrail.grammar.regular.derivatives import classes_of
 from handrail.grammar.regular.expressions import (
     ANY_CHAR,
     ANYTHING,
-    BOTH,
-    CHARS,
-    ENDLESS,
     EPSILON,
     NOTHING,
-    REPEAT,
     Automaton,
     Regex,
     automaton,
     complement,
     concat,
     intersection,
-    length_between,
-    repeat,
     union,
 )
 from handrail.grammar.regular.languages import is_empty
@@ -55,10 +49,15 @@ class Node:
     direct = True
     """Whether it lowers without the automaton."""
     min_length = 0
+    """A lower bound."""
+    regexes: frozenset[Regex] = frozenset()
+    """The parts without assertions that it holds, and its `behinds`."""
 
     def _include(self, parts: list[Part]) -> list["Node"]:
         nodes = [part for part in parts if isinstance(part, Node)]
         self.behinds = frozenset().union(*[node.behinds for node in nodes])
+        plain = [part for part in parts if isinstance(part, Regex)]
+        self.regexes = frozenset(plain).union(*[node.regexes for node in nodes])
         self.direct = all(node.direct for node in nodes)
         return nodes
 
@@ -88,7 +87,8 @@ class Loop(Node):
     def __init__(self, body: Node, low: int, high: int) -> None:
         self.body, self.low, self.high = body, low, high
         self.depth, self.min_length = 2 * body.depth + 2, low * body.min_length
-        self.overrun, self.behinds, self.direct = body.overrun, body.behinds, False
+        self._include([body])
+        self.overrun, self.direct = body.overrun, False
 
 
 class Ahead(Node):
@@ -102,7 +102,7 @@ class Behind(Node):
 
     def __init__(self, language: Regex, negated: bool) -> None:
         self.language, self.negated = language, negated
-        self.behinds = frozenset([language])
+        self.behinds = self.regexes = frozenset([language])
         self.direct = language is EPSILON and not negated
 
 
@@ -111,7 +111,7 @@ END = Ahead(ANY_CHAR, True, 1)
 
 
 def behind(body: Part, negated: bool) -> Node:
-    return Behind(_lower([ANYTHING, body], EPSILON), negated)
+    return Behind(lowered([ANYTHING, body], EPSILON), negated)
 
 
 def line_start(line_ends: Regex) -> Node:
@@ -128,59 +128,8 @@ def word_boundary(word: Regex, negated: bool) -> Node:
     return Choice([after_word, after_other])
 
 
-def matched_in_full(pattern: Part) -> Regex:
-    if isinstance(pattern, Regex):
-        return pattern
-    parts = _flat(pattern)
-    loops = [part for part in parts if _width(part) is None]
-    if len(loops) == 1 and isinstance(loop := loops[0], Loop) and (width := _width(loop.body)):
-        # The loop's count follows from the text's length, so the automaton need not keep it.
-        fixed = sum(_width(part) or 0 for part in parts)
-        parts[parts.index(loop)] = Loop(loop.body, 0, -1)
-        high = -1 if loop.high < 0 else fixed + width * loop.high
-        return length_between(_lower([Sequence(parts)], EPSILON), fixed + width * loop.low, high)
-    return _length_outermost(_lower([pattern], EPSILON))
-
-
-def found_anywhere(pattern: Part) -> Regex:
-    parts = _flat(pattern)
-    is_anchored = len(parts) > 2 and parts[0] is START and parts[-1] is END
-    if is_anchored and any(isinstance(part, Node) for part in parts[1:-1]):
-        return matched_in_full(Sequence(parts[1:-1]))
-    return _lower([ANYTHING, pattern], ANYTHING)
-
-
-def _flat(part: Part) -> list[Part]:
-    if not isinstance(part, Sequence):
-        return [part]
-    return [inner for outer in part.parts for inner in _flat(outer)]
-
-
-def _width(part: Part) -> int | None:
-    """The number of characters that a part matches, if that is fixed."""
-    if isinstance(part, Regex):
-        return part.min_length if part.min_length == part.max_length < ENDLESS else None
-    if isinstance(part, (Sequence, Choice)):
-        widths = [_width(inner) for inner in part.parts]
-        if None in widths or (isinstance(part, Choice) and len(set(widths)) > 1):
-            return None
-        return sum(filter(None, widths)) if isinstance(part, Sequence) else widths[0]
-    return None if isinstance(part, Loop) else 0
-
-
-def _length_outermost(regex: Regex) -> Regex:
-    """`(?!x).{1,200}` as a length bound around `(?!x).*`, which masks can handle apart."""
-    if regex.kind != BOTH:
-        return regex
-    runs = [item for item in regex.items if item.kind == REPEAT and item.first.kind == CHARS]
-    others = [item for item in regex.items if item not in runs]
-    regex = intersection([*others, *[repeat(run.first, 0, -1) for run in runs]])
-    for run in runs:
-        regex = length_between(regex, run.low, run.high)
-    return regex
-
-
-def _lower(parts: list[Part], after: Regex) -> Regex:
+def lowered(parts: list[Part], after: Regex) -> Regex:
+    """The texts that match `parts` and then `after`. Only the last part may hold assertions."""
     last = parts[-1]
     if isinstance(last, Regex) or last.direct:
         return _directly_in_turn(parts, after, after)[0]
@@ -317,6 +266,13 @@ class _Reading(Automaton):
             counts = tuple(part[1:] for part in _chain(self.then) if isinstance(part, tuple))
             self._outline = self.with_counts([(0, -1)] * len(counts)), counts
         return self._outline
+
+    def operands(self) -> Iterable[Regex]:
+        found = [self.regex, *[state for _, state in self.context]]
+        for link in _chain(self.then):
+            part = link[0] if isinstance(link, tuple) else link
+            found += [part] if isinstance(part, Regex) else part.regexes
+        return found
 
     def with_counts(self, counts: Iterable[tuple[int, int]]) -> Regex:
         ranges = list(counts)

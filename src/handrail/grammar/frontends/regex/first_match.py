@@ -14,8 +14,8 @@ from handrail.grammar.frontends.regex.assertions import (
     Choice,
     Part,
     Sequence,
-    matched_in_full,
 )
+from handrail.grammar.frontends.regex.lowering import matched_in_full
 from handrail.grammar.frontends.regex.ordered import Alternatives, Repetition
 from handrail.grammar.frontends.regex.parser import parse
 from handrail.grammar.meter import spend

@@ -256,12 +256,35 @@ def _product(first: list, second: list) -> list:
 @cython.cfunc
 def _difference(shapes: list, others: tuple) -> list:
     spend(len(others) // 2)
+    forbidden = [key for other in others for key in _only_key(other)]
+    if len(forbidden) > SMALL_PRODUCT:  # as debts, they would cost their square
+        others = tuple([other for other in others if not _only_key(other)])
+        shapes = [_without_keys(shape, forbidden) for shape in shapes]
     for other in others:
         found: list = []
         for shape in shapes:
             subtract(shape, other, found)
         shapes = _checked(found) if len(found) > len(shapes) else found
     return shapes
+
+
+@cython.cfunc
+def _only_key(shape: Shape) -> tuple:
+    """The key of a shape that asks for nothing but to have it. For any other shape, no key."""
+    if not isinstance(shape, ObjectShape):
+        return ()
+    test: ObjectShape = cython.cast(ObjectShape, shape)
+    asks_more = test.properties or test.patterns or test.excluded or test.rest is not ANY_VALUE
+    is_sized: cython.bint = test.low or test.high < UNBOUNDED
+    return () if len(test.required) != 1 or asks_more or is_sized else tuple(test.required)
+
+
+@cython.cfunc
+def _without_keys(shape: ObjectShape, keys: list) -> ObjectShape:
+    spend(5 + (len(shape.properties) + len(keys)) // 2)
+    shape = shape.copy()
+    shape.properties = shape.properties | dict.fromkeys(keys, NO_VALUE)
+    return shape
 
 
 @cython.cfunc

@@ -7,28 +7,25 @@ from typing import Any
 
 from handrail.grammar.frontends.schema.algebra import close, shapes_of
 from handrail.grammar.frontends.schema.array_plans import ArrayPlanner, Counts, Seen
-from handrail.grammar.frontends.schema.cells import PLENTY, frozen, shallowest, simplest, size_of
+from handrail.grammar.frontends.schema.cells import frozen, shallowest, simplest
 from handrail.grammar.frontends.schema.emptiness import Search, is_plain
 from handrail.grammar.frontends.schema.examples import some_values
+from handrail.grammar.frontends.schema.items import Deferred, Lexemes, is_endless
 from handrail.grammar.frontends.schema.naming import can_be_blank, name_of
 from handrail.grammar.frontends.schema.nodes import (
     ALL_OF,
-    UNBOUNDED,
     ArrayShape,
     Node,
-    ObjectShape,
     both,
     combine,
     negate,
     of_kinds,
-    scalars_of,
 )
-from handrail.grammar.frontends.schema.numbers import NumberSet
 from handrail.grammar.frontends.schema.scalars import ALL, ARRAY, NUMBER, OBJECT, STRING
 from handrail.grammar.frontends.schema.shapes import constant, enumeration
 from handrail.grammar.frontends.schema.syntax import Lowering, Syntax
+from handrail.grammar.frontends.schema.unique_objects import Objects, UniqueObjects
 from handrail.grammar.meter import spend
-from handrail.grammar.regular.expressions import NOTHING, Regex
 from handrail.grammar.terms import (
     JSON_KEY,
     NEVER,
@@ -61,7 +58,9 @@ class ArrayWalker:
         self.states: dict[Counts, ArrayState] = {}
         self.start: ArrayState
         if planner.unique and self.uniform and syntax.is_json:
-            self.start = UniqueJsonState(self, planner.start, {}, None, Spelled(), Spelled())
+            self.start = UniqueJsonState(
+                self, planner.start, {}, None, Spelled(), Spelled(), Objects()
+            )
         else:
             self.start = ArrayState(self, planner.start, {})
 
@@ -79,62 +78,34 @@ class ArrayWalker:
     def endless(self) -> list[int]:
         """Those of ARRAY and OBJECT whose items cannot be used up."""
         rest, kinds = self.planner.shape.rest, (ARRAY, OBJECT)
-        return [kind for kind in kinds if _is_endless(both(rest, of_kinds(kind)), self.search, 3)]
+        return [kind for kind in kinds if is_endless(both(rest, of_kinds(kind)), self.search)]
+
+    @cached_property
+    def objects(self) -> UniqueObjects | None:
+        """The items that are objects, if it is quick to keep them apart."""
+        node, search = self.planner.shape.rest, self.search
+        shapes = shapes_of(node, OBJECT) if OBJECT in self.endless else ()
+        if not shapes or not all(is_plain(each) and search.shape_height(each) for each in shapes):
+            return None
+        shapes = [close(each) if search.narrow else each for each in shapes]
+        objects = UniqueObjects(self.lowering, node, shapes, search)
+        return objects if all(walker.endless for walker in objects.walkers(self.syntax)) else None
 
     def item(self, node: Node) -> Term:
         return self.syntax.item(node, self.lowering) if self.search.height(node) else NEVER
 
-    def other_item(self, node: Node) -> Term:
+    def other_item(self, node: Node, earlier: Objects) -> Term:
         """The same for JSON, but an array or object is not looked into until it is opened."""
         options = [self.item(both(node, of_kinds(ALL - sum(self.endless))))]
         for kind in self.endless:
+            if kind == OBJECT and self.objects is not None:
+                contents = Deferred(self.objects.contents, self.syntax, earlier)
+                options.append(seq(self.syntax.object_open, contents))
+                continue
             shapes_of(node, kind)  # the next item's node builds on these
             mark = self.syntax.object_open if kind == OBJECT else self.syntax.array_open
             options.append(seq(mark, Deferred(self.syntax.contents, node, self.lowering, kind)))
         return alt(options)
-
-
-def _count_of(numbers: NumberSet) -> int:
-    """Arithmetic comes first, since the automaton of a large step has too many states to count."""
-    size = numbers.count(PLENTY)
-    if size is None:
-        return size_of(numbers.regex(True, canonical=True))
-    return UNBOUNDED if size == PLENTY else size
-
-
-def _is_endless(node: Node, search: Search, depth: int) -> bool:
-    """Whether it is cheap to see that no output can use up the values of `node`."""
-    spend(50)
-    values = scalars_of(node)
-    if not isinstance(values.strings, frozenset) and size_of(values.strings) == UNBOUNDED:
-        return True
-    if values.kinds & NUMBER and _count_of(values.numbers) == UNBOUNDED:
-        return True
-    for shape in shapes_of(node, ARRAY) + shapes_of(node, OBJECT) if depth else ():
-        if not is_plain(shape) or not search.shape_height(shape):
-            continue
-        if isinstance(shape, ObjectShape):
-            shape = close(shape) if search.narrow else shape
-            children = [*shape.properties.values(), *([] if shape.patterns else [shape.rest])]
-        else:
-            children = [shape.item_at(0)] if shape.high else []
-        if any(_is_endless(child, search, depth - 1) for child in children[:MAX_LISTED_VALUES]):
-            return True
-    return False
-
-
-class Deferred(Lazy):
-    """A term that is known to match. A mask passes many commas for each item that it enters."""
-
-    name = "item"
-
-    def __init__(self, make: Callable[..., Term], *arguments: Any) -> None:
-        self._make = partial(make, *arguments)
-        self._body: Term | None = None
-
-    def expand(self) -> Term:
-        self._body = self._body or self._make()
-        return self._body
 
 
 class ArrayState(Lazy):
@@ -233,25 +204,6 @@ class ArrayState(Lazy):
         return chain([*parts, syntax.array_close])
 
 
-class Lexemes:
-    """The items of a unique JSON array that have one spelling each: strings, and integers."""
-
-    def __init__(self, node: Node, syntax: Syntax) -> None:
-        values = scalars_of(node)
-        self.words: list[bytes] = []
-        self.strings: Regex = NOTHING
-        if isinstance(values.strings, frozenset):
-            spend(5 * len(values.strings))
-            self.words = sorted(map(syntax.spell_key, values.strings))
-        else:
-            self.strings = values.strings
-        whole = values.numbers.only_integers
-        self.integers = values.numbers.regex(True, canonical=True) if whole else NOTHING
-        self.string_count = size_of(self.strings)
-        self.integer_count = _count_of(values.numbers) if whole else 0
-        self.others = both(node, of_kinds(ALL & ~STRING & ~(NUMBER if whole else 0)))
-
-
 class Spelled:
     """The sorted spellings of some items. `size` also counts one that is not known yet."""
 
@@ -269,8 +221,9 @@ class Spelled:
 class UniqueJsonState(ArrayState):
     """The rest of a unique JSON array whose positions are all alike.
 
-    Strings and integers are lexemes less the spellings so far. `seen` holds the other items, and
-    `others` the values that they leave.
+    Strings and integers are lexemes less the spellings so far. `objects` holds the earlier
+    objects, if the walker has a way to keep those apart. `seen` holds the other items, and `others`
+    the values that they leave.
     """
 
     def __init__(
@@ -281,9 +234,11 @@ class UniqueJsonState(ArrayState):
         others: Node | None,
         strings: Spelled,
         integers: Spelled,
+        objects: Objects,
     ) -> None:
         super().__init__(walker, progress, seen)
         self.others, self.strings, self.integers = others, strings, integers
+        self.objects = objects
 
     def _item(self, node: Node, after: Counts) -> Term:
         walker, lexemes = self.walker, self.walker.lexemes
@@ -292,17 +247,24 @@ class UniqueJsonState(ArrayState):
         following = partial(UniqueJsonState, walker, after)
 
         def after_string(word: bytes | None) -> Term:
-            return following(self.seen, others, self.strings.plus(word), self.integers)
+            return following(
+                self.seen, others, self.strings.plus(word), self.integers, self.objects
+            )
 
         def after_integer(word: bytes | None) -> Term:
-            return following(self.seen, others, self.strings, self.integers.plus(word))
+            return following(
+                self.seen, others, self.strings, self.integers.plus(word), self.objects
+            )
 
         def after_other(value: Any) -> Term:
+            if isinstance(value, dict) and walker.objects is not None:
+                objects = self.objects.plus(value)
+                return following(self.seen, others, self.strings, self.integers, objects)
             spend(len(self.seen))
             # Built on the last node and not merged with it, so only the new item is subtracted.
             fewer = combine(ALL_OF, (others, negate(enumeration([value]))), others.source)
             seen = self.seen | {frozen(value): value}
-            return following(seen, fewer, self.strings, self.integers)
+            return following(seen, fewer, self.strings, self.integers, self.objects)
 
         spend(20 + len(lexemes.words) // 2)
         taken = set(self.strings.taken) if lexemes.words else ()
@@ -312,10 +274,11 @@ class UniqueJsonState(ArrayState):
         integer = NEVER
         if self.integers.size < lexemes.integer_count:
             integer = distinct(lexemes.integers, RAW, self.integers.taken, after_integer)
-        other = self._recorded(walker.other_item(others), after_other)
+        other = self._recorded(walker.other_item(others, self.objects), after_other)
         return alt([seq(literal('"'), string), integer, other])
 
     def _all_seen(self) -> Seen:
         texts = [b'"' + word for word in self.strings.taken] + self.integers.taken
         spend(20 * len(texts))
-        return self.seen | {value: value for value in map(self.walker.syntax.read, texts)}
+        values = [*map(self.walker.syntax.read, texts), *self.objects.values()]
+        return self.seen | {frozen(value): value for value in values}

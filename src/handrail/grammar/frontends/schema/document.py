@@ -75,7 +75,7 @@ def _lowered(
         if limit is not None:
             root = both(root, limit)
             costly.insert(0, root)
-    if settle(costly, search, context.limits.mask_work):
+    if settle(costly, search, context):
         notes.append("arrays that are valid only by repeating an item are not generated")
     if search.height(root):
         return lowering.value(root, syntax), notes

@@ -4,11 +4,14 @@
 import cython
 
 from handrail.errors import GrammarError
+from handrail.grammar.context import Context
 from handrail.grammar.frontends.schema.array_plans import ArrayPlanner
 from handrail.grammar.frontends.schema.faults import TooComplexError, blame
 from handrail.grammar.frontends.schema.key_classes import key_classes
 from handrail.grammar.frontends.schema.object_plans import ObjectPlanner
 from handrail.grammar.meter import steps_left
+from handrail.grammar.regular.expressions import ANYTHING
+from handrail.grammar.trial import try_pattern
 
 if not cython.compiled:
     from handrail.grammar.frontends.schema.algebra import close, shapes_of
@@ -155,13 +158,13 @@ class Search:
         return tallest + 1
 
 
-def settle(nodes: list, search: Search, mask_work: int) -> bool:
+def settle(nodes: list, search: Search, context: Context) -> bool:
     """Works out these nodes, and the intersections below them, before any matcher needs them.
 
     So a schema that is too complex is refused when it is compiled. Returns whether some shape
     needs a repeated item.
     """
-    pending = list(nodes)
+    pending, mask_work = list(nodes), context.limits.mask_work
     visited: set = set()
     flags: cython.int = 0
     node: Node
@@ -171,6 +174,11 @@ def settle(nodes: list, search: Search, mask_work: int) -> bool:
         node = pending.pop()
         try:
             _try_strings(scalars_of(node), mask_work // 4)
+            strings = scalars_of(node).strings
+            has_pattern: cython.bint = isinstance(node.source, dict) and "pattern" in node.source
+            is_pattern: cython.bint = strings is not ANYTHING and not isinstance(strings, frozenset)
+            if is_pattern and (has_pattern or node.operands):
+                try_pattern(strings, context)
             if node.operands and not (node.is_whole or node.merged) and loose_tags(node, 0):
                 continue  # it is worked out with the node around it, which may require the tags
             shapes: tuple = shapes_of(node, ARRAY) + shapes_of(node, OBJECT)
@@ -181,6 +189,9 @@ def settle(nodes: list, search: Search, mask_work: int) -> bool:
                     continue
                 visited.add(shape)
                 flags |= shape.flags
+                if isinstance(shape, ObjectShape):
+                    for keys, _ in cython.cast(ObjectShape, shape).patterns:
+                        try_pattern(keys, context)
                 for child in _children(shape, search) if search.shape_height(shape) else ():
                     if child.merged and child not in visited:
                         visited.add(child)

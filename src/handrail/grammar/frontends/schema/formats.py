@@ -151,11 +151,9 @@ class _Format(NamedTuple):
 
 _TIME_NARROWING = "at most 12 digits after the seconds, and a leap second only in UTC"
 _FORMATS = {
-    "date": _Format(_DATE, _ANY_DATE, "no year 0000"),
+    "date": _Format(_DATE, _ANY_DATE),  # only the year 0000 is left out, which is worth no note
     "time": _Format(_TIME, _ANY_TIME, _TIME_NARROWING),
-    "date-time": _Format(
-        f"{_DATE}[Tt]{_TIME}", f"{_ANY_DATE}[Tt ]{_ANY_TIME}", f"no year 0000, {_TIME_NARROWING}"
-    ),
+    "date-time": _Format(f"{_DATE}[Tt]{_TIME}", f"{_ANY_DATE}[Tt ]{_ANY_TIME}", _TIME_NARROWING),
     "duration": _Format(
         _DURATION.replace("#", "[0-9]{1,9}"),
         "(?i)[+-]?P[-+0-9.,YMWDTHS]+",

@@ -79,7 +79,7 @@ def read_strings(
         known = format_regex(name)
         if known is not None:
             strings, possible = known, format_superset(name) or ANYTHING
-            if possible is not known:
+            if format_narrowing(name):
                 notes[f"format {name!r} is narrowed: {format_narrowing(name)}"] = None
         elif name not in PLAIN_FORMATS and name not in INTEGER_FORMATS:
             notes[f"format {name[:80]!r} is unknown, and is not enforced"] = None

@@ -52,15 +52,24 @@ class ObjectWalker:
 
 
 class ObjectState(Lazy):
-    """The rest of an object. `taken` is every key that is named or written, once those differ."""
+    """The rest of an object. `taken` is every key that is named or written, once those differ.
+
+    `mark` replaces what comes before the next key.
+    """
 
     def __init__(
-        self, walker: ObjectWalker, progress: Progress | None, taken: list[bytes] | None
+        self,
+        walker: ObjectWalker,
+        progress: Progress | None,
+        taken: list[bytes] | None,
+        mark: Term | None = None,
     ) -> None:
         self.walker = walker
         self.first = progress is None
         self._progress = progress
-        self.taken = taken
+        self.taken, self.is_shared = taken, taken is None and mark is None
+        syntax = walker.syntax
+        self.mark = (syntax.first_key if self.first else syntax.next_key) if mark is None else mark
         self._body: Term | None = None
 
     @property
@@ -69,7 +78,7 @@ class ObjectState(Lazy):
 
     @property
     def nullable(self) -> bool:  # type: ignore[override]
-        return can_be_blank(self._close()) and self._may_close()
+        return can_be_blank(self.closing()) and self.may_close()
 
     @property
     def likeness(self) -> Hashable:
@@ -79,10 +88,10 @@ class ObjectState(Lazy):
     def progress(self) -> Progress:
         return self._progress or self.walker.planner.start
 
-    def _close(self) -> Term:
+    def closing(self) -> Term:
         return self.walker.syntax.object_empty if self.first else self.walker.syntax.object_close
 
-    def _may_close(self) -> bool:
+    def may_close(self) -> bool:
         planner, progress = self.walker.planner, self.progress
         if planner.required & ~progress.gone or progress.size < planner.shape.low:
             return False
@@ -93,24 +102,24 @@ class ObjectState(Lazy):
             return self._body
         walker, syntax = self.walker, self.walker.syntax
         offered, others = {}, []
-        for number, before in self._next_slots():
+        for number, before in self.next_slots():
             key = walker.planner.slots[number].key
             if isinstance(key, str):
                 offered[walker.spelled[number]] = number, before
             else:
-                then = partial(self._after, number, before)
+                then = partial(self.after_key, number, before)
                 others.append(syntax.free_key(key, self.taken or walker.ranked, then))
         keys = alt(
-            [words(sorted(offered), lambda word: self._after(*offered[word], word)), *others]
+            [words(sorted(offered), lambda word: self.after_key(*offered[word], word)), *others]
         )
-        body = seq(syntax.first_key if self.first else syntax.next_key, keys)
-        if self._may_close():
-            body = alt([body, self._close()])
-        if self.taken is None:  # else it serves one output: see `Lazy.expand`
+        body = seq(self.mark, keys)
+        if self.may_close():
+            body = alt([body, self.closing()])
+        if self.is_shared:  # else it serves one output: see `Lazy.expand`
             self._body = body
         return body
 
-    def _next_slots(self) -> list[tuple[int, Progress]]:
+    def next_slots(self) -> list[tuple[int, Progress]]:
         """The slots that may come next, each with the progress once earlier ones are passed."""
         planner, progress = self.walker.planner, self.progress
         lowering = self.walker.lowering
@@ -159,7 +168,7 @@ class ObjectState(Lazy):
             return outcomes
         return [(node, after) for node, after in outcomes if planner.plan(after) is not None]
 
-    def _after(self, number: int, before: Progress, word: bytes | None) -> Term:
+    def after_key(self, number: int, before: Progress, word: bytes | None) -> Term:
         walker, taken, outcomes = self.walker, self.taken, self._outcomes(number, before)
         if word is not None and number >= walker.planner.named:
             taken = list(taken or walker.ranked)
@@ -173,8 +182,8 @@ class ObjectState(Lazy):
         )
 
     def way_out(self) -> Term:
-        if self._may_close():
-            return self._close()
+        if self.may_close():
+            return self.closing()
         walker, syntax = self.walker, self.walker.syntax
         taken = set(self.taken or walker.ranked)
         parts: list[Term] = []
@@ -186,6 +195,6 @@ class ObjectState(Lazy):
             for _ in range(times):
                 word = next(each for each in spellings if isinstance(key, str) or each not in taken)
                 taken.add(word)
-                mark = syntax.first_key if self.first and not parts else syntax.next_key
+                mark = syntax.next_key if parts else self.mark
                 parts += [mark, literal(word), syntax.member(word, node, walker.lowering)]
         return chain([*parts, syntax.object_close])

@@ -371,6 +371,13 @@ def enumeration(values: Any, source: Any = None) -> Node:
     return _listed(values, source, False, 0)
 
 
+def without_objects(shape: ObjectShape, objects: list) -> ObjectShape:
+    """The shape, with a debt for each of some objects."""
+    shape = shape.copy()
+    shape.excluded += _listed(objects, None, False, 0).own_objects
+    return shape
+
+
 def constant(value: Any) -> Node:
     """The node of one value, whose integers are spelled in the way that every schema allows."""
     return _listed((value,), None, True, 0)

@@ -35,6 +35,7 @@ _SPACE = repeat(text(" "), 0, 1)
 _NEW_LINE = sequence([_SPACE, repeat(_LINE_BREAK, 1, 2), repeat(_BLANK, 0, MAX_INDENT)])
 FLEXIBLE_GAP = union([repeat(_BLANK, 0, MAX_BLANKS), _NEW_LINE])
 JSON_BLANK = chars([(9, 10), (13, 13), (32, 32)])
+_DECODER = json.JSONDecoder(parse_float=Decimal)
 _QUOTE = literal('"')
 _ANY_STRING = seq(_QUOTE, lexeme(ANYTHING, JSON_STRING))
 _CONSTANTS = {True: literal("true"), False: literal("false"), None: literal("null")}
@@ -178,4 +179,8 @@ class JsonSyntax(Syntax):
         return _CONSTANTS[value]
 
     def read(self, text: bytes) -> Any:
-        return json.loads(text, parse_float=Decimal)
+        return _DECODER.decode(text.decode())
+
+    def read_first(self, text: bytes) -> Any:
+        """The value that a text begins with."""
+        return _DECODER.raw_decode(text.decode())[0]

@@ -1,0 +1,324 @@
+"""Writes an object that must differ from the earlier items of its array, whatever their number.
+
+Only the *rivals* matter: the earlier objects that agree with all the members written so far. While
+a slot with endless values is still to come, the object can always differ there, so a member is
+written freely and just narrows the rivals. As a rule none is left after the first. Only at the last
+such slot do those that remain become debts, as in `object_plans`.
+"""
+
+from collections.abc import Callable, Hashable
+from functools import cache, cached_property, partial
+from itertools import chain
+from typing import Any
+
+from handrail.grammar.frontends.schema.cells import bits_of, frozen
+from handrail.grammar.frontends.schema.emptiness import Search
+from handrail.grammar.frontends.schema.examples import some_values
+from handrail.grammar.frontends.schema.items import Deferred, Lexemes, is_endless
+from handrail.grammar.frontends.schema.nodes import UNBOUNDED, Node, ObjectShape
+from handrail.grammar.frontends.schema.object_plans import Progress
+from handrail.grammar.frontends.schema.object_walker import ObjectState, ObjectWalker
+from handrail.grammar.frontends.schema.scalars import OBJECT
+from handrail.grammar.frontends.schema.shapes import without_objects
+from handrail.grammar.frontends.schema.syntax import JsonSyntax, Lowering
+from handrail.grammar.meter import spend
+from handrail.grammar.regular.languages import matches
+from handrail.grammar.terms import (
+    EMPTY,
+    JSON_KEY,
+    NEVER,
+    RAW,
+    Term,
+    alt,
+    distinct,
+    literal,
+    recorded,
+    seq,
+    words,
+)
+
+ABSENT = object()  # the value of a key that an object lacks
+_QUOTE = literal('"')
+
+
+class _Batch:
+    """Some objects, with indexes that are made when they are first needed."""
+
+    def __init__(self, objects: list[dict[str, Any]]) -> None:
+        self.objects = objects
+        self._groups: dict[str, dict[Hashable, _Batch]] = {}
+        self._spellings: dict[tuple[str, Lexemes], tuple[list[bytes], list[bytes]]] = {}
+
+    @cached_property
+    def sizes(self) -> set[int]:
+        return set(map(len, self.objects))
+
+    @cached_property
+    def keys(self) -> set[str]:
+        return set(chain.from_iterable(self.objects))
+
+    def groups(self, key: str) -> dict[Hashable, "_Batch"]:
+        """The objects by their `frozen` value at a key."""
+        if key not in self._groups:
+            spend(5 * len(self.objects))
+            found: dict[Hashable, list[dict[str, Any]]] = {}
+            for each in self.objects:
+                found.setdefault(frozen(each.get(key, ABSENT)), []).append(each)
+            self._groups[key] = {value: _Batch(objects) for value, objects in found.items()}
+        return self._groups[key]
+
+    def spellings(
+        self, key: str, lexemes: Lexemes, syntax: JsonSyntax
+    ) -> tuple[list[bytes], list[bytes]]:
+        """Those of the values at a key that `lexemes` have: strings, and integers, each sorted."""
+        if (key, lexemes) not in self._spellings:
+            values = self.groups(key)
+            texts = [each for each in values if isinstance(each, str)]
+            whole = [str(each) for each in values if type(each) is int]
+            self._spellings[key, lexemes] = (
+                sorted(syntax.spell_key(each) for each in texts if matches(lexemes.strings, each)),
+                sorted(each.encode() for each in whole if matches(lexemes.integers, each)),
+            )
+        return self._spellings[key, lexemes]
+
+
+class Objects:
+    """Distinct objects. Those with one more share all batches but the smallest with these."""
+
+    def __init__(self, batches: tuple[_Batch, ...] = ()) -> None:
+        self.batches = batches
+
+    def __len__(self) -> int:
+        return sum(len(batch.objects) for batch in self.batches)
+
+    @cached_property
+    def _merged(self) -> tuple[_Batch, ...]:
+        """Batches that halve in size, so that they are few and each object is seldom copied."""
+        batches = list(self.batches)
+        while len(batches) > 1 and len(batches[-2].objects) <= len(batches[-1].objects):
+            batches[-2:] = [_Batch(batches[-2].objects + batches[-1].objects)]
+        return tuple(batches)
+
+    def plus(self, value: dict[str, Any]) -> "Objects":
+        return Objects((*self._merged, _Batch([value])))
+
+    def having(self, key: str, value: Any) -> "Objects":
+        spend(5 + 3 * len(self.batches))
+        wanted = frozen(value)
+        groups = (batch.groups(key).get(wanted) for batch in self.batches)
+        return Objects(tuple(group for group in groups if group is not None))
+
+    def sizes(self) -> set[int]:
+        return set().union(*(batch.sizes for batch in self.batches))
+
+    def all_keys(self) -> set[str]:
+        return set().union(*(batch.keys for batch in self.batches))
+
+    def values(self) -> list[dict[str, Any]]:
+        return [each for batch in self.batches for each in batch.objects]
+
+
+class UniqueObjects:
+    """The objects of one array's items, where each shape is plain and has an endless slot."""
+
+    def __init__(
+        self, lowering: Lowering, node: Node, shapes: list[ObjectShape], search: Search
+    ) -> None:
+        self.lowering, self.node, self.shapes, self.search = lowering, node, shapes, search
+        self._walkers: dict[JsonSyntax, list[_Walker]] = {}
+
+    def walkers(self, syntax: JsonSyntax) -> list["_Walker"]:
+        if syntax not in self._walkers:
+            self._walkers[syntax] = [
+                _Walker(self.lowering, self.node, shape, syntax, self.search)
+                for shape in self.shapes
+            ]
+        return self._walkers[syntax]
+
+    def contents(self, syntax: JsonSyntax, earlier: Objects) -> Term:
+        """What follows the opening mark of an object that is none of `earlier`."""
+        lowering: Any = _Excluding(self, earlier) if earlier.batches else self.lowering
+        return syntax.contents(self.node, lowering, OBJECT)
+
+
+class _Excluding:
+    """Stands in for the lowering while a syntax picks the layout of one object."""
+
+    def __init__(self, objects: UniqueObjects, earlier: Objects) -> None:
+        self.objects, self.earlier = objects, earlier
+
+    def containers(self, node: Node, syntax: JsonSyntax, kind: int) -> Term:
+        walkers = self.objects.walkers(syntax)
+        return alt([walker.differing(None, self.earlier, 0) for walker in walkers])
+
+
+class _Walker(ObjectWalker):
+    """Its own states are those of an object that has no rivals."""
+
+    syntax: JsonSyntax
+
+    @cached_property
+    def endless(self) -> int:
+        """The slots at which an object can always differ, and which it cannot pass over."""
+        planner, found = self.planner, 0
+        for number, slot in enumerate(planner.slots):
+            if number >= planner.named:
+                is_roomy = planner.start.rooms[number - planner.named] == UNBOUNDED
+                found |= (is_roomy and self.search.height(slot.node) > 0) << number
+            elif planner.required >> number & 1 or not self.lowering.strict_order:
+                found |= is_endless(slot.node, self.search) << number
+        return found
+
+    @cached_property
+    def inhabited(self) -> int:
+        """The slots that can have a value."""
+        slots = enumerate(self.planner.slots)
+        return sum(1 << number for number, slot in slots if self.search.height(slot.node))
+
+    @cached_property
+    def varied(self) -> int:
+        """The slots that can be filled, or left out, in more than one way."""
+        planner = self.planner
+        required = [(i, planner.slots[i].node) for i in bits_of(planner.required)]
+        fixed = sum(1 << i for i, node in required if len(some_values(node, 2, self.search)) < 2)
+        return self.inhabited & ~fixed
+
+    @cached_property
+    def lexemes(self) -> Callable[[int], Lexemes]:
+        return cache(lambda number: Lexemes(self.planner.slots[number].node, self.syntax))
+
+    def differing(
+        self, progress: Progress | None, rivals: Objects, written: int, mark: Term | None = None
+    ) -> Term:
+        """The rest of an object that has `written` members, and must differ from `rivals`."""
+        if not rivals.batches:
+            return self.plain(progress) if mark is None else ObjectState(self, progress, None, mark)
+        gone = progress.gone if progress else 0
+        is_open = self.inhabited >> self.planner.named
+        if self.endless & ~gone and not (is_open and rivals.all_keys() - set(self.shape.keys())):
+            return _State(self, progress, mark, rivals, written)
+        return self.indebted(progress, rivals, mark)
+
+    def plain(self, progress: Progress | None) -> Term:
+        return self.start if progress is None else self.state(progress, None)
+
+    def indebted(
+        self, progress: Progress | None, rivals: Objects, mark: Term | None = None
+    ) -> ObjectState:
+        """The same, with a debt for each rival."""
+        shape = without_objects(self.shape, rivals.values())
+        walker = ObjectWalker(self.lowering, self.node, shape, self.syntax, self.search)
+        if progress is not None:
+            progress = walker.planner.start._replace(gone=progress.gone, size=progress.size)
+        return ObjectState(walker, progress, None, mark)
+
+
+class _State(ObjectState):
+    """The rest of an object that has rivals, and an endless slot still to come."""
+
+    walker: _Walker
+
+    def __init__(
+        self,
+        walker: _Walker,
+        progress: Progress | None,
+        mark: Term | None,
+        rivals: Objects,
+        written: int,
+    ) -> None:
+        super().__init__(walker, progress, None, mark)
+        self.rivals, self.written, self.is_shared = rivals, written, False
+
+    def may_close(self) -> bool:
+        return super().may_close() and self.written not in self.rivals.sizes()
+
+    def after_key(
+        self, number: int, before: Progress, word: bytes | None, only_new: bool = False
+    ) -> Term:
+        """A member and all that follows. With `only_new`, rivals' values may be left out."""
+        walker, planner, rivals = self.walker, self.walker.planner, self.rivals
+        for passed in bits_of(before.gone & ~self.progress.gone):
+            rivals = rivals.having(str(planner.slots[passed].key), ABSENT)
+        key, node = planner.slots[number].key, planner.slots[number].node
+        if not isinstance(key, str) or key not in rivals.all_keys():
+            return super().after_key(number, before, word)
+        after = planner.after(before, number, 0)
+
+        def rest(value: Any, mark: Term | None = None) -> Term:
+            return walker.differing(after, rivals.having(key, value), self.written + 1, mark)
+
+        syntax = walker.syntax
+        if walker.endless & planner.required & ~after.gone:
+            # The text is judged only after the next key's mark, which few tokens go past.
+            member = seq(walker.lowering.value(node, syntax), syntax.next_key)
+            judged = recorded(member, lambda text: rest(syntax.read_first(text), EMPTY))
+            return seq(syntax.colon, judged)
+        value = self._value(number, after, rivals, rest, only_new)
+        if value is not None:
+            return seq(syntax.colon, value)
+        exact = walker.indebted(before, rivals)
+        return exact.after_key(number, exact.progress, word)
+
+    def _value(
+        self,
+        number: int,
+        after: Progress,
+        rivals: Objects,
+        rest: Callable[..., Term],
+        only_new: bool,
+    ) -> Term | None:
+        """A value and all that follows, or None if it takes debts to tell which may come."""
+        walker, syntax, lexemes = self.walker, self.walker.syntax, self.walker.lexemes(number)
+        key = str(walker.planner.slots[number].key)
+        spelled = [batch.spellings(key, lexemes, syntax) for batch in rivals.batches]
+        strings, integers = (
+            sorted(chain.from_iterable(each)) for each in zip(*spelled, strict=True)
+        )
+        spend(len(rivals) // 2)
+        count = len(strings) + len(integers)
+        strings, integers = list(dict.fromkeys(strings)), list(dict.fromkeys(integers))
+        has_others = walker.search.height(lexemes.others) > 0
+        is_listed = sum(len(batch.groups(key)) for batch in rivals.batches) == count
+        is_last = False
+        if not walker.endless & ~after.gone:  # then a rival's value may leave no way to differ
+            if has_others or lexemes.words or not is_listed:
+                return None
+            is_last = not walker.inhabited & ~after.gone and rivals.sizes() == {self.written + 1}
+            has_repeats = len(strings) + len(integers) < len(rivals)
+            if not is_last and (has_repeats or not walker.varied & ~after.gone):
+                return None
+        elif lexemes.words or not is_listed:
+            return recorded(
+                walker.lowering.value(walker.planner.slots[number].node, syntax),
+                lambda text: rest(syntax.read(text)),
+            )
+
+        def known(opening: bytes, word: bytes) -> Term:
+            value = syntax.read(opening + word)
+            if walker.planner.required & ~after.gone:  # most masks stop within the next mark
+                return seq(syntax.next_key, Deferred(rest, value, EMPTY))
+            return Deferred(rest, value)
+
+        def either(regex: Any, encoding: int, taken: list[bytes], opening: bytes) -> Term:
+            new = distinct(regex, encoding, taken, lambda _: walker.plain(after))
+            if is_last or (only_new and new is not NEVER):
+                return new
+            return alt([new, words(taken, partial(known, opening))])
+
+        others = walker.lowering.value(lexemes.others, syntax) if has_others else NEVER
+        string = seq(_QUOTE, either(lexemes.strings, JSON_KEY, strings, b'"'))
+        integer = either(lexemes.integers, RAW, integers, b"")
+        return alt([string, integer, seq(others, walker.plain(after))])
+
+    def way_out(self) -> Term:
+        if self.may_close():
+            return self.closing()
+        walker, slots = self.walker, self.next_slots()
+        wanted = walker.planner.required & ~self.progress.gone or walker.endless
+        number, before = next(slot for slot in slots if wanted >> slot[0] & 1)
+        key = walker.planner.slots[number].key
+        if isinstance(key, str):
+            word = walker.spelled[number]
+            return seq(self.mark, seq(literal(word), self.after_key(number, before, word, True)))
+        then = partial(self.after_key, number, before)
+        return seq(self.mark, walker.syntax.free_key(key, walker.ranked, then))
