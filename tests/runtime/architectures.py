@@ -29,7 +29,7 @@ SIZES = {
     4: "num_hidden_layers n_layer n_layers num_layers decoder_layers encoder_layers "
     "num_attention_heads n_head n_heads num_heads decoder_attention_heads attention_heads "
     "encoder_attention_heads swa_num_attention_heads num_experts num_local_experts "
-    "n_routed_experts moe_num_experts linear_num_value_heads linear_num_heads index_n_heads",
+    "n_routed_experts moe_num_experts linear_num_value_heads linear_num_heads",
     8: "mamba_n_heads mamba_num_heads n_mamba_heads qk_rope_head_dim rotary_dim state_size "
     "mamba_d_state ssm_state_size hidden_size_per_layer_input zero_expert_num",
     16: "head_dim swa_head_dim kv_channels qk_nope_head_dim kv_lora_rank q_lora_rank "
@@ -37,7 +37,8 @@ SIZES = {
     "chunk_size mamba_chunk_size index_head_dim index_topk",
     20: "sliding_window attention_chunk_size window_size attention_window_size",
     32: "moe_intermediate_size shared_expert_intermediate_size shared_intermediate_size "
-    "moe_shared_expert_intermediate_size expert_ffn_hidden_size global_head_dim",
+    "moe_shared_expert_intermediate_size expert_ffn_hidden_size global_head_dim "
+    "shared_experts_intermediate_size index_n_heads",  # fewer heads would tie at a score of 0
     64: "hidden_size n_embd d_model emb_dim embed_dim embedding_size word_embed_proj_dim "
     "lru_width out_hidden_size",
     96: "intermediate_size intermediate_size_mlp ffn_dim ffn_hidden_size decoder_ffn_dim dff "
@@ -69,6 +70,13 @@ SPECIAL = {
     "zamba": {"attn_layer_period": 2, "attn_layer_offset": 0, "num_hidden_layers": 6},
     "zamba2": {"layers_block_type": ["mamba", "hybrid"] * 2},
     "zaya": {"num_experts_per_tok": 1},
+    "cohere_compass_text": {"rope_parameters": {"full_attention": MROPE}},
+    "dory": {"n_input_layers": 1, "n_output_layers": 1},
+    "kolibri1_1": {"num_hidden_layers": 5, "index_num_heads": 2},  # the fifth has an index
+    "moshi": {"sliding_window": 256},  # as long as its context, like the real one's
+    "qwen4_exp_text": {"indexer_n_heads": 32, "indexer_kv_heads": 1, "indexer_head_dim": 16}
+    | {"indexer_budget": 16, "indexer_compress_ratio": 4},
+    "xlstm": {"hidden_size": 256},
     "xmod": {"default_language": "en_XX"},
 }
 
@@ -82,6 +90,7 @@ def tiny_config(config_class, vocabulary, **overrides):
     elif "v_head_dim" in names:
         settings["v_head_dim"] = 12
     tokens = {"vocab_size": vocabulary, "vocab_size_per_layer_input": vocabulary}
+    tokens["unpadded_vocab_size"] = vocabulary
     tokens |= {"pad_token_id": 1, "bos_token_id": 1, "eos_token_id": 0, "is_decoder": True}
     tokens["tie_word_embeddings"] = False  # or a random model only repeats its last token
     settings |= {name: value for name, value in tokens.items() if name in names}
@@ -121,13 +130,13 @@ def expectations(model):
 
 
 @torch.no_grad()
-def is_consistent(model, expected):
-    """Whether `generate` agrees with the model's own forward pass over each whole text."""
-    for prompt, reply in zip(PROMPTS, expected, strict=True):
-        logits = model(input_ids=torch.tensor([prompt + reply]), use_cache=False).logits[0]
-        if logits.argmax(-1)[len(prompt) - 1 : -1].tolist() != reply:
-            return False
-    return True
+def without_cache(model):
+    """Greedy tokens from the model's own forward pass over each whole text."""
+    texts = [list(prompt) for prompt in PROMPTS]
+    for text in texts * 6:
+        logits = model(input_ids=torch.tensor([text]), use_cache=False).logits
+        text.append(int(logits[0, -1].argmax()))
+    return [text[-6:] for text in texts]
 
 
 def check_engine(engine, expected):
@@ -181,14 +190,14 @@ def sweep(model_type):
             expected = expectations(model)
             stage = "refused"
             engine = start(folder, kv_cache_bytes=1 << 24)
-            stage = "differs"
-            if not is_consistent(model, expected):
-                stage = "differs, as generate does from the model's own forward pass"
+            stage, remark = "differs", ""
+            if (uncached := without_cache(model)) != expected:
+                expected, remark = uncached, ", against the forward pass, which generate differs from"
             check_engine(engine, expected)
             check_rewind(engine.runner, model)
         except Exception as error:
             return stage, one_line(error).replace(folder, "")[:160]
-    return type(engine.runner).__name__, ""
+    return type(engine.runner).__name__ + remark, ""
 
 
 if __name__ == "__main__":
