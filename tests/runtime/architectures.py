@@ -192,7 +192,10 @@ def sweep(model_type):
             engine = start(folder, kv_cache_bytes=1 << 24)
             stage, remark = "differs", ""
             if (uncached := without_cache(model)) != expected:
-                expected, remark = uncached, ", against the forward pass, which generate differs from"
+                expected, remark = (
+                    uncached,
+                    ", against the forward pass, which generate differs from",
+                )
             check_engine(engine, expected)
             check_rewind(engine.runner, model)
         except Exception as error:

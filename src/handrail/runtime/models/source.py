@@ -2,9 +2,10 @@
 
 import json
 import re
+import sys
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,7 +13,8 @@ from handrail.runtime.messages import ModelError
 
 _ADAPTER_CONFIG = "adapter_config.json"
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
-_WITH_QUANTISATION = re.compile(r"(.+):(\w+(?:-\w+)*)")
+_WITH_QUANTISATION = re.compile(r"(.+):(\w[\w.-]*)")
+_PART = re.compile(r"-\d{5}-of-\d{5}$")
 _LONGEST_REASON = 400
 
 
@@ -31,7 +33,8 @@ class ModelSource:
 def loading(name: str) -> Iterator[None]:
     """Keeps transformers quiet, and turns whatever goes wrong into a one-line `ModelError`.
 
-    A damaged checkpoint can raise nearly anything in the libraries that read it.
+    A damaged checkpoint can raise nearly anything in the libraries that read it. Some of them
+    print banners, which must not end up among a command's answers.
     """
     from transformers.utils import logging
 
@@ -39,7 +42,7 @@ def loading(name: str) -> Iterator[None]:
     logging.set_verbosity_error()
     hook = logging.set_tqdm_hook(_bar_on_terminals) if had_bars else None
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), redirect_stdout(sys.stderr):
             yield
     except ModelError:
         raise
@@ -93,24 +96,24 @@ def _locate(source: ModelSource) -> ModelSource:
     if not path.is_dir():
         if not _HUB_ID.fullmatch(place) or place.lower().endswith(".gguf"):
             raise ValueError("there is no such file or folder")
-        if (downloaded := _download(place, quantisation)) is None:
+        if quantisation:
+            return _gguf_source(source, _download_gguf(place, quantisation))
+        if (downloaded := _download_adapter(place)) is None:
             return source
         path = downloaded
     if not quantisation and (path / _ADAPTER_CONFIG).exists():
         return replace(source, location=str(path), adapter=path)
     if not quantisation and (path / "config.json").exists():
         return replace(source, location=str(path))
-    return _gguf_source(source, _gguf_in(path, quantisation))
+    names = (file.name for file in path.iterdir())
+    return _gguf_source(source, path / _gguf_among(names, quantisation))
 
 
-def _download(hub_id: str, quantisation: str) -> Path | None:
-    """Fetches a GGUF file or an adapter. None means a checkpoint, which transformers fetches."""
+def _download_adapter(hub_id: str) -> Path | None:
+    """None means a checkpoint, which transformers fetches."""
     from huggingface_hub import snapshot_download
     from transformers.utils import cached_file
 
-    if quantisation:
-        wanted = [f"*[-._]{spelling}.gguf" for spelling in _spellings(quantisation)]
-        return Path(snapshot_download(hub_id, allow_patterns=wanted, ignore_patterns="*mmproj*"))
     if cached_file(hub_id, "config.json", _raise_exceptions_for_missing_entries=False):
         return None
     if cached_file(hub_id, _ADAPTER_CONFIG, _raise_exceptions_for_missing_entries=False):
@@ -122,19 +125,38 @@ def _download(hub_id: str, quantisation: str) -> Path | None:
     )
 
 
-def _spellings(quantisation: str) -> set[str]:
-    return {quantisation, quantisation.upper(), quantisation.lower()}
+def _download_gguf(hub_id: str, quantisation: str) -> Path:
+    """Fetches just the one file. With the hub out of reach, it chooses among cached files."""
+    from huggingface_hub import hf_hub_download, list_repo_files, snapshot_download
+
+    try:
+        names = list_repo_files(hub_id)
+    except Exception:  # of whichever HTTP library; the next call raises the hub's own, or copes
+        folder = Path(snapshot_download(hub_id, allow_patterns=[]))
+        cached = (file.relative_to(folder).as_posix() for file in folder.rglob("*"))
+        return folder / _gguf_among(cached, quantisation)
+    return Path(hf_hub_download(hub_id, _gguf_among(names, quantisation)))
 
 
-def _gguf_in(folder: Path, quantisation: str) -> Path:
-    ending = re.compile(rf"(^|[-._]){re.escape(quantisation)}$" if quantisation else "", re.I)
-    files = sorted(file for file in folder.glob("*.gguf") if "mmproj" not in file.name)
-    files = [file for file in files if ending.search(file.stem)]
-    if len(files) > 1:
-        raise ValueError(f"name one of its files: {', '.join(file.name for file in files)}")
-    if not files:
-        raise ValueError(f"it has no {quantisation or 'config.json and no'} GGUF file")
-    return files[0]
+def _gguf_among(names: Iterable[str], quantisation: str) -> str:
+    """The one file whose name ends with `quantisation`, which may be its whole name."""
+    files = sorted(name for name in names if name.endswith(".gguf") and "mmproj" not in name)
+    stems = {name: Path(name).stem for name in files}
+    wanted = re.escape(quantisation.removesuffix(".gguf"))
+    ending = re.compile(rf"(^|[-._]){wanted}$" if quantisation else "", re.I)
+    found = [name for name in files if ending.search(_PART.sub("", stems[name]))]
+    found = [name for name in found if re.fullmatch(wanted, stems[name])] or found
+    if not found:
+        others = f"; it has {', '.join(stems.values())}" if files else ""
+        raise ValueError(f"it has no {quantisation or 'config.json and no'} GGUF file{others}")
+    if any(_PART.search(stems[name]) for name in found):
+        whole = [name for name in found if not _PART.search(stems[name])]
+        if not whole:
+            raise ValueError(f"{found[0]} is one of several parts: join them with llama-gguf-split")
+        found = whole
+    if len(found) > 1:
+        raise ValueError(f"name one of its files after a colon: {', '.join(found)}")
+    return found[0]
 
 
 def _gguf_source(source: ModelSource, file: Path) -> ModelSource:
