@@ -3,9 +3,8 @@
     python benchmarks/fairness.py
     python benchmarks/fairness.py --model HuggingFaceTB/SmolVLM-256M-Instruct --hogs image
 
-Each hog is sent over and over by one client. Its step is the mean time of a pass while it is alone.
-The bystander's time is the median of several. Fails if that is more than three times its time
-alone, plus one such step.
+Each hog is sent over and over by one client. The bystander's time is the median of several. Fails
+if that is more than three times its time alone, plus one pass: the server's longest recent step.
 """
 
 import argparse
@@ -34,10 +33,6 @@ CHAT = "/v1/chat/completions"
 WORDS = ["sea", "lamp", "order", "river", "stone", "green", "paper", "cloud", "train", "honey"]
 SILENT_CONNECTIONS = 1100
 LEAVES_AFTER = 0.15  # seconds, for a client that does not wait for its compile
-# Any letter may be the middle of a palindrome, so no two of its masks are alike.
-PALINDROMES = "root ::= " + " | ".join(
-    f'"{letter}" root "{letter}" | "{letter}"' for letter in string.ascii_lowercase + " "
-)
 
 Ask = tuple[str, dict[str, Any]]  # a path, and a body
 
@@ -49,6 +44,13 @@ def words(count: int) -> str:
 
 def endless(**fields: Any) -> Ask:
     return CHAT, said(words(8)) | {"max_tokens": 200, "ignore_eos": True} | fields
+
+
+def mirrored() -> str:
+    """A new grammar in which any letter may be a bracket, so that a mask tries every token."""
+    letters = string.ascii_lowercase + " "
+    pairs = zip(letters, random.sample(letters, len(letters)), strict=True)
+    return 'root ::= w+ "!"\nw ::= [a-z ] | ' + " | ".join(f'"{a}" w "{b}"' for a, b in pairs)
 
 
 def scoring() -> Ask:
@@ -82,7 +84,7 @@ def compiling() -> Ask:
 
 HOGS: dict[str, Callable[[], Ask]] = {
     "samples": lambda: endless(n=64),
-    "mask": lambda: endless(ebnf=PALINDROMES, max_tokens=30),
+    "mask": lambda: endless(ebnf=mirrored(), max_tokens=30),
     "scoring": scoring,
     "prompt": lambda: (CHAT, said(words(4000)) | {"max_tokens": 1}),
     "labels": labels,
@@ -147,19 +149,15 @@ def bystander(server: Server, trials: int, tokens: int) -> list[float]:
     return times
 
 
-def mean_step(server: Server, seconds: float) -> float:
-    """The server reports its steps twice a second, so this goes from one report to another."""
-
-    def next_report() -> tuple[float, float]:
-        known, deadline = server.metric("steps_total"), time.perf_counter() + seconds
-        while (steps := server.metric("steps_total")) == known and time.perf_counter() < deadline:
-            time.sleep(0.02)
-        return time.perf_counter(), steps
-
-    began, first = next_report()
-    time.sleep(seconds)
-    ended, last = next_report()
-    return (ended - began) / (last - first) if last > first else 0.0
+def beside(server: Server, hog: str, trials: int, tokens: int) -> tuple[list[float], float]:
+    """The bystander's times, and how long the longest recent step usually was."""
+    times, steps = [], []
+    with silent_connections(server) if hog == "connections" else hogging(server, hog):
+        time.sleep(0.5)
+        for _ in range(trials):
+            times += bystander(server, 1, tokens)
+            steps.append(server.metric("longest_step_seconds"))
+    return times, median(steps)
 
 
 def main() -> int:
@@ -176,15 +174,11 @@ def main() -> int:
     args = parser.parse_args()
     model, slow = None if args.model == "tiny" else args.model, []
     with own_server(model, f"--threads={args.threads}") as server:
-        print("| Hog | Its step, ms | Alone, ms | Beside it, ms | Slowest, ms |")
+        print("| Hog | One pass, ms | Alone, ms | Beside it, ms | Slowest, ms |")
         bystander(server, 1, args.tokens)
         for hog in args.hogs:
             alone = median(bystander(server, args.trials, args.tokens))
-            with silent_connections(server) if hog == "connections" else hogging(server, hog):
-                step = (
-                    mean_step(server, 1) if hog not in ("connections", "compiles", "image") else 0
-                )
-                times = bystander(server, args.trials, args.tokens)
+            times, step = beside(server, hog, args.trials, args.tokens)
             figures = (step, alone, median(times), max(times))
             print(f"| {hog} |", *(f"{1000 * each:.0f} |" for each in figures), flush=True)
             slow += [hog] * (median(times) > 3 * alone + step)

@@ -136,7 +136,7 @@ def test_a_quantised_gguf_file_brings_its_tokenizer_and_template(tmp_path):
         [0],
         {"temperature": 0.6},
     )
-    with pytest.raises(ModelError, match=r"name one of its files after a colon: tiny-Q8_0\.gguf, tiny-f32"):
+    with pytest.raises(ModelError, match=r"its files after a colon: tiny-Q8_0\.gguf, tiny-f32"):
         start(tmp_path)
 
 

@@ -36,6 +36,7 @@ from handrail.runtime.sizing import batch_limits, find_device
 log = logging.getLogger(__name__)
 
 _TURN_SECONDS = 0.05  # of one step, that a job gets to read an image, or to start its requests
+_RECENT_SECONDS = 2  # for which a step counts as the longest
 _CONTEXT_WEIGHT = 1024  # tokens of context, that make a token cost about twice as much
 _LONGEST_DRAFT = 32
 
@@ -97,6 +98,7 @@ class Engine:
         self._forks: dict[Decoding, list[Fork[Decoding]]] = {}  # of each inquiry that is open
         self._changed: dict[Decoding, None] = {}
         self._totals = EngineStats(kv_pages=self.runner.page_count)
+        self._longest_until = 0.0
 
     def add(self, request: Request) -> None:
         """Queues a request, in place of any with its id. A refusal comes out of `step`."""
@@ -140,6 +142,7 @@ class Engine:
 
     def step(self) -> list[Output]:
         """Runs one forward pass, and returns what is new for each request."""
+        began = perf_counter()
         for decoding, grammar in self._compiling.results(self._ledger.owed_to_newcomer):
             decoding.timings.compile = perf_counter() - decoding.arrived
             self._unstarted[decoding] = grammar
@@ -155,6 +158,7 @@ class Engine:
         self._ledger.settle(jobs)
         outputs = [self._output(decoding) for decoding in list(self._changed)]
         self._changed.clear()
+        self._note_step(began)
         return [output for output in outputs if output is not None]
 
     def running_ids(self) -> list[str]:
@@ -177,6 +181,11 @@ class Engine:
         for request_id in list(self._decodings):
             self.abort(request_id)
         self._compiling.close()
+
+    def _note_step(self, began: float) -> None:
+        now = perf_counter()
+        if now - began > self._totals.longest_step or began > self._longest_until:
+            self._totals.longest_step, self._longest_until = now - began, now + _RECENT_SECONDS
 
     def _start_requests(self, resting: Mapping[Hashable, int]) -> None:
         """A start fills masks for forced tokens, so many starts may take several steps."""

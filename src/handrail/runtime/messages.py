@@ -146,6 +146,7 @@ class EngineStats:
     running: int = 0
     kv_pages: int = 0
     kv_pages_used: int = 0
+    longest_step: float = 0.0  # in seconds, among recent ones
     prompt_tokens: int = 0
     cached_tokens: int = 0
     generated_tokens: int = 0

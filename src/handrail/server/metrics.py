@@ -62,7 +62,7 @@ class _EngineCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         supervisor = self._supervisor
-        gauges = [
+        gauges: list[tuple[str, str, float]] = [
             ("model_up", "Whether the model process is ready", int(supervisor.state == "ok")),
             ("sequences", "Sequences that count against the queue limit", len(supervisor)),
         ]
@@ -74,13 +74,18 @@ class _EngineCollector(Collector):
                 ("sequences_running", "Sequences in the batch", stats.running),
                 ("kv_pages", "Pages in the KV cache", stats.kv_pages),
                 ("kv_pages_used", "Pages that running sequences hold", stats.kv_pages_used),
+                ("longest_step_seconds", "The longest recent step", stats.longest_step),
                 ("grammar_cache_bytes", "Compiled grammars", cache["grammar_bytes"]),
                 ("mask_cache_bytes", "Shared partial masks", cache["mask_bytes"]),
                 ("term_cache_bytes", "Shared automaton states", cache["term_bytes"]),
             ]
             counters += [
                 ("steps", "Forward passes", stats.steps),
-                ("preemptions", "Sequences set aside for a full KV cache", stats.preemptions),
+                (
+                    "preemptions",
+                    "Sequences set aside for a full batch or KV cache",
+                    stats.preemptions,
+                ),
                 ("grammar_cache_hits", "Constraints found compiled", cache["hits"]),
                 ("grammar_cache_misses", "Constraints that were compiled", cache["misses"]),
             ]
