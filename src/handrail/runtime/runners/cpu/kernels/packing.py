@@ -129,8 +129,9 @@ def read_column(
         if i % 4 == 0:
             word: Words = read_codes(format, strip, part, i // 4 % 8)
             memcpy(codes, cython.address(word), 4 * LANES)
-        byte: cython.uchar = codes[4 * lane + i % 4]
-        code: cython.int = byte if BYTE_ZERO else cython.cast(cython.schar, byte)
+        code: cython.int = codes[4 * lane + i % 4]
+        if not BYTE_ZERO:
+            code = cython.cast(cython.schar, code)
         out[i] = (values[lane] * code - values[LANES + lane]) * scale
 
 
