@@ -4,6 +4,7 @@ import json
 import socket
 from dataclasses import fields as dataclass_fields
 from pathlib import Path
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -287,6 +288,12 @@ def test_an_open_server_needs_saying_so(flags, hint, capsys, monkeypatch):
     monkeypatch.setattr("handrail.server.launch.serve", pytest.fail)
     assert main(["serve", *flags]) == 1
     assert hint in capsys.readouterr().err
+
+
+def test_windows_is_refused_in_one_line(capsys, monkeypatch):
+    monkeypatch.setattr("handrail.cli.serve.sys", SimpleNamespace(platform="win32"))
+    assert main(["serve"]) == 1
+    assert "WSL" in capsys.readouterr().err
 
 
 def test_a_port_in_use_is_reported_at_once(tiny, capsys):

@@ -4,6 +4,7 @@ import argparse
 import ipaddress
 import os
 import re
+import sys
 from dataclasses import fields
 from pathlib import Path
 
@@ -73,6 +74,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     """Refuse unsafe access settings before the slow imports, then serve until stopped."""
+    if sys.platform == "win32":
+        raise HandrailError("the server needs Unix: on Windows, run it in WSL or Docker")
     api_key = os.environ.get(KEY_VARIABLE) if args.api_key is None else args.api_key
     if api_key is not None and not api_key.strip():
         raise HandrailError(f"the API key is empty: see --api-key and ${KEY_VARIABLE}")
