@@ -301,7 +301,7 @@ class Engine:
         while decoding.has_inquiry():
             assert decoding.inquiry is not None
             forks = self._forks.get(decoding)
-            if forks and not all(fork.is_answered for fork in forks):
+            if forks and not all(fork.is_answered for fork in reversed(forks)):  # the last is late
                 return
             self._scheduler.remove(decoding)  # which leaves its pages for the forks to find
             try:
