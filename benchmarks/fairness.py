@@ -175,6 +175,7 @@ def main() -> int:
     model, slow = None if args.model == "tiny" else args.model, []
     with own_server(model, f"--threads={args.threads}") as server:
         print("| Hog | One pass, ms | Alone, ms | Beside it, ms | Slowest, ms |")
+        print("|---|---:|---:|---:|---:|")
         bystander(server, 1, args.tokens)
         for hog in args.hogs:
             alone = median(bystander(server, args.trials, args.tokens))

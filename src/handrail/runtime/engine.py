@@ -27,6 +27,7 @@ from handrail.runtime.messages import EngineStats, Images, Output, Request
 from handrail.runtime.models.info import load_model_info
 from handrail.runtime.models.loading import load_runner
 from handrail.runtime.probes import Fork
+from handrail.runtime.rounds import Round
 from handrail.runtime.run_ahead import RunAhead
 from handrail.runtime.runners.images import ImageRunner
 from handrail.runtime.runners.interface import Query, Readout, Span
@@ -95,7 +96,7 @@ class Engine:
         self._compiling: CompileQueue[Decoding] = CompileQueue(self.compiler, wake)
         self._decodings: dict[str, Decoding] = {}
         self._unstarted: dict[Decoding, Future[Grammar] | None] = {}  # each with its grammar
-        self._forks: dict[Decoding, list[Fork[Decoding]]] = {}  # of each inquiry that is open
+        self._rounds: dict[Decoding, Round[Decoding]] = {}  # of each inquiry that is open
         self._changed: dict[Decoding, None] = {}
         self._totals = EngineStats(kv_pages=self.runner.page_count)
         self._longest_until = 0.0
@@ -300,22 +301,22 @@ class Engine:
         """Takes a request's inquiry as far as it goes without another pass."""
         while decoding.has_inquiry():
             assert decoding.inquiry is not None
-            forks = self._forks.get(decoding)
-            if forks and not all(fork.is_answered for fork in reversed(forks)):  # the last is late
+            last = self._rounds.get(decoding)
+            if last is not None and not last.is_answered:
                 return
             self._scheduler.remove(decoding)  # which leaves its pages for the forks to find
             try:
-                if forks is None:
+                if last is None:
                     probes = next(decoding.inquiry)
                 else:
-                    probes = decoding.inquiry.send([fork.readouts for fork in forks])
+                    probes = decoding.inquiry.send(last.readouts())
             except StopIteration as end:
-                self._forks.pop(decoding, None)
+                self._rounds.pop(decoding, None)
                 decoding.revise(end.value)
                 self._enqueue(decoding, first=True)
             else:
-                self._forks[decoding] = [Fork(probe, decoding) for probe in probes]
-                for fork in reversed(self._forks[decoding]):
+                self._rounds[decoding] = Round(probes, decoding)
+                for fork in reversed(self._rounds[decoding].forks):
                     self._enqueue(fork, first=True)
 
     def _enqueue(self, work: Work, first: bool = False) -> None:
@@ -324,8 +325,10 @@ class Engine:
         self._scheduler.add(work, first)
 
     def _remove(self, decoding: Decoding) -> None:
-        for work in (decoding, *self._forks.pop(decoding, ())):
-            self._scheduler.remove(work)
+        self._scheduler.remove(decoding)
+        if (last := self._rounds.pop(decoding, None)) is not None:
+            for fork in last.forks:
+                self._scheduler.remove(fork)
         self._unstarted.pop(decoding, None)
         request = decoding.request
         if request.constraint is not None:
