@@ -6,7 +6,7 @@ from handrail.native.table cimport Table
 from handrail.grammar.terms cimport Distinct, Lexeme, Term, Tokens, Words, first_with, has_fresh_word
 from handrail.masks.openers cimport ALL_OPENERS, openers_after
 from handrail.masks.tokenization cimport Tokenization, is_in_scope, name_readers
-from handrail.grammar.shared cimport Shared
+from handrail.grammar.deferred cimport Deferred
 from handrail.parsing.starts cimport ANY_START, head_starts
 from handrail.masks.quotients cimport NOWHERE, ROOT, Quotient, Quotients
 from handrail.masks.summaries cimport summarised_mask

@@ -18,10 +18,10 @@ from cython.cimports.handrail.native.words import byte_at, length_at
 from handrail.errors import GrammarError
 
 if not cython.compiled:
+    from handrail.grammar.deferred import Deferred
     from handrail.grammar.meter import spend
     from handrail.grammar.regular.expressions import ANYTHING, BOUNDED, Regex, bounded
     from handrail.grammar.regular.lexemes import BOUNDARY, DEAD, JSON_STRING, State, state_of, step
-    from handrail.grammar.shared import Shared
     from handrail.grammar.terms import Distinct, Term, Tokens, Words, first_with, has_fresh_word
     from handrail.masks.openers import ALL_OPENERS, openers_after
     from handrail.masks.quotients import NOWHERE, ROOT, Quotient, Quotients
@@ -44,7 +44,7 @@ STEPS_BEFORE_MEMORY = cython.declare(cython.int, 24)  # only a longer walk check
 CALLS_BEFORE_SUMMARIES = cython.declare(cython.int, 100)  # of rules, in one walk
 
 
-# Lies under a `Shared` whose quotient is being found. A closure stops at it, as at any Recording.
+# Lies under a shared term whose quotient is being found. A closure stops at it, as at any Recording.
 _END = cython.declare(Recording, Recording())
 _END.text = b""
 
@@ -53,7 +53,7 @@ _END.text = b""
 @cython.final
 @cython.cclass
 class _SharedQuotient:
-    """What a `Shared` does to the tokens of one frontier."""
+    """What a shared term, which is a `Deferred` with a key, does to the tokens of one frontier."""
 
     key: object  # held, since its address is in the cache's key
     inside: TokenSet
@@ -83,7 +83,7 @@ class Walk:
     most_calls: cython.longlong  # unless 0, `run` gives up once `arena.calls` is past this
     is_mask: cython.bint  # only the tokens are wanted, so those that are known need no walk
     has_free_key: cython.bint  # a head at hand takes every token of plain text
-    leaving: Ints  # under a `Shared`: the nodes at which tokens leave it
+    leaving: Ints  # under a shared term: the nodes at which tokens leave it
 
     def start(self, tokenization: Tokenization, arena: Arena) -> cython.int:
         self.tokenization, self.quotients, self.arena = tokenization, tokenization.current(), arena
@@ -124,10 +124,10 @@ class Walk:
                 int_at(self.places, i + 1) & 1,
             )
             i += 2
-            if self.is_mask and isinstance(stack.term, Shared):
+            if self.is_mask and _is_shared(stack.term):
                 self.walk_shared(frontier, stack)
                 continue
-            heads: tuple[Stack, ...] = close(self.arena, stack)
+            heads: tuple[Stack, ...] = stack.heads or close(self.arena, stack)
             spend(1 + len(heads))
             self.has_free_key = self.is_mask and frontier == ROOT and _has_free_key(heads)
             starts: cython.ulonglong = self.quotients.starts(frontier)
@@ -160,8 +160,8 @@ class Walk:
         return 0
 
     def walk_shared(self, frontier: cython.int, stack: Stack) -> cython.int:
-        """Divide by a `Shared` as by a lexeme. The first grammar to get here walks it alone."""
-        term: Shared = cython.cast(Shared, stack.term)
+        """Divide by a shared term as by a lexeme. The first grammar to get here walks it alone."""
+        term: Deferred = cython.cast(Deferred, stack.term)
         quotients: Quotients = self.quotients
         key: cython.ulonglong = tagged_object(BY_SHARED, term.key)
         found: _SharedQuotient | None = quotients.known.get(key, frontier, 0)
@@ -259,7 +259,7 @@ class Walk:
                     append(queue, depth + 1)
                 low = end
             if front == queue.size:
-                return spend(steps >> 2)
+                return spend(steps >> 2) if steps > 3 else 0
             frontier, low = int_at(queue, front), int_at(queue, front + 1)
             high, depth = int_at(queue, front + 2), int_at(queue, front + 3)
             front += 4
@@ -346,6 +346,13 @@ class Walk:
 @cython.cfunc
 @cython.inline
 @cython.exceptval(check=False)
+def _is_shared(term: Term | None) -> cython.bint:
+    return isinstance(term, Deferred) and cython.cast(Deferred, term).key is not None
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
 def _is_free_key(term: Distinct) -> cython.bint:
     """Whether it is the rest of a JSON string that may hold anything."""
     state: State = term.state
@@ -389,7 +396,8 @@ def mask_of(tokenization: Tokenization, arena: Arena, stack: Stack) -> TokenSet:
     mask: TokenSet | None = stack.mask
     if mask is not None:
         return mask
-    settled(arena, stack)  # for whether the matcher may stop
+    if not stack.is_plain:
+        settled(arena, stack)  # for whether the matcher may stop
     while mask is None:
         if arena.summaries > 0 and not stack.marks and not is_in_scope(arena, stack):
             mask = summarised_mask(tokenization.current(), tokenization.evictions, arena, stack)
@@ -417,7 +425,7 @@ def _walked_mask(tokenization: Tokenization, arena: Arena, stack: Stack) -> Toke
     if 0 < walk.most_calls < arena.calls:
         arena.summaries = 1
     else:
-        if is_in_scope(arena, stack) and tokenization.wildcards:
+        if not stack.is_plain and is_in_scope(arena, stack) and tokenization.wildcards:
             _add_names(tokenization, arena, stack, walk.ids)
         mask = walk.result(stack)
         arena.charge(0 if mask is walk.base else mask.size)

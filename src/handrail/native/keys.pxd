@@ -17,7 +17,7 @@ cdef enum:
 
     # In `Quotients.known`, for all grammars on one vocabulary.
     BY_LEXEME         # openers, frontier, state id: Quotient
-    BY_SHARED         # address of a Shared's key, frontier: what it does to the frontier
+    BY_SHARED         # address of a Deferred's key, frontier: what it does to the frontier
     BY_BYTE           # frontier, byte: Quotient
     BY_ENDING         # frontier, state id: list of (TokenSet, the text that then ends the lexeme)
     COMMON_NODES      # two frontiers: the frontier of the nodes in both

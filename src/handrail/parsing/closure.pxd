@@ -1,3 +1,4 @@
+from handrail.grammar.deferred cimport Deferred
 from handrail.grammar.regular.lexemes cimport GREEDY, State
 from handrail.grammar.meter cimport spend
 from handrail.native.table cimport untrack

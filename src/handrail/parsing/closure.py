@@ -16,6 +16,7 @@ from cython.cimports.handrail.native.tokensets import append, int_at
 from cython.cimports.handrail.native.words import length_at
 
 if not cython.compiled:
+    from handrail.grammar.deferred import Deferred
     from handrail.grammar.meter import spend
     from handrail.grammar.regular.lexemes import GREEDY, State
     from handrail.grammar.terms import (
@@ -63,9 +64,11 @@ def resolved(arena: Arena, stack: Stack) -> Stack:
 
 
 def settled(arena: Arena, stack: Stack) -> Stack:
-    """`resolved`, for a caller that needs only `accepting`. If it `is_plain`, it may lack heads."""
-    if stack.is_plain or not _may_direct(arena, stack):
-        return stack if stack.is_plain else resolved(arena, stack)
+    """`resolved`, for a caller that needs only `accepting`. The result may lack heads."""
+    if stack.is_plain or (isinstance(stack.term, Deferred) and arena.captures is None):
+        return stack
+    if not _may_direct(arena, stack):
+        return resolved(arena, stack)
     closure: _Closure = _directed(arena, stack, 0)
     closure.pass_guards()
     stack.is_plain = not closure.failed
@@ -120,6 +123,15 @@ def _is_unfinished(stack: Stack) -> cython.bint:
     )
 
 
+@cython.cfunc
+def _are_plain(heads: tuple) -> cython.bint:
+    head: Stack
+    for head in heads:  # noqa: SIM110  (a generator would be slower)
+        if head.marks or isinstance(head.term, Tokens):
+            return False
+    return True
+
+
 def close(arena: Arena, stack: Stack) -> tuple:
     """The heads of `stack`. Also finds whether it is `accepting`, and keeps both on it.
 
@@ -129,7 +141,7 @@ def close(arena: Arena, stack: Stack) -> tuple:
     if stack.heads is not None and arena.captures is None:
         return stack.heads
     if _is_unfinished(stack):
-        stack.heads = (stack,)
+        stack.heads, stack.is_plain = (stack,), not stack.marks
         untrack(stack.heads)
         return stack.heads
     stack.expired = None
@@ -138,6 +150,7 @@ def close(arena: Arena, stack: Stack) -> tuple:
     closure.drain()
     closure.pass_guards()
     stack.heads = closure.heads()
+    stack.is_plain = arena.captures is None and _are_plain(stack.heads) and not stack.marks
     arena.charge(8 * len(stack.heads))
     untrack(stack.heads)
     return stack.heads

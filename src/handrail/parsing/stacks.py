@@ -102,7 +102,7 @@ class Stack:
     stalls: cython.bint  # the closure stopped at a Recording, whose text may lack a token's bytes
     expired: list["Stack"] | None  # the spent Countdowns that it can get past
     resolves: cython.bint  # its Recordings hold all the text read, so its closure passes them
-    is_plain: cython.bint  # `accepting` is known, and its heads are lexemes and words with no marks
+    is_plain: cython.bint  # `accepting` is known, and no head has marks or takes whole tokens
 
     openers: cython.int  # kept by `masks/openers`; 0 until then
     mask: TokenSet | None

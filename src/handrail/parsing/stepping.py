@@ -87,7 +87,9 @@ class _Reading:
     def run(self, stack: Stack, place: cython.int) -> cython.int:
         """Run each head of `stack` from `place`. One inside a Recording goes a byte at a time."""
         head: Stack
-        heads: tuple[Stack, ...] = heads_for(self.arena, stack, self.text[place])
+        heads: tuple[Stack, ...] = stack.heads
+        if heads is None or not stack.is_plain:
+            heads = heads_for(self.arena, stack, self.text[place])
         spend(1 + len(heads))
         for head in heads:
             self.end, self.recorded = self.size, -1
@@ -205,8 +207,8 @@ def after_token(
     """
     target: Stack = after_text(arena, stack, text) if text else arena.dead
     head: Stack
-    stack = settled(arena, stack)
-    heads: tuple[Stack, ...] = () if stack.is_plain else stack.heads
+    is_plain: cython.bint = stack.is_plain or settled(arena, stack).is_plain
+    heads: tuple[Stack, ...] = () if is_plain else resolved(arena, stack).heads
     for head in heads:
         if isinstance(head.term, Tokens):
             term: Tokens = cython.cast(Tokens, head.term)

@@ -11,12 +11,12 @@ from typing import Any
 
 import cython
 
+from handrail.grammar.deferred import Deferred
 from handrail.grammar.frontends.schema.array_walker import ArrayWalker
 from handrail.grammar.frontends.schema.key_classes import key_classes
 from handrail.grammar.frontends.schema.naming import can_be_blank, name_of
 from handrail.grammar.frontends.schema.numbers import INTEGERS, NO_NUMBERS
 from handrail.grammar.frontends.schema.object_walker import ObjectWalker
-from handrail.grammar.shared import Shared
 
 if not cython.compiled:
     from handrail.grammar.frontends.schema.algebra import close, shapes_of
@@ -94,7 +94,7 @@ class Lowerer:
             memo = node.terms
         term = memo.get(key)
         if term is None and node is ANY_VALUE and kinds == 255 and syntax.is_json:
-            term = memo[key] = Shared(syntax, partial(_any_value, self, syntax))
+            term = memo[key] = Deferred(partial(_any_value, self, syntax), syntax)
         elif term is None:
             term = memo[key] = self.lower(node, syntax, kinds)
         return term
@@ -393,7 +393,9 @@ class Members(Lazy):
             return self.body
         keys: Keys = self.keys
         owes: cython.bint = bool(keys.shape.required if self.first else self.missing(1))
-        term: Term = FirstKey(self) if self.first and (owes or self.has_key()) else self.next_key()
+        # Masks get to many objects that are never begun, and need not list their keys.
+        waits: cython.bint = self.first and keys.syntax.is_json and (owes or self.has_key())
+        term: Term = Deferred(self.next_key) if waits else self.next_key()
         term = seq(keys.syntax.first_key if self.first else keys.syntax.next_key, term)
         if not owes:
             term = alt([term, self.close()])
@@ -409,7 +411,7 @@ class Members(Lazy):
             return self.keys.lowering.search.height(node) > 0
         return False
 
-    @cython.cfunc
+    @cython.ccall
     def next_key(self) -> Term:
         """Each key that may come, and all that follows it."""
         keys: Keys = self.keys
@@ -466,23 +468,3 @@ class Members(Lazy):
             if not keys.lowering.any_order:
                 keys.ways_out[self.due, self.first] = way
         return way
-
-
-@cython.final
-@cython.cclass
-class FirstKey(Lazy):
-    """An object's first `next_key`, put off, as masks get to many objects that never begin."""
-
-    members: Members
-    body: Term | None
-
-    name = ""  # it is printed in place
-
-    def __init__(self, members: Members) -> None:
-        self.members = members
-
-    @cython.ccall
-    def expand(self) -> Term:
-        if self.body is None:
-            self.body = self.members.next_key()
-        return self.body
