@@ -34,7 +34,7 @@ from harness import Record, first_mask, replay, run
 from vocabularies import VOCABULARIES, encoding_of
 from workloads import Case, Writer
 
-PATIENCE = 6  # seconds for one engine's row, after which it is given no more tokens
+PATIENCE = 3  # seconds for one engine's row, after which it is given no more tokens
 CUT = "cut short"
 
 Figures = dict[str, float]
@@ -269,7 +269,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     default = ["handrail", "llguidance", "xgrammar", "xgrammar-lazy"]
-    parser.add_argument("rows", nargs="*", help="parts of row names")
+    parser.add_argument("rows", nargs="*", help="names of rows, or parts of them")
     parser.add_argument("--engines", nargs="+", choices=ENGINES, default=default, help="ours first")
     parser.add_argument("--runs", type=int, default=1, help="each in new processes; the median")
     parser.add_argument("--seed", type=int, default=0)
@@ -281,8 +281,10 @@ def main() -> None:
     parser.add_argument("--json", action="store_true", help="print the table as JSON")
     args = parser.parse_args()
 
-    wanted = args.rows or [""]
-    rows = [row for row in rows_for(args.device) if any(part in row.name for part in wanted)]
+    every = list(rows_for(args.device))
+    names = {row.name for row in every}
+    parts = [part for part in args.rows or [""] if part not in names]
+    rows = [row for row in every if row.name in args.rows or any(x in row.name for x in parts)]
     if not rows:
         parser.error("no row has such a name; --list prints them")
     if args.list:

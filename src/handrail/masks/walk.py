@@ -44,7 +44,7 @@ STEPS_BEFORE_MEMORY = cython.declare(cython.int, 24)  # only a longer walk check
 CALLS_BEFORE_SUMMARIES = cython.declare(cython.int, 100)  # of rules, in one walk
 
 
-# Lies under a shared term whose quotient is being found. A closure stops at it, as at any Recording.
+# Lies under a shared term while its quotient is found. A closure stops at it, as at any Recording.
 _END = cython.declare(Recording, Recording())
 _END.text = b""
 
