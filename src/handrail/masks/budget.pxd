@@ -5,7 +5,8 @@ from handrail.grammar.regular.expressions cimport BOUNDED, CHARS, REPEAT, Regex
 from handrail.grammar.terms cimport Distinct, Lexeme
 from handrail.masks.tokenization cimport Tokenization
 from handrail.masks.walk cimport Walk, mask_of
-from handrail.masks.quotients cimport ROOT, Quotient, Quotients
+from handrail.masks.frontiers cimport ROOT, Quotient
+from handrail.masks.quotients cimport Quotients
 from handrail.masks.scans cimport Grouping
 from handrail.parsing.stacks cimport Arena, Stack
 from handrail.native.tokensets cimport Ints, TokenSet, compact_set, dense_set, listed_set

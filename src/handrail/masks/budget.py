@@ -20,7 +20,8 @@ if not cython.compiled:
     from handrail.grammar.regular.expressions import BOUNDED, CHARS, REPEAT, Regex
     from handrail.grammar.regular.lexemes import JSON_STRING, State, blurred, state_of
     from handrail.grammar.terms import Distinct, Lexeme
-    from handrail.masks.quotients import ROOT, Quotient, Quotients
+    from handrail.masks.frontiers import ROOT, Quotient
+    from handrail.masks.quotients import Quotients
     from handrail.masks.scans import Grouping
     from handrail.masks.tokenization import Tokenization
     from handrail.masks.walk import Walk, mask_of

@@ -25,7 +25,7 @@ from cython.cimports.handrail.grammar.regular.expressions import (
 )
 from cython.cimports.handrail.grammar.regular.lexemes import DEAD, JSON_STRING, step
 from cython.cimports.handrail.grammar.regular.partitions import overlay, partition_of
-from cython.cimports.handrail.masks.quotients import ROOT
+from cython.cimports.handrail.masks.frontiers import ROOT
 from cython.cimports.handrail.native.keys import CLASS_TRIES
 from cython.cimports.handrail.native.tokensets import (
     Ints,
@@ -40,7 +40,8 @@ from handrail.grammar.meter import steps_left
 
 if not cython.compiled:
     from handrail.grammar.regular.lexemes import State
-    from handrail.masks.quotients import Quotient, Quotients
+    from handrail.masks.frontiers import Quotient
+    from handrail.masks.quotients import Quotients
 
 MOST_PARTS = cython.declare(cython.int, 400)  # of an expression, that are searched for its sets
 CHEAP_SCAN = cython.declare(cython.int, 400)  # steps; a class trie would be no quicker

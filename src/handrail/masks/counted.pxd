@@ -1,4 +1,5 @@
 from handrail.grammar.regular.lexemes cimport State
-from handrail.masks.quotients cimport Quotient, Quotients
+from handrail.masks.frontiers cimport Quotient
+from handrail.masks.quotients cimport Quotients
 
 cdef Quotient divide_counted(Quotients quotients, list texts, State state, int openers)

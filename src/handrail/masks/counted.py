@@ -44,8 +44,9 @@ from cython.cimports.handrail.grammar.regular.lexemes import (
     step,
 )
 from cython.cimports.handrail.masks.class_tries import divide_by_classes
+from cython.cimports.handrail.masks.frontiers import NOWHERE, ROOT
 from cython.cimports.handrail.masks.openers import NO_OPENERS
-from cython.cimports.handrail.masks.quotients import NOWHERE, ROOT
+from cython.cimports.handrail.masks.slices import is_unanchored
 from cython.cimports.handrail.native.keys import (
     BY_LENGTH,
     BY_LEXEME,
@@ -67,11 +68,13 @@ from handrail.grammar.regular.derivatives import can_grow, derivative, reach
 
 if not cython.compiled:
     from handrail.grammar.regular.lexemes import State
-    from handrail.masks.quotients import Quotient, Quotients
+    from handrail.masks.frontiers import Quotient
+    from handrail.masks.quotients import Quotients
 
 FEW_ROUNDS = (3, 32)  # the first suits words and sentences; the second, lines and blanks
 FEW_OPTIONS = cython.declare(cython.int, 3)  # of a union, which is then divided as a whole
 FEW_RANGES = cython.declare(cython.int, 32)  # a set with more cuts across the kinds of a slice
+SMALL_COUNT = cython.declare(cython.int, 8)  # it gives a pattern few states
 MOST_NEAR = cython.declare(cython.int, 3000)  # tokens; trying more takes longer than a scan
 MOST_PARTS = cython.declare(cython.int, 32)  # of a sequence; later ones keep their counts
 
@@ -99,6 +102,8 @@ def _divide(
     quotient: Quotient | None = quotients.known.get(key, ROOT, state.id)
     if quotient is not None:
         return quotient
+    if regex.largest_count <= SMALL_COUNT and is_unanchored(state):
+        return quotients.divide(ROOT, state, openers)
     if state.regex.kind == BOUNDED:
         quotient = _by_length(quotients, texts, state, openers, rounds)
     elif regex.kind == UNION and len(regex.items) > FEW_OPTIONS:

@@ -24,7 +24,7 @@ from cython.cimports.handrail.grammar.regular.expressions import (
     union,
 )
 from cython.cimports.handrail.grammar.regular.lexemes import BOUNDARY, DEAD, state_of, step
-from cython.cimports.handrail.masks.quotients import NOWHERE
+from cython.cimports.handrail.masks.frontiers import NOWHERE
 from cython.cimports.handrail.native.keys import BY_LEXEME, tagged
 from cython.cimports.handrail.native.tokensets import Ints
 from cython.cimports.handrail.parsing.stepping import is_barred
@@ -32,7 +32,8 @@ from cython.cimports.handrail.vocabulary.trie import Kinds, Trie, TrieNode, kind
 
 if not cython.compiled:
     from handrail.grammar.regular.lexemes import State
-    from handrail.masks.quotients import Quotient, Quotients
+    from handrail.masks.frontiers import Quotient
+    from handrail.masks.quotients import Quotients
 
 ONE = cython.declare(cython.ulonglong, 1)
 

@@ -16,6 +16,7 @@ if not cython.compiled:
     from handrail.grammar.meter import spend
     from handrail.grammar.regular.derivatives import derive, is_alive
     from handrail.grammar.regular.expressions import (
+        ANYTHING,
         BOTH,
         CHARS,
         COMPUTED,
@@ -261,6 +262,25 @@ def risky_kinds(state: State, known: Table) -> Kinds:
     return kinds
 
 
+@cython.cfunc
+def _options(regex: Regex) -> tuple:
+    return regex.items[:MOST_OPTIONS] if regex.kind == UNION else (regex,)
+
+
+def is_unanchored(state: State) -> cython.bint:
+    """Whether it is a JSON string that may plainly go on with any text, as with most patterns.
+
+    Its slice then leaves only the quoted tokens, so no other way to its quotient is quicker.
+    """
+    if state.encoding < JSON_STRING or not state.regex.plain:
+        return False
+    option: Regex
+    for option in _options(state.regex):
+        if option is ANYTHING or (option.kind == CONCAT and option.first is ANYTHING):
+            return True
+    return False
+
+
 def slice_of(state: State, at_root: cython.bint, trie: Trie, known: Table) -> Slice | None:
     """A slice for `state`, or None if it admits too few kinds for one to help.
 
@@ -322,7 +342,7 @@ def _by_shape(state: State, kinds: Kinds, trie: Trie, known: Table) -> Slice | N
     is_loop: cython.bint = _is_most(found.kinds, kinds, trie)
     looping: Kinds = found.kinds
     option: Regex
-    for option in regex.items[:MOST_OPTIONS] if regex.kind == UNION else (regex,):
+    for option in _options(regex):
         run: Regex = option.first if option.kind == CONCAT else option
         if run.kind != REPEAT or run.first.kind != CHARS or not is_alive(option):
             continue

@@ -2,7 +2,8 @@ cimport cython
 from handrail.grammar.meter cimport spend
 from handrail.grammar.terms cimport Term, Words, first_with
 from handrail.masks.openers cimport ALL_OPENERS
-from handrail.masks.quotients cimport NOWHERE, ROOT, Quotient, Quotients
+from handrail.masks.frontiers cimport NOWHERE, ROOT, Quotient
+from handrail.masks.quotients cimport Quotients
 from handrail.masks.unions cimport NO_TOKENS, Unions
 from handrail.native.table cimport Table, untrack
 from handrail.native.tokensets cimport Ints, TokenSet, listed_set

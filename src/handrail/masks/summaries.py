@@ -22,8 +22,9 @@ from cython.cimports.handrail.native.words import byte_at, length_at
 if not cython.compiled:
     from handrail.grammar.meter import spend
     from handrail.grammar.terms import Term, Words, first_with
+    from handrail.masks.frontiers import NOWHERE, ROOT, Quotient
     from handrail.masks.openers import ALL_OPENERS
-    from handrail.masks.quotients import NOWHERE, ROOT, Quotient, Quotients
+    from handrail.masks.quotients import Quotients
     from handrail.masks.unions import NO_TOKENS, Unions
     from handrail.native.table import Table, untrack
     from handrail.native.tokensets import Ints, TokenSet, listed_set

@@ -8,7 +8,8 @@ from handrail.masks.openers cimport ALL_OPENERS, openers_after
 from handrail.masks.tokenization cimport Tokenization, is_in_scope, name_readers
 from handrail.grammar.deferred cimport Deferred
 from handrail.parsing.starts cimport ANY_START, head_starts
-from handrail.masks.quotients cimport NOWHERE, ROOT, Quotient, Quotients
+from handrail.masks.frontiers cimport NOWHERE, ROOT, Quotient
+from handrail.masks.quotients cimport Quotients
 from handrail.masks.summaries cimport summarised_mask
 from handrail.parsing.closure cimport close, resolved, settled
 from handrail.parsing.stacks cimport Arena, Recording, Stack

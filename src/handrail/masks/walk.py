@@ -23,8 +23,9 @@ if not cython.compiled:
     from handrail.grammar.regular.expressions import ANYTHING, BOUNDED, Regex, bounded
     from handrail.grammar.regular.lexemes import BOUNDARY, DEAD, JSON_STRING, State, state_of, step
     from handrail.grammar.terms import Distinct, Term, Tokens, Words, first_with, has_fresh_word
+    from handrail.masks.frontiers import NOWHERE, ROOT, Quotient
     from handrail.masks.openers import ALL_OPENERS, openers_after
-    from handrail.masks.quotients import NOWHERE, ROOT, Quotient, Quotients
+    from handrail.masks.quotients import Quotients
     from handrail.masks.summaries import summarised_mask
     from handrail.masks.tokenization import Tokenization, is_in_scope, name_readers
     from handrail.native.table import Table
