@@ -19,9 +19,9 @@ COMPILER = handrail.Compiler(VOCABULARY)
 
 def check_along(grammar, text, vocabulary=VOCABULARY):
     matcher = grammar.matcher()
-    for char in text:
+    for byte in text.encode():
         assert allowed(matcher, vocabulary) == allowed_slowly(matcher, vocabulary)
-        assert matcher.accept_text(char)
+        assert matcher.accept_text(bytes([byte]))
 
 
 @pytest.mark.parametrize(
@@ -38,6 +38,16 @@ def check_along(grammar, text, vocabulary=VOCABULARY):
 def test_strings_with_runs(keywords, text):
     schema = {"type": "array", "items": {"type": "string", **keywords}}
     check_along(COMPILER.json_schema(schema), json.dumps([text], ensure_ascii=False)[:-1])
+
+
+@pytest.mark.parametrize(
+    "pattern", ["ab", r"\n", r"\t", "é", r"\)\.", "/", r"[a\n]\)", ".{4}", "A"]
+)
+@pytest.mark.parametrize("more", [(), ('\\u0041"',)])
+def test_unanchored_patterns_that_one_token_may_finish(pattern, more):
+    vocabulary = small_vocabulary(').",', '\\n"', '\\/"', '\\n)"', 'é"', "ab", '"]', *more)
+    schema = {"type": "array", "items": {"type": "string", "pattern": pattern}}
+    check_along(handrail.Compiler(vocabulary).json_schema(schema), '["x\\réa)', vocabulary)
 
 
 def test_any_value_in_several_grammars():

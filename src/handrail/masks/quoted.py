@@ -19,15 +19,32 @@ import cython
 if not cython.compiled:
     from handrail.grammar.regular import lexemes
     from handrail.grammar.regular.expressions import ANYTHING
-    from handrail.grammar.regular.lexemes import DEAD, JSON_STRING, State, state_of, step
+    from handrail.grammar.regular.lexemes import BOUNDARY, DEAD, JSON_STRING, State, state_of, step
     from handrail.masks.slices import PLAIN_KINDS
     from handrail.native.tokensets import Ints
     from handrail.parsing.starts import QUOTING, START, state_starts
-    from handrail.vocabulary.trie import Trie
+    from handrail.vocabulary.trie import Trie, kind_of
 
     Entry = Any  # its `node` is of the large trie, or 0 if it only leads to a quote or a backslash
     Kinds = Any
     TrieNode = Any
+
+
+ONE = cython.declare(cython.ulonglong, 1)
+
+
+@cython.cfunc
+def _add_spelled(kinds: cython.pointer[Kinds], byte: cython.int, state: State) -> cython.int:
+    """Add the kinds of the characters that `byte` may help to spell, when `state` reads it."""
+    kind: cython.int = kind_of(byte)
+    if state.phase != BOUNDARY and byte == 0x75:  # the `u` of an escape, which can spell any
+        for kind in range(192):
+            kinds.bits[kind >> 6] |= ONE << (kind & 63)
+    elif state.phase != BOUNDARY and 0x61 <= byte <= 0x7A:  # a control character
+        kinds.bits[0] |= 0xFFFF_FFFF
+    elif kind >= 0:
+        kinds.bits[kind >> 6] |= ONE << (kind & 63)
+    return 0
 
 
 @cython.no_gc
@@ -37,10 +54,12 @@ class QuotedTokens:
     trie: Trie
     storage: Ints
     is_plain: cython.bint[256]  # all tokens that begin with this byte can stand in a string as is
+    closing: Kinds  # a superset of those of the characters in a token before it ends a string
+    longest: cython.int  # the most bytes in a token before it ends a string
 
     def __init__(self, trie: Trie) -> None:
         self.trie, self.storage = trie, Ints()
-        self.copy(0, state_of(ANYTHING, JSON_STRING), False)
+        self.copy(0, state_of(ANYTHING, JSON_STRING), False, 0)
         i: cython.int
         for i in range(trie.nodes[0].first_child, trie.nodes[0].child_end):
             kinds: Kinds = trie.kinds[i]
@@ -50,12 +69,15 @@ class QuotedTokens:
                 | kinds.bits[2] & ~PLAIN_KINDS.bits[2]
             )
 
-    def copy(self, parent: cython.int, state: State, quoted: cython.bint) -> cython.int:
+    def copy(
+        self, parent: cython.int, state: State, quoted: cython.bint, depth: cython.int
+    ) -> cython.int:
         """Add the nodes under `parent` that `state`, of a string with any contents, gets to.
 
-        `quoted`: a backslash has been read.
+        `quoted`: a backslash has been read. Returns whether any of them ends the string.
         """
         trie: Trie = self.trie
+        ends: cython.bint = False
         i: cython.int
         for i in range(trie.nodes[parent].first_child, trie.nodes[parent].child_end):
             is_own: cython.bint = quoted or START[trie.labels[i]] & QUOTING != 0
@@ -67,12 +89,15 @@ class QuotedTokens:
             self.storage.add(trie.labels[i])
             self.storage.add(0)
             self.storage.add(i if is_own else 0)
-            if not target.final:
-                self.copy(i, target, is_own)
+            if target.final:
+                ends, self.longest = True, max(self.longest, depth)
+            elif self.copy(i, target, is_own, depth + 1):
+                ends = True
+                _add_spelled(cython.address(self.closing), trie.labels[i], state)
             self.storage.data[start + 1] = self.storage.size // 3
             if not is_own and self.storage.size == start + 3:
                 self.storage.size = start
-        return 0
+        return ends
 
     def reached(self, state: State) -> Ints:
         """The nodes that a string's state gets to by way of a quote or a backslash.

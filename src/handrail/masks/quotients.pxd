@@ -1,15 +1,15 @@
 cimport cython
 from handrail.grammar.regular cimport lexemes
-from handrail.grammar.regular.lexemes cimport BOUNDARY, JSON_STRING, State, blurred, step
+from handrail.grammar.regular.lexemes cimport BOUNDARY, JSON_STRING, State, blurred, state_of, step
 from handrail.grammar.meter cimport spend
-from handrail.grammar.regular.expressions cimport REPEAT
+from handrail.grammar.regular.expressions cimport ANY_CHAR, REPEAT, counted
 from handrail.masks.frontiers cimport ENTRY_BYTES, NOWHERE, ROOT, Frontiers, Quotient
 from handrail.masks.openers cimport NO_OPENERS
 from handrail.masks.quoted cimport QuotedTokens
 from handrail.masks.slice_tokens cimport SliceTokens
 from handrail.parsing.starts cimport QUOTING, state_starts
 from handrail.masks.scans cimport Difference, Scan, new_scan
-from handrail.masks.slices cimport Slice, is_unanchored, risky_kinds, slice_of
+from handrail.masks.slices cimport Slice, is_unanchored, needs_others, risky_kinds, slice_of
 from handrail.native.tokensets cimport Ints, TokenSet, compact_set, dense_copy, listed_set
 from handrail.vocabulary.trie cimport Kinds, Trie
 
@@ -20,6 +20,7 @@ cdef class Quotients(Frontiers):
     cdef QuotedTokens quoted
     cdef dict by_quoted
     cdef Quotient divide(self, int frontier, State state, int openers)
+    cdef Quotient divide_unanchored(self, State state, int openers)
     cdef Quotient amend(self, State state, int openers)
     cdef Quotient scan(self, int frontier, State state, int openers)
     cdef Quotient with_quoted(self, State state, TokenSet base, Scan scan)

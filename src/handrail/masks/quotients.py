@@ -22,12 +22,13 @@ from cython.cimports.handrail.native.keys import (
 if not cython.compiled:
     from handrail.grammar.meter import spend
     from handrail.grammar.regular import lexemes
-    from handrail.grammar.regular.expressions import REPEAT
+    from handrail.grammar.regular.expressions import ANY_CHAR, REPEAT, counted
     from handrail.grammar.regular.lexemes import (
         BOUNDARY,
         JSON_STRING,
         State,
         blurred,
+        state_of,
         step,
     )
     from handrail.masks.frontiers import ENTRY_BYTES, NOWHERE, ROOT, Frontiers, Quotient
@@ -38,6 +39,7 @@ if not cython.compiled:
     from handrail.masks.slices import (
         Slice,
         is_unanchored,
+        needs_others,
         risky_kinds,
         slice_of,
     )
@@ -84,12 +86,25 @@ class Quotients(Frontiers):
         key: cython.ulonglong = tagged(BY_LEXEME, openers)
         quotient: Quotient | None = self.known.get(key, frontier, state.id)
         if quotient is None:
-            if frontier == ROOT and state.encoding != GREEDY and not is_unanchored(state):
+            if frontier == ROOT and is_unanchored(state):
+                quotient = self.divide_unanchored(state, openers)
+            elif frontier == ROOT and state.encoding != GREEDY:
                 quotient = self.amend(state, openers)
             if quotient is None:
                 quotient = self.scan(frontier, state, openers)
             self.keep(key, frontier, state.id, quotient, quotient.inside.size)
         return quotient
+
+    def divide_unanchored(self, state: State, openers: cython.int) -> Quotient | None:
+        """If no one token can end the string, its quotient is that of any long string."""
+        least: cython.int = self.quoted.longest + 1
+        far: State = state_of(counted(ANY_CHAR, least, -1), state.encoding)
+        if state is not far and (
+            state.regex.min_length >= least
+            or needs_others(state.regex, self.quoted.closing, self.known)
+        ):
+            return self.divide(ROOT, far, openers)
+        return None
 
     def amend(self, state: State, openers: cython.int) -> Quotient | None:
         """Derive a quotient from that of the loop which `state` soon falls into, if it can be done.
@@ -161,7 +176,7 @@ class Quotients(Frontiers):
         quotient: Quotient = Quotient.__new__(Quotient)
         quotient.leftover = quoted.leftover  # a token can leave only by a quote
         width: cython.int = self.trie.width
-        is_counted: cython.bint = state.regex.kind == REPEAT and state.regex.largest_count > 1
+        is_counted: cython.bint = state.regex.kind == REPEAT and state.regex.high > 0
         if base is None or is_counted or quoted.inside.count <= width >> 5:
             scan.inside.extend(quoted.inside.ids, quoted.inside.count)
         else:

@@ -18,3 +18,4 @@ cdef Kinds risky_kinds(State state, Table known)
 cdef Slice slice_of(State state, bint at_root, Trie trie, Table known)
 cdef Kinds other_kinds(State state, Slice found, Table known)
 cdef bint is_unanchored(State state) except -1
+cdef bint needs_others(Regex regex, Kinds kinds, Table known) except -1

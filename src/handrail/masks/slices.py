@@ -16,7 +16,7 @@ if not cython.compiled:
     from handrail.grammar.meter import spend
     from handrail.grammar.regular.derivatives import derive, is_alive
     from handrail.grammar.regular.expressions import (
-        ANYTHING,
+        ANY_CHAR,
         BOTH,
         CHARS,
         COMPUTED,
@@ -251,6 +251,23 @@ def _kinds_in(regex: Regex, known: Table) -> Kinds:
     return kinds
 
 
+def needs_others(regex: Regex, kinds: Kinds, known: Table) -> cython.bint:
+    """Whether each member of `regex` surely holds a character that is of none of these kinds."""
+    spend(1)
+    while regex.kind == CONCAT:
+        if needs_others(regex.first, kinds, known):
+            return True
+        regex = regex.rest
+    if regex.nullable or regex.kind not in (CHARS, REPEAT, UNION):
+        return False
+    if regex.kind == CHARS:
+        return not _any(_both(kinds, _kinds_in(regex, known)))
+    for item in (regex.first,) if regex.kind == REPEAT else regex.items:
+        if not needs_others(item, kinds, known):
+            return False
+    return True
+
+
 def risky_kinds(state: State, known: Table) -> Kinds:
     """A text with none of these kinds stays inside. They are few if it only avoids markers."""
     avoids: cython.bint = state.phase == BOUNDARY and state.regex.kind == NOT
@@ -272,11 +289,12 @@ def is_unanchored(state: State) -> cython.bint:
 
     Its slice then leaves only the quoted tokens, so no other way to its quotient is quicker.
     """
-    if state.encoding < JSON_STRING or not state.regex.plain:
+    if state.encoding < JSON_STRING or state.phase != BOUNDARY or not state.regex.plain:
         return False
     option: Regex
     for option in _options(state.regex):
-        if option is ANYTHING or (option.kind == CONCAT and option.first is ANYTHING):
+        run: Regex = option.first if option.kind == CONCAT else option
+        if run.kind == REPEAT and run.first is ANY_CHAR and run.high < 0:
             return True
     return False
 
