@@ -32,8 +32,10 @@ function failure({status, statusText}, error) {
   if (error?.code === "invalid_api_key") {
     return new Failure("key", apiKey() ? "The API key is wrong." : "Enter this server's API key.");
   }
-  if (error?.message && [400, 413].includes(status)) return new Failure("input", error.message, error);
-  if (error?.message && status === 403) return new Failure("access", `The server refuses this page: ${error.message}.`);
+  if (error?.message && [400, 413].includes(status))
+    return new Failure("input", error.message, error);
+  if (error?.message && status === 403)
+    return new Failure("access", `The server refuses this page: ${error.message}.`);
   const reason = error?.message ? `: ${error.message}` : ` ${statusText}`.trimEnd();
   return new Failure("server", `The server, or a proxy before it, answered ${status}${reason}.`);
 }
@@ -42,7 +44,8 @@ function failure({status, statusText}, error) {
 export async function call(path, body, signal) {
   const response = await send(path, body, signal);
   const reply = parsed(await reaching(response.text()));
-  if (!reply) throw new Failure("server", "The server, or a proxy before it, did not answer in JSON.");
+  if (!reply)
+    throw new Failure("server", "The server, or a proxy before it, did not answer in JSON.");
   return reply;
 }
 

@@ -41,7 +41,7 @@ export function reconnect({blame}) {
   if (blame === "key" && $("access").hidden) connectIn(0);
 }
 
-/** Calls `callback` whenever the server answers: with its model, or null if it wants another key. */
+/** Calls `callback` whenever the server answers: with its model, or null if it wants a key. */
 export function watchConnection(callback) {
   answered = callback;
   $("key").value = load("sessionStorage", "key") ?? ""; // Forgotten when the tab closes.

@@ -1,4 +1,4 @@
-// The fields, and the user's edits to them. Each preset keeps its own, so leaving one loses nothing.
+// The fields, and the user's edits. Each preset keeps its own, so leaving one loses nothing.
 
 import {$, radio} from "./dom.js";
 import {PRESETS} from "./presets.js";
@@ -6,19 +6,21 @@ import {load, save} from "./storage.js";
 import {TASKS} from "./tasks.js";
 
 const BLANK = {kind: "json_schema", choice: "required", source: "", prompt: "", instructions: ""};
-const SETTINGS = ["temperature", "limit", "finish"]; // These stay as they are from preset to preset.
+const SETTINGS = ["temperature", "limit", "finish"]; // These are the same for every preset.
 
 // A tab resumes its own work, and a new tab the latest of any.
-const state = load("sessionStorage", "drafts") ?? load("localStorage", "drafts") ?? {
-  task: "generate",
-  presets: {}, // The one that each task shows.
-  edits: {}, // By preset, for those that were edited.
-  settings: {},
-  wayBack: null, // The edits that last left the screen, and their preset.
-};
+const state = load("sessionStorage", "drafts") ??
+  load("localStorage", "drafts") ?? {
+    task: "generate",
+    presets: {}, // The one that each task shows.
+    edits: {}, // By preset, for those that were edited.
+    settings: {},
+    wayBack: null, // The edits that last left the screen, and their preset.
+  };
 
 const presetsOf = (task) => Object.keys(PRESETS).filter((name) => PRESETS[name].task === task);
-const preset = () => [state.presets[state.task], ...presetsOf(state.task)].find((name) => name in PRESETS);
+const preset = () =>
+  [state.presets[state.task], ...presetsOf(state.task)].find((name) => name in PRESETS);
 const original = () => ({...BLANK, ...PRESETS[preset()]});
 const property = (id) => ($(id).type === "checkbox" ? "checked" : "value");
 const read = (ids) => Object.fromEntries(ids.map((id) => [id, $(id)[property(id)]]));

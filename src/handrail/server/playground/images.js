@@ -7,7 +7,7 @@ let attached = history.state?.images ?? [];
 let areRead = false;
 let changed;
 
-/** Each has a `name` and a data `url`. */
+/** Each has an `id`, a `name` and a data `url`. */
 export const images = () => attached;
 
 export function allowImages(allowed) {
@@ -17,14 +17,17 @@ export function allowImages(allowed) {
 }
 
 function show() {
-  $("images").replaceChildren(...attached.map((image) => {
-    const remove = element("button", {type: "button", "aria-label": `Remove ${image.name}`}, "×");
-    remove.addEventListener("click", () => {
-      keep(attached.filter((other) => other !== image));
-      $("prompt").focus();
-    });
-    return element("li", {}, element("img", {src: image.url, alt: image.name}), remove);
-  }));
+  $("images").replaceChildren(
+    ...attached.map((image) => {
+      const label = `Remove ${image.name}`;
+      const remove = element("button", {type: "button", "aria-label": label}, "×");
+      remove.addEventListener("click", () => {
+        keep(attached.filter((other) => other !== image));
+        $("prompt").focus();
+      });
+      return element("li", {}, element("img", {src: image.url, alt: image.name}), remove);
+    }),
+  );
 }
 
 function keep(kept) {
@@ -38,16 +41,20 @@ function keep(kept) {
   changed();
 }
 
-function add(files) {
+const dataUrl = (file) =>
+  new Promise((resolve) => {
+    const reader = new FileReader();
+    reader.addEventListener("loadend", () => resolve(reader.result));
+    reader.readAsDataURL(file);
+  });
+
+async function add(files) {
   if (!areRead) return say("image-note", "This model reads no images.", "warning");
   say("image-note", "");
   for (const file of files) {
-    const refuse = () => say("image-note", `${file.name} cannot be read as an image.`, "bad");
-    const reader = new FileReader();
-    reader.addEventListener("load", () => keep([...attached, {name: file.name, url: reader.result}]));
-    reader.addEventListener("error", refuse);
-    if (file.type.startsWith("image/")) reader.readAsDataURL(file);
-    else refuse();
+    const url = file.type.startsWith("image/") && (await dataUrl(file));
+    if (url) keep([...attached, {id: Math.random(), name: file.name, url}]);
+    else say("image-note", `${file.name} cannot be read as an image.`, "bad");
   }
 }
 

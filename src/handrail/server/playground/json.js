@@ -13,7 +13,7 @@ export class Verbatim {
 /** The value of a text, or undefined if it is not JSON. */
 export function parsed(text) {
   try {
-    return JSON.parse(text);
+    return JSON.parse(text.replace(/^\ufeff/, ""));
   } catch {
     return undefined;
   }
@@ -37,7 +37,8 @@ export const indented = (text, by) => by + text.replaceAll("\n", `\n${by}`);
 /** JSON text as a Python literal. Strings are respelled, since Python reads `\/` otherwise. */
 export function asPython(text) {
   return text.replace(TOKEN, (token) =>
-    token.startsWith('"') ? JSON.stringify(JSON.parse(token)) : PYTHON_NAMES[token] ?? token);
+    token.startsWith('"') ? JSON.stringify(JSON.parse(token)) : (PYTHON_NAMES[token] ?? token),
+  );
 }
 
 /**
@@ -47,7 +48,8 @@ export function asPython(text) {
 export function findPath(text, path) {
   const tokens = [...text.matchAll(TOKEN)];
   const trail = []; // The key or index in each open object or array.
-  let best, depth = -1;
+  let best,
+    depth = -1;
   tokens.forEach(([token], at) => {
     const [before, after] = [tokens[at - 1]?.[0], tokens[at + 1]?.[0]];
     if (token === "}" || token === "]") trail.pop();

@@ -5,6 +5,7 @@ import {$, element} from "./dom.js";
 export function clearOutput() {
   for (const id of ["warnings", "reasoning", "output", "details"]) $(id).replaceChildren();
   $("thinking").hidden = true;
+  delete $("output").dataset.empty;
 }
 
 export function showWarnings(warnings = []) {

@@ -19,7 +19,10 @@ function locate(text, {param, where}) {
   // A tool's place is its field, such as `tools[0].function.parameters`, and then a pointer.
   const field = param.startsWith("tools[") ? param.match(/\w+/g).slice(1) : [];
   if (field.length || where.startsWith("/")) {
-    const steps = where.split("/").slice(1).map((step) => step.replaceAll("~1", "/").replaceAll("~0", "~"));
+    const steps = where
+      .split("/")
+      .slice(1)
+      .map((step) => step.replaceAll("~1", "/").replaceAll("~0", "~"));
     return parsed(text) === undefined ? undefined : findPath(text, [...field, ...steps]);
   }
   if (position) return characterAt(text, 0, Number(position));
@@ -32,12 +35,15 @@ function locate(text, {param, where}) {
 function shortened(text, fromEnd) {
   const characters = [...text.replace(/\s+/g, " ")];
   if (characters.length <= CONTEXT) return characters.join("");
-  return fromEnd ? `…${characters.slice(-CONTEXT).join("")}` : `${characters.slice(0, CONTEXT).join("")}…`;
+  return fromEnd
+    ? `…${characters.slice(-CONTEXT).join("")}`
+    : `${characters.slice(0, CONTEXT).join("")}…`;
 }
 
 /** Shows the line of a Failure with its place marked, as a button that leads there. */
 export function showPlace(failure) {
-  const editor = $("source"), text = editor.value;
+  const editor = $("source");
+  const text = editor.value;
   const range = failure && locate(text, failure);
   $("place").hidden = !range;
   if (!range) return;

@@ -21,7 +21,8 @@ export const PRESETS = {
     "quantity", "problem", "wants_refund"
   ]
 }`),
-    prompt: "Make a JSON record of this message: I am Ada Obi from Porto. " +
+    prompt:
+      "Make a JSON record of this message: I am Ada Obi from Porto. " +
       "My order of 3 keyboards arrived broken. I want my money back.",
   },
   "Date": {

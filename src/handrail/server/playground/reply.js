@@ -30,12 +30,21 @@ function spelled({content, tool_calls: calls = []}) {
 function resultsForm({path, body}, message, proceed) {
   const inputs = message.tool_calls.map(() => element("input", {dir: "auto"}));
   const rows = message.tool_calls.map((call, at) =>
-    element("label", {class: "row"}, `Result of ${call[call.type].name}`, inputs[at]));
-  const form = element("form", {class: "results"}, ...rows, element("button", {}, "Send to the model"));
+    element("label", {class: "row"}, `Result of ${call[call.type].name}`, inputs[at]),
+  );
+  const form = element(
+    "form",
+    {class: "results"},
+    ...rows,
+    element("button", {}, "Send to the model"),
+  );
   form.addEventListener("submit", (event) => {
     event.preventDefault();
-    const results = message.tool_calls.map(({id}, at) =>
-      ({role: "tool", tool_call_id: id, content: inputs[at].value}));
+    const results = message.tool_calls.map(({id}, at) => ({
+      role: "tool",
+      tool_call_id: id,
+      content: inputs[at].value,
+    }));
     const messages = [...body.messages, message, ...results];
     $("reply").focus(); // The form is about to go.
     proceed({path, body: {...body, messages, tool_choice: "auto"}});
@@ -58,7 +67,8 @@ export async function streamChat(request, signal, proceed) {
     showText("reasoning", message.reasoning_content ?? "");
     $("thinking").hidden = !message.reasoning_content;
   }
-  if (last.finish_reason === "tool_calls") $("details").prepend(resultsForm(request, message, proceed));
+  if (last.finish_reason === "tool_calls")
+    $("details").prepend(resultsForm(request, message, proceed));
   if (last.steered) return {text: `Steered to finish within the limit: ${chart.summary}.`};
   if (last.finish_reason !== "length") return {text: `Finished: ${chart.summary}.`};
   return {text: `Cut off at the limit: ${chart.summary}.`, tone: "warning"};

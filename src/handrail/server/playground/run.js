@@ -9,18 +9,21 @@ import {write} from "./json.js";
 import {clearOutput} from "./output.js";
 import {TASKS} from "./tasks.js";
 
+const OLD_OUTPUT = "Old output: the fields have changed since this run began.";
+
 /**
  * The latest run: its `task` and `request`; `origin`, the fields' own request when it began;
  * its `summary`; and `controller`, until it ends.
  */
 let latest;
 
-const currentRequest = () => TASKS[fields().task].request(fields(), images());
+const currentRequest = (given = images()) => TASKS[fields().task].request(fields(), given);
 
 /** Equal for fields that would send the same request, or fail to in the same way. */
 function origin() {
   try {
-    return write(currentRequest());
+    const standIns = images().map(({id}) => ({url: id})); // A photo is slow to compare.
+    return write(currentRequest(standIns));
   } catch (failure) {
     if (!(failure instanceof Failure)) throw failure;
     return failure.message;
@@ -34,10 +37,11 @@ export const shownRequest = () => (isCurrent() && latest.request) || currentRequ
 
 export function updateSummary() {
   if (!latest) return;
-  const isRunning = Boolean(latest.controller), isOld = !isCurrent();
-  const hasOldOutput = isOld && (isRunning || $("output").textContent !== "");
-  if (!isOld) say("summary", latest.summary.text, latest.summary.tone);
-  else say("summary", hasOldOutput ? "Old output: the fields have changed since this run began." : "", "warning");
+  const isRunning = Boolean(latest.controller);
+  const isOld = !isCurrent();
+  const hasOldOutput = isOld && (isRunning || $("output").hasChildNodes() || !$("thinking").hidden);
+  if (hasOldOutput) say("summary", OLD_OUTPUT, "warning");
+  else say("summary", isOld ? "" : latest.summary.text, latest.summary.tone);
   $("old").hidden = !hasOldOutput;
   $("reply").classList.toggle("old", hasOldOutput);
   $("output").setAttribute("aria-busy", isRunning); // A screen reader waits, then reads it whole.
@@ -48,7 +52,8 @@ export function updateSummary() {
 
 /** Sends `request`, or if there is none, that of the fields. */
 async function send(run, request) {
-  const {signal} = run.controller = new AbortController();
+  run.controller = new AbortController();
+  const {signal} = run.controller;
   const proceed = (next) => send(run, next);
   run.summary = {text: "Running…"};
   clearOutput();

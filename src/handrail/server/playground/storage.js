@@ -1,6 +1,7 @@
 // What outlives the page. A browser may forbid storage or have it full, and the page works on.
 
-const named = (name) => `handrail ${location.pathname} ${name}`; // A proxy may hold several servers.
+// A proxy may put several servers under one origin.
+const named = (name) => `handrail ${location.pathname} ${name}`;
 
 /** `area` is "sessionStorage", which is this tab's own, or "localStorage". */
 export function load(area, name) {

@@ -44,7 +44,9 @@ function labels({source}) {
     if (!line.trim()) return;
     const [value, description] = line.split(/=(.*)/s).map((part) => part.trim());
     if (!value || choices.has(value)) {
-      const reason = value ? `The label "${value}" is given twice.` : "A label is missing before the =.";
+      const reason = value
+        ? `The label "${value}" is given twice.`
+        : "A label is missing before the =.";
       throw new Failure("input", reason, {where: `line ${at + 1}, column 1`});
     }
     choices.set(value, {value, description: description || undefined});
@@ -80,12 +82,15 @@ async function compiled(passed, body, signal) {
   return {passed, notes: (await call("v1/check", body, signal)).notes};
 }
 
-const words = (source, prompt, instructions, generate, hint) =>
-  ({"source-title": source, "prompt-title": prompt, "instructions-title": instructions, generate, hint});
-
 export const TASKS = {
   generate: {
-    words: words("Constraint", "Prompt", "System prompt", "Generate", "Leave it empty for free text."),
+    words: {
+      "source-title": "Constraint",
+      "prompt-title": "Prompt",
+      "instructions-title": "System prompt",
+      "generate": "Generate",
+      "hint": "Leave it empty for free text.",
+    },
     request: (fields, images) =>
       chat(fields, images, isEmpty(fields) ? {} : constraint(fields.kind, fields.source)),
     async check(fields, signal) {
@@ -95,7 +100,13 @@ export const TASKS = {
     answer: streamChat,
   },
   extract: {
-    words: words("Schema", "Text", "Instructions", "Extract", "Allow null wherever a text may not say."),
+    words: {
+      "source-title": "Schema",
+      "prompt-title": "Text",
+      "instructions-title": "Instructions",
+      "generate": "Extract",
+      "hint": "Allow null wherever a text may not say.",
+    },
     request(fields) {
       const said = messages({...fields, prompt: text(fields)});
       const body = {model: "default", messages: said, extract: true, fields: true};
@@ -105,16 +116,31 @@ export const TASKS = {
     answer: showRecord,
   },
   classify: {
-    words: words("Labels", "Text", "Question", "Classify", "One a line. A description may follow an =."),
+    words: {
+      "source-title": "Labels",
+      "prompt-title": "Text",
+      "instructions-title": "Question",
+      "generate": "Classify",
+      "hint": "One a line. A description may follow an =.",
+    },
     request(fields) {
       const question = {type: "choice", instructions: fields.instructions, choices: labels(fields)};
-      return {path: "v1/decisions", body: {model: "default", input: text(fields), questions: [question]}};
+      return {
+        path: "v1/decisions",
+        body: {model: "default", input: text(fields), questions: [question]},
+      };
     },
     check: async (fields) => ({passed: `${counted(labels(fields).length, "label")}.`, notes: []}),
     answer: showDecision,
   },
   tools: {
-    words: words("Tools", "Prompt", "System prompt", "Generate", "An array, as in OpenAI's chat API."),
+    words: {
+      "source-title": "Tools",
+      "prompt-title": "Prompt",
+      "instructions-title": "System prompt",
+      "generate": "Generate",
+      "hint": "An array, as in OpenAI's chat API.",
+    },
     request: (fields, images) => chat(fields, images, tools(fields)),
     async check(fields, signal) {
       // Browsers do not all say where JSON is broken, and the server does.

@@ -38,6 +38,8 @@ export class TokenChart {
     const allowed = tokens.map((token) => token.allowed.toLocaleString("en")).join(" · ");
     const title = `Token ${tokens.map(({id}) => id).join(" and ")}, ${how}; ${allowed} allowed`;
     const label = element("span", {}, text.replaceAll("\n", "↵"));
-    this.#boxes.append(element("span", {class: `token ${how}`, "data-allowed": allowed, title}, label));
+    this.#boxes.append(
+      element("span", {class: `token ${how}`, "data-allowed": allowed, title}, label),
+    );
   }
 }

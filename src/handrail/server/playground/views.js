@@ -16,7 +16,10 @@ export function updateViews() {
   $("copy").disabled = false;
   if (view() === "reply") return;
   try {
-    $("snippet").textContent = snippet().replace(/(;base64,)[\w+/=]{200,}/g, "$1… (Copy takes all of it)");
+    $("snippet").textContent = snippet().replace(
+      /(;base64,)[\w+/=]{200,}/g,
+      "$1… (Copy takes all of it)",
+    );
   } catch (failure) {
     if (!(failure instanceof Failure)) throw failure;
     $("snippet").textContent = failure.message;
@@ -38,5 +41,7 @@ function copy(text) {
 
 export function watchViews() {
   $("views").addEventListener("change", updateViews);
-  $("copy").addEventListener("click", () => copy(view() === "reply" ? $("output").textContent : snippet()));
+  $("copy").addEventListener("click", () =>
+    copy(view() === "reply" ? $("output").textContent : snippet()),
+  );
 }
