@@ -125,7 +125,8 @@ class ChatBody(Choosing):
         budget, add_prompt = self.thinking_token_budget, self.add_generation_prompt
         thinking = self.thinking
         if isinstance(thinking, Thinking):
-            thinking, budget = thinking.switch, thinking.budget_tokens if budget is None else budget
+            budget = thinking.budget_tokens if budget is None else budget
+            thinking = thinking.switch
         # `prefix` is how Mistral and DeepSeek mark a message to continue.
         continuing = bool(self.continue_final_message or self.messages[-1].get("prefix"))
         conversation = Conversation(
