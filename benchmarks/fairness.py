@@ -178,6 +178,7 @@ def main() -> int:
         print("|---|---:|---:|---:|---:|")
         bystander(server, 1, args.tokens)
         for hog in args.hogs:
+            time.sleep(2)  # until the server has forgotten the last hog's longest step
             alone = median(bystander(server, args.trials, args.tokens))
             times, step = beside(server, hog, args.trials, args.tokens)
             figures = (step, alone, median(times), max(times))
