@@ -22,12 +22,20 @@ if SANITIZE:
     ENGINE_FLAGS = ["-O0", "-g1", "-fsanitize=address", "-DCYTHON_USE_FREELISTS=0"]
 
 KERNELS = SOURCE / "handrail" / "runtime" / "runners" / "cpu" / "kernels"
-KERNEL_FILES = "vectors formats tiles integers products packing quantising attention layers"
+KERNEL_FILES = (
+    "vectors formats tiles rounding integers products packing quantising attention layers"
+)
 KERNEL_DIRECTIVES = "language_level=3, cdivision=True, boundscheck=False, wraparound=False"
 KERNEL_FLAGS = "-O3 -g0 -fopenmp -ffp-contract=fast -fno-math-errno -fno-trapping-math -fno-wrapv"
-# GCC must unroll the integer tiles, and keep their order: theirs leaves the CPU least to wait for.
+# GCC must unroll the tiles' loops of fixed length and no others, and keep the order of their steps.
+# Its guesses at branches go wrong in so much inlined code, and then it spills the hottest registers.
+GCC_FLAGS = (
+    " --param=max-completely-peeled-insns=6000 -fno-peel-loops -fno-aggressive-loop-optimizations"
+    " -fno-tree-reassoc -fno-tree-sink -fno-tree-ter"
+    " -fno-inline -fno-ipa-cp-clone -fno-guess-branch-probability"
+)
 if "clang" not in os.environ.get("CC", sysconfig.get_config_var("CC") or ""):
-    KERNEL_FLAGS += " --param=max-completely-peeled-insns=2000 -fno-tree-reassoc -fno-tree-ter"
+    KERNEL_FLAGS += GCC_FLAGS
 AVX2 = "-mavx2 -mfma -mf16c"
 AVX512 = f"{AVX2} -mavx512f -mavx512dq -mavx512bw -mavx512vl -mprefer-vector-width=512"
 # For each instruction set: compiler flags, floats in a vector, and rows in a tile. A "dot" build

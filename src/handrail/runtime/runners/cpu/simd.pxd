@@ -21,6 +21,9 @@ cdef extern from * nogil:
     #define pair_products(a, b) (Shorts)vpaddq_s16( \
         vmull_s8(vget_low_s8((int8x16_t)(a)), vget_low_s8((int8x16_t)(b))), \
         vmull_high_s8((int8x16_t)(a), (int8x16_t)(b)))
+    #define short_dot(a, b) (Ints)vpaddq_s32( \
+        vmull_s16(vget_low_s16((int16x8_t)(a)), vget_low_s16((int16x8_t)(b))), \
+        vmull_high_s16((int16x8_t)(a), (int16x8_t)(b)))
     #define pair_sums(x) (Ints)vpaddlq_s16((int16x8_t)(x))
     #define larger(a, b) (Floats)vmaxq_f32((float32x4_t)(a), (float32x4_t)(b))
     #define smaller(a, b) (Floats)vminq_f32((float32x4_t)(a), (float32x4_t)(b))
@@ -44,7 +47,8 @@ cdef extern from * nogil:
     #endif
     #define dot(sums, a, b) (Ints)X86(dpbusd_epi32)(WHOLE(sums), WHOLE(a), WHOLE(b))
     #define pair_products(a, b) (Shorts)X86(maddubs_epi16)(WHOLE(a), WHOLE(b))
-    #define pair_sums(x) (Ints)X86(madd_epi16)(WHOLE(x), X86(set1_epi16)(1))
+    #define short_dot(a, b) (Ints)X86(madd_epi16)(WHOLE(a), WHOLE(b))
+    #define pair_sums(x) short_dot(x, X86(set1_epi16)(1))
     #define larger(a, b) (Floats)X86(max_ps)(a, b)
     #define smaller(a, b) (Floats)X86(min_ps)(a, b)
     #define look_up(table, x) (Words)X86(shuffle_epi8)(WHOLE(table), WHOLE(x))
@@ -79,10 +83,12 @@ cdef extern from * nogil:
     Floats shuffle(Floats x, Words order)
     Floats from_float16(Halves x)
     Halves to_float16(Floats x)
-    Words look_up(Words table, Words x)  # each byte of x, below 16, as an index into the table
+    Words look_up(Words table, Words x)  # each byte of x indexes the same 16 bytes of the table
     # These multiply bytes of weights by signed bytes of inputs, and add 4 neighbours, or 2.
     Ints dot(Ints sums, Words weights, Words inputs)
     Shorts pair_products(Words weights, Words inputs)
+    # These add 2 neighbours among signed shorts: their products, or themselves.
+    Ints short_dot(Shorts a, Shorts b)
     Ints pair_sums(Shorts x)
 
 cdef enum:

@@ -6,13 +6,26 @@ from cython.cimports.handrail.runtime.runners.cpu.simd import (
     LANES,
     PAGE,
     TILE_ROWS,
+    Floats,
     Halves,
+    larger,
+    smaller,
     to_float16,
 )
 from cython.cimports.libc.string import memcpy
 
 from handrail.runtime.runners.cpu.kernels.tiles import Tile, run_tile, run_wide_tile
-from handrail.runtime.runners.cpu.kernels.vectors import Float, Size, exp, f32, load_floats
+from handrail.runtime.runners.cpu.kernels.vectors import (
+    Float,
+    Size,
+    exp,
+    f32,
+    filled,
+    largest_lane,
+    load_floats,
+    store_floats,
+    sum_of_lanes,
+)
 
 Attention = cython.struct(
     heads=Size,
@@ -53,7 +66,6 @@ def _store_numbers(
     format: cython.int, x: cython.p_float, size: Size, target: cython.p_char, stride: Size
 ) -> cython.void:
     """Writes numbers `stride` apart. For float16 it may read a vector past the last."""
-    clamped = cython.declare(Float[16])
     halves = cython.declare(cython.ushort[16])
     i: Size
     j: Size
@@ -62,11 +74,8 @@ def _store_numbers(
             cython.cast(cython.p_float, target)[j * stride] = x[j]
         return
     for i in range((size + LANES - 1) // LANES):
-        for j in range(LANES):
-            number: Float = x[i * LANES + j]
-            number = f32(65504) if number > f32(65504) else number
-            clamped[j] = f32(-65504) if number < f32(-65504) else number
-        narrow: Halves = to_float16(load_floats(clamped))
+        clamped: Floats = smaller(filled(65504), larger(filled(-65504), load_floats(x + i * LANES)))
+        narrow: Halves = to_float16(clamped)
         memcpy(halves, cython.address(narrow), 2 * LANES)
         for j in range(LANES):  # the padding has room for them
             cython.cast(cython.p_ushort, target)[(i * LANES + j) * stride] = halves[j]
@@ -96,33 +105,30 @@ def remember(
 @cython.exceptval(check=False)
 def _soften(scores: cython.p_float, size: Size, start: Size, end: Size, cap: Float) -> Float:
     """Turns scores[start:end] into softmax numerators and the rest into 0; returns their sum."""
-    partial = cython.declare(Float[32])
+    held = cython.declare(Floats[8])  # for 32 scores at a time, so that no step waits for the last
     i: Size
     j: Size
-    if cap > 0:
-        for j in range(size):
-            scores[j] = cap - f32(2) * cap / (exp(scores[j] * (f32(2) / cap)) + f32(1))
+    for i in range(size // LANES if cap > 0 else 0):
+        grown: Floats = exp(load_floats(scores + i * LANES) * (f32(2) / cap))
+        store_floats(scores + i * LANES, cap - filled(2 * cap) / (grown + filled(1)))
     for j in range(start):
         scores[j] = -1e30
     for j in range(end, size):
         scores[j] = -1e30
-    memcpy(partial, scores, 128)
-    for i in range(32, size, 32):
-        for j in range(32):
-            partial[j] = max(partial[j], scores[i + j])
-    best: Float = partial[0]
-    for j in range(32):
-        best = max(best, partial[j])
-    for j in range(size):
-        scores[j] = exp(scores[j] - best)
-    memcpy(partial, scores, 128)
-    for i in range(32, size, 32):
-        for j in range(32):
-            partial[j] += scores[i + j]
-    total: Float = 0
-    for j in range(32):
-        total += partial[j]
-    return total
+    for j in range(32 // LANES):
+        held[j] = filled(-1e30)
+    for i in range(size // 32):
+        for j in range(32 // LANES):
+            held[j] = larger(held[j], load_floats(scores + 32 * i + j * LANES))
+    for j in range(32 // LANES):
+        held[0] = larger(held[0], held[j])
+    best: Floats = largest_lane(held[0])
+    total: Floats = filled(0)
+    for i in range(size // LANES):
+        grown = exp(load_floats(scores + i * LANES) - best)
+        store_floats(scores + i * LANES, grown)
+        total += grown
+    return sum_of_lanes(total)
 
 
 @cython.cfunc

@@ -7,7 +7,9 @@ the first block of all its columns, then the second, and so on. Within those, ea
 field for a whole strip, and no product needs a sum across a vector.
 
 A dense format's block is one weight. A quantised block is read 32 weights at a time: one *part*.
-Each weight is a small integer, its *code*, and is worth scale * code - offset.
+Each weight is a small integer, its *code*, and is worth scale * code - offset. A block of eight
+parts also has two small integers for each *group* of 16 or 32 weights, and these are worth
+scale * factor * code - offset * minimum.
 """
 
 import cython
@@ -30,21 +32,19 @@ from cython.cimports.handrail.runtime.runners.cpu.simd import (
     Q6_K,
     Q8_0,
     Floats,
-    Ints,
     Words,
     look_up,
-    to_floats,
     widen,
 )
 
 from handrail.runtime.runners.cpu.kernels.vectors import (
     Float,
     Size,
-    f32,
     load_float16,
     load_floats,
     load_halves,
     load_words,
+    zeros,
 )
 
 Matrix = cython.struct(
@@ -77,7 +77,7 @@ def is_dense(format: cython.int) -> cython.bint:
 @cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
-def scales_in_part(format: cython.int) -> cython.int:
+def groups_in_part(format: cython.int) -> cython.int:
     return 2 if format in (Q2_K, Q3_K, Q6_K) else 1
 
 
@@ -178,19 +178,6 @@ def _moved_bits(
 @cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
-def _field(
-    strip: Strip, at: Size, index: cython.int, shift: cython.int, count: cython.int
-) -> Words:
-    """Bits of one byte, in an array of them that begins `at`."""
-    mask: cython.uint = (1 << count) - 1
-    shift += 8 * (index & 3)
-    return _word(strip, at + (index & ~3)) >> shift & mask
-
-
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def _nibbles(strip: Strip, at: Size, k: cython.int) -> Words:
     """From 16 bytes, whose low halves are the first 16 codes."""
     return _bits(strip, at + 4 * (k & 3), k & 4, 4)
@@ -230,53 +217,70 @@ def read_codes(format: cython.int, strip: Strip, part: cython.int, k: cython.int
 @cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
-def _six_bit_factor(strip: Strip, part: cython.int, which: cython.int) -> Floats:
-    """A part's scale (`which` is 0) or offset (1) in Q4_K and Q5_K."""
-    factors: Words = _bits(strip, 4 + 4 * which, 0, 6)
-    if part >= 4:
-        factors = _bits(strip, 12, 4 * which, 4) | _moved_bits(strip, 4 + 4 * which, 6, 2, 4)
-    shift: cython.int = 8 * (part & 3)
-    return _half(strip, 2 * which) * to_floats(factors >> shift & 255)
+def _six_bits(strip: Strip, j: cython.int, which: cython.int) -> Words:
+    """Four factors (`which` is 0) or minimums (1) of Q4_K and Q5_K."""
+    if j == 0:
+        return _bits(strip, 4 + 4 * which, 0, 6)
+    return _bits(strip, 12, 4 * which, 4) | _moved_bits(strip, 4 + 4 * which, 6, 2, 4)
 
 
 @cython.cfunc
 @cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
-def read_scale(format: cython.int, strip: Strip, part: cython.int, half: cython.int) -> Floats:
-    """`half` is 1 for the second of a part's two scales."""
-    index: cython.int = 2 * part + half
+def read_factors(format: cython.int, strip: Strip, j: cython.int) -> Words:
+    """Those of groups 4j to 4j + 3, a signed byte each."""
     if format in (Q4_K, Q5_K):
-        return _six_bit_factor(strip, part, 0)
-    if format == Q2_K:
-        return _half(strip, 80) * to_floats(_field(strip, 0, index, 0, 4))
-    if format == Q3_K:
-        low: Words = _field(strip, 96, index & 7, part & 4, 4)
-        high: Words = _field(strip, 104, index & 3, part & 6, 2)
-        return _half(strip, 108) * (to_floats(low | high << 4) - f32(32))
+        return _six_bits(strip, j, 0)
     if format == Q6_K:
-        above: cython.int = 24 - 8 * (index & 3)
-        signed: Ints = cython.cast(Ints, _word(strip, 192 + (index & ~3)) << above) >> 24
-        return _half(strip, 208) * to_floats(cython.cast(Words, signed))
-    if format == IQ4_XS:
-        high = widen(load_halves(strip.halves + 4 * LANES)) >> 2 * part & 3
-        low = _word(strip, 4) >> 4 * part & 15
-        return _half(strip, 0) * (to_floats(low | high << 4) - f32(32))
-    return _half(strip, 0)
+        return _word(strip, 192 + 4 * j)
+    if format == Q2_K:
+        return _bits(strip, 4 * j, 0, 4)
+    stored: Words = zeros()
+    group: cython.int
+    if format == Q3_K:
+        stored = _bits(strip, 96 + 4 * (j & 1), 2 * (j & 2), 4) | _moved_bits(
+            strip, 104, 2 * j, 2, 4
+        )
+    else:
+        high: Words = widen(load_halves(strip.halves + 4 * LANES))
+        for group in range(4 * j, 4 * j + 4):
+            bits: Words = _word(strip, 4) >> 4 * group & 15 | (high >> 2 * group & 3) << 4
+            stored |= bits << 8 * (group & 3)
+    ones: cython.uint = 0x01010101
+    return stored + 96 * ones ^ ones << 7  # each byte less 32, with no borrow from the next
 
 
 @cython.cfunc
 @cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
-def read_offset(format: cython.int, strip: Strip, part: cython.int, half: cython.int) -> Floats:
+def read_minimums(format: cython.int, strip: Strip, j: cython.int) -> Words:
     if format in (Q4_K, Q5_K):
-        return _six_bit_factor(strip, part, 1)
-    if format == Q2_K:
-        return _half(strip, 82) * to_floats(_field(strip, 0, 2 * part + half, 4, 4))
+        return _six_bits(strip, j, 1)
+    return _bits(strip, 4 * j, 4, 4) if format == Q2_K else read_factors(format, strip, j)
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def read_scale(format: cython.int, strip: Strip) -> Floats:
+    return _half(
+        strip, 80 if format == Q2_K else 108 if format == Q3_K else 208 if format == Q6_K else 0
+    )
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def read_offset(format: cython.int, strip: Strip) -> Floats:
+    if format in (Q2_K, Q4_K, Q5_K):
+        return _half(strip, 82 if format == Q2_K else 2)
     if format in (Q4_1, Q5_1):
         return -_half(strip, 2)
     zero: Float = BYTE_ZERO
     if code_bits(format) < 8:
         zero = 4 if format == Q3_K else 8 if format == Q4_0 else 16 if format == Q5_0 else 32
-    return read_scale(format, strip, part, half) * zero
+    return read_scale(format, strip) * zero

@@ -17,13 +17,16 @@ from cython.parallel import prange
 from handrail.runtime.runners.cpu.kernels.formats import (
     Matrix,
     Strip,
+    groups_in_part,
+    has_parts,
     is_dense,
     panel_of,
     read_codes,
     read_dense,
+    read_factors,
+    read_minimums,
     read_offset,
     read_scale,
-    scales_in_part,
     strip_of,
 )
 from handrail.runtime.runners.cpu.kernels.products import matrix_of
@@ -99,40 +102,63 @@ def interleave(packed: Any, rows: Any, threads: cython.int) -> None:
 
 
 @cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _byte(words: Words, lane: Size, index: Size) -> cython.schar:
+    lanes = cython.declare(cython.schar[64])
+    memcpy(lanes, cython.address(words), 4 * LANES)
+    return lanes[4 * lane + index]
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _read_part(
+    format: cython.int, strip: Strip, part: cython.int, lane: Size, out: cython.p_float
+) -> cython.void:
+    """One column's 32 weights."""
+    values = cython.declare(Float[32])
+    store_floats(values, read_scale(format, strip))
+    store_floats(values + LANES, read_offset(format, strip))
+    k: cython.int
+    j: Size
+    for k in range(8):
+        scale: Float = values[lane]
+        offset: Float = values[LANES + lane]
+        if has_parts(format):
+            group: cython.int = (8 * part + k) * groups_in_part(format) >> 3
+            scale *= _byte(read_factors(format, strip, group >> 2), lane, group & 3)
+            offset *= _byte(read_minimums(format, strip, group >> 2), lane, group & 3)
+        codes: Words = read_codes(format, strip, part, k)
+        for j in range(4):
+            code: cython.int = _byte(codes, lane, j)
+            out[4 * k + j] = scale * (code & 255 if BYTE_ZERO else code) - offset
+
+
+@cython.cfunc
 @cython.nogil
 @cython.exceptval(check=False)
 def read_column(
     matrix: cython.pointer[Matrix], column: Size, scale: Float, out: cython.p_float
 ) -> cython.void:
     """The weights of one output, times `scale`. In an embedding, they are a token's vector."""
-    format: cython.int = matrix.format
     values = cython.declare(Float[32])
-    codes = cython.declare(cython.uchar[64])
     start: cython.p_char = panel_of(matrix, column // (2 * LANES))
     size: Size = matrix.block_bytes * 2 * LANES
-    lane: Size = column % LANES
+    strip: Size = column // LANES % 2
     i: Size
-    if is_dense(format):
+    j: Size
+    if is_dense(matrix.format):
         for i in range(matrix.inputs):
-            store_floats(values, read_dense(format, start + i * size, column // LANES % 2))
-            out[i] = values[lane] * scale
+            store_floats(values, read_dense(matrix.format, start + i * size, strip))
+            out[i] = values[column % LANES] * scale
         return
-    strip: Strip = strip_of(start, 0)
-    part: cython.int = 0
-    for i in range(matrix.inputs):
-        if i % 16 == 0:
-            part = i // 32 % matrix.parts
-            strip = strip_of(start + i // 32 // matrix.parts * size, column // LANES % 2)
-            half: cython.int = i // 16 % scales_in_part(format)
-            store_floats(values, read_scale(format, strip, part, half))
-            store_floats(values + LANES, read_offset(format, strip, part, half))
-        if i % 4 == 0:
-            word: Words = read_codes(format, strip, part, i // 4 % 8)
-            memcpy(codes, cython.address(word), 4 * LANES)
-        code: cython.int = codes[4 * lane + i % 4]
-        if not BYTE_ZERO:
-            code = cython.cast(cython.schar, code)
-        out[i] = (values[lane] * code - values[LANES + lane]) * scale
+    for i in range((matrix.inputs + 31) // 32):
+        fields: Strip = strip_of(start + i // matrix.parts * size, strip)
+        _read_part(matrix.format, fields, i % matrix.parts, column % LANES, values)
+        for j in range(min(32, matrix.inputs - 32 * i)):
+            out[32 * i + j] = values[j] * scale
 
 
 def read_columns(packed: Any, columns: Any, scale: Float, out: Any) -> None:

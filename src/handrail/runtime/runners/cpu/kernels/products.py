@@ -8,14 +8,15 @@ from cython.cimports.libc.string import memcpy
 from cython.parallel import prange
 
 from handrail.runtime.runners.cpu.kernels.formats import Matrix, is_dense
-from handrail.runtime.runners.cpu.kernels.integers import Rounded, multiply_quantised, round_row
+from handrail.runtime.runners.cpu.kernels.integers import multiply_quantised
+from handrail.runtime.runners.cpu.kernels.rounding import Rounded, round_row
 from handrail.runtime.runners.cpu.kernels.tiles import multiply_dense
 from handrail.runtime.runners.cpu.kernels.vectors import (
     Float,
     Size,
     address_of,
     exp,
-    f32,
+    filled,
     floats_of,
     load_floats,
     store_floats,
@@ -88,9 +89,10 @@ def _gate(mode: cython.int, gates: cython.p_float, ups: cython.p_float, size: Si
     linear: Float = 1 if mode == SILU_GATE else 1.5957691216057308
     cubic: Float = 0 if mode == SILU_GATE else 1.5957691216057308 * 0.044715
     j: Size
-    for j in range(size):
-        x: Float = gates[j]
-        gates[j] = x / (f32(1) + exp(-x * (linear + cubic * x * x))) * ups[j]
+    for j in range(size // LANES):
+        x: Floats = load_floats(gates + j * LANES)
+        gate: Floats = x / (filled(1) + exp(-x * (linear + cubic * x * x)))
+        store_floats(gates + j * LANES, gate * load_floats(ups + j * LANES))
 
 
 @cython.cfunc
@@ -101,7 +103,12 @@ def _write_row(
     mode: cython.int, sums: cython.p_float, target: cython.p_float, columns: Size
 ) -> cython.void:
     j: Size
-    if mode == ADD:
+    if mode == ADD and columns == 2 * LANES:
+        for j in range(2):
+            store_floats(
+                sums + j * LANES, load_floats(sums + j * LANES) + load_floats(target + j * LANES)
+            )
+    elif mode == ADD:
         for j in range(columns):
             sums[j] += target[j]
     memcpy(target, sums, 4 * columns)
@@ -118,7 +125,7 @@ def _run_rows(
     rows: Size,
 ) -> cython.void:
     """One panel of the product, counted through all its matrices, for some rows of a band."""
-    aligned = cython.declare(Floats[512])  # two strips of each row, for each of two matrices
+    aligned = cython.declare(Floats[520])  # two strips of each row for two matrices, and a tile
     sums: cython.p_float = cython.cast(cython.p_float, aligned)
     ups: cython.p_float = sums + 256 * LANES
     matrix: cython.pointer[Matrix] = product.matrices
@@ -178,9 +185,11 @@ def run_product(
     inputs: Size = product.matrices[0].inputs
     panels: Size = 0
     is_quantised: cython.bint = False
+    in_blocks: cython.bint = False
     i: Size
     for i in range(product.count):
         is_quantised |= not is_dense(product.matrices[i].format)
+        in_blocks |= product.matrices[i].parts == 8
         if i == 0 or product.mode < SILU_GATE:
             panels += _panels(product.matrices + i)
     most: Size = min(_MOST_ROWS, max(64, (200_000 if is_quantised else 100_000) // inputs))
@@ -199,10 +208,10 @@ def run_product(
         band.masks = masks + first * band.mask_words if masks else masks
         if is_quantised and count <= 4:
             for i in range(count):
-                round_row(band.floats + i * inputs, inputs, band.rounded + i, count)
+                round_row(band.floats + i * inputs, inputs, in_blocks, band.rounded + i, count)
         elif is_quantised:
             for i in prange(count, num_threads=workers.threads):
-                round_row(band.floats + i * inputs, inputs, band.rounded + i, count)
+                round_row(band.floats + i * inputs, inputs, in_blocks, band.rounded + i, count)
         for i in prange(panels, num_threads=workers.threads):
             _run_panel(product, i, band)
 

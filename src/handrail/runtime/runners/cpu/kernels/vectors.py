@@ -13,6 +13,7 @@ from cython.cimports.handrail.runtime.runners.cpu.simd import (
     is_less,
     larger,
     shuffle,
+    smaller,
 )
 from cython.cimports.libc.string import memcpy, memset
 
@@ -52,32 +53,6 @@ def ints_of(array: Any) -> cython.p_int:
 def f32(value: Float) -> Float:
     """Keeps a literal from turning float arithmetic into double."""
     return value
-
-
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
-def nearest(value: Float) -> Float:
-    """Rounds to a whole number, by way of a sum that has no room for a fraction."""
-    return (value + f32(12582912)) - f32(12582912)
-
-
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
-def exp(x: Float) -> Float:
-    """Within two units in the last place, 0 below -60, and written so that loops vectorize."""
-    clamped: Float = min(max(x, f32(-60)), f32(80))
-    whole: Float = nearest(clamped * f32(1.44269504089))
-    r: Float = clamped - whole * f32(0.693359375) + whole * f32(2.12194440e-4)
-    series: Float = f32(1.0 / 120) + r * (f32(1.0 / 720) + r * f32(1.0 / 5040))
-    series = f32(0.5) + r * (f32(1.0 / 6) + r * (f32(1.0 / 24) + r * series))
-    bits: cython.int = (cython.cast(cython.int, whole) + 127) << 23
-    power = cython.declare(Float)
-    memcpy(cython.address(power), cython.address(bits), 4)
-    return f32(0) if x < f32(-60) else (f32(1) + r * (f32(1) + r * series)) * power
 
 
 @cython.cfunc
@@ -157,7 +132,7 @@ def magnitudes(x: Floats) -> Floats:
 @cython.nogil
 @cython.exceptval(check=False)
 def whole_numbers(x: Floats) -> Floats:
-    """`nearest` of each lane."""
+    """Rounds, by way of a sum that has no room for a fraction."""
     return (x + f32(12582912)) - f32(12582912)
 
 
@@ -227,3 +202,24 @@ def sum_of_lanes(x: Floats) -> Float:
         if 1 << step < LANES:
             x += swapped(x, 1 << step)
     return first_lane(x)
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def exp(x: Floats) -> Floats:
+    """Within two units in the last place, and 0 below -60."""
+    clamped: Floats = smaller(filled(80), x)
+    shifted: Floats = clamped * f32(1.44269504089) + f32(
+        12582912 + 127
+    )  # 2's power is its low bits
+    whole: Floats = shifted - f32(12582912 + 127)
+    r: Floats = (clamped - whole * f32(0.693359375)) + whole * f32(2.12194440e-4)
+    square: Floats = r * r
+    low: Floats = (f32(1) + r) + square * (f32(0.5) + r * f32(1.0 / 6))
+    high: Floats = f32(1.0 / 720) + r * f32(1.0 / 5040)
+    high = (f32(1.0 / 24) + r * f32(1.0 / 120)) + square * high
+    power: Words = cython.cast(Words, shifted) << 23
+    result: Floats = (low + square * square * high) * cython.cast(Floats, power)
+    return cython.cast(Floats, cython.cast(Words, result) & ~is_less(x, filled(-60)))
