@@ -28,7 +28,7 @@ KERNEL_FILES = (
 KERNEL_DIRECTIVES = "language_level=3, cdivision=True, boundscheck=False, wraparound=False"
 KERNEL_FLAGS = "-O3 -g0 -fopenmp -ffp-contract=fast -fno-math-errno -fno-trapping-math -fno-wrapv"
 # GCC must unroll the tiles' loops of fixed length and no others, and keep the order of their steps.
-# Its guesses at branches go wrong in so much inlined code, and then it spills the hottest registers.
+# Its guesses at branches go wrong in so much inlined code, and make it spill the wrong registers.
 GCC_FLAGS = (
     " --param=max-completely-peeled-insns=6000 -fno-peel-loops -fno-aggressive-loop-optimizations"
     " -fno-tree-reassoc -fno-tree-sink -fno-tree-ter"

@@ -4,6 +4,7 @@
 
 load       valid structured replies per second
 chat       tokens per second of free text
+step       milliseconds for a step of free text, with the prompt and the round trip left out
 prompt     seconds to read a 4,000-token prompt, and the speed of the reply after it
 per-token  milliseconds a token, free and constrained
 """
@@ -113,17 +114,31 @@ def chat(server: Server, count: int, seed: int) -> dict[str, float]:
     }
 
 
-def prompt(server: Server, count: int, seed: int) -> dict[str, float]:
+def step(server: Server, count: int, seed: int) -> dict[str, float]:
+    """The time of long replies less that of short ones, to prompts that are cached."""
+    requests = story_requests(server.concurrency, seed)
+    *_, short, long = (
+        server.ask_all([request | {"max_tokens": tokens} for request in requests])[1]
+        for tokens in (2, 2, 2 + count)
+    )
+    return {"step ms": 1000 * (long - short) / count}
+
+
+def prompt(
+    server: Server, count: int, seed: int, tokens: int = PROMPT_TOKENS, rounds: int = ROUNDS
+) -> dict[str, float]:
+    """`count` is the length of the reply."""
+
     def passages(first: int, number: int) -> str:
         return "\n".join(make_ticket(first + i).messages[1]["content"] for i in range(number))
 
     short, longer = (server.ask(chat_request(passages(seed, n), 1)) for n in (1, 11))
-    number = round(10 * PROMPT_TOKENS / (longer.prompt_tokens - short.prompt_tokens))
+    number = round(10 * tokens / (longer.prompt_tokens - short.prompt_tokens))
     cold, warm = [], []
-    for turn in range(1, ROUNDS + 1):
+    for turn in range(1, rounds + 1):
         text = passages(seed + 1000 * turn, number)
         cold.append(server.ask(chat_request(text, 1)))
-        warm.append(server.ask(chat_request(text, REPLY_TOKENS)))
+        warm.append(server.ask(chat_request(text, count)))
     return {
         "prompt tokens": median(reply.prompt_tokens for reply in cold),
         "first token s": median(reply.seconds for reply in cold),
@@ -141,14 +156,16 @@ def per_token(server: Server, count: int, seed: int) -> dict[str, float]:
 
 
 def main() -> None:
-    workloads = {"load": load, "chat": chat, "prompt": prompt, "per-token": per_token}
+    workloads = {"load": load, "chat": chat, "step": step, "prompt": prompt, "per-token": per_token}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("workload", choices=workloads)
     parser.add_argument("ports", nargs="+", type=int)
     parser.add_argument("--concurrency", type=int, default=16, help="default: %(default)s")
-    parser.add_argument("--requests", type=int, default=64, help="for load and chat; default: 64")
+    parser.add_argument(
+        "--requests", type=int, default=64, help="or tokens, for step and prompt; default: 64"
+    )
     args = parser.parse_args()
     seed = random.randrange(10_000, 90_000)  # new passages, so that no cache holds a whole prompt
     for port in args.ports:

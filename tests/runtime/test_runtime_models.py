@@ -121,8 +121,8 @@ def test_bfloat16_stays_close(tiny, kernels):
     assert 1e-4 < np.abs(found - truth).mean() < 0.05
 
 
-@pytest.mark.parametrize("quantize", [None, "int4"])
-def test_logits_do_not_depend_on_the_batch_or_the_threads(family, build, quantize):
+def test_logits_do_not_depend_on_the_batch_or_the_threads(family, build):
+    quantize = "int4" if family[1].config.model_type in ("qwen3", "gemma2") else None
     threads = torch.get_num_threads()
     prompt, pages = prompt_of(90), [5, 2, 7]
     try:

@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import gguf
 import numpy as np
@@ -24,11 +23,12 @@ class _QuickReader(GGUFReader):
         if raw_type != GGUFValueType.ARRAY or self.byte_order != "I":
             return super()._get_field_parts(orig_offs, raw_type)
         data = np.asarray(self.data)
-        item_type, count = struct.unpack_from("<IQ", data, orig_offs)
+        memory = data.data
+        item_type, count = struct.unpack_from("<IQ", memory, orig_offs)
         at, items = orig_offs + 12, []
         if item_type == GGUFValueType.STRING:
             for _ in range(count):
-                (length,) = struct.unpack_from("<Q", data, at)
+                (length,) = struct.unpack_from("<Q", memory, at)
                 at += 8 + length
                 items.append(data[at - length : at])
         elif (number := self.gguf_scalar_to_np.get(item_type)) is not None:
@@ -56,5 +56,9 @@ def _open(file: Path, *_version: int) -> GGUFReader:
 @contextmanager
 def shared_with_transformers() -> Iterator[None]:
     """transformers takes no reader as an argument, but looks the class up at each call."""
-    with patch.object(gguf, "GGUFReader", lambda file: open_gguf(Path(file))):
+    original = gguf.GGUFReader
+    vars(gguf)["GGUFReader"] = lambda file: open_gguf(Path(file))
+    try:
         yield
+    finally:
+        vars(gguf)["GGUFReader"] = original

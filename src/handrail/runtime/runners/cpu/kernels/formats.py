@@ -1,3 +1,4 @@
+# mypy: disable-error-code="valid-type, attr-defined"
 """How a packed matrix lies in memory, and how each of its formats is read.
 
 A matrix is cut into *panels* of `2 * LANES` output columns, and a vector holds one *strip*, half a

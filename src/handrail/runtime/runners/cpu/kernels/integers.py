@@ -1,3 +1,4 @@
+# mypy: disable-error-code="valid-type, attr-defined"
 """Products of quantised matrices and rounded inputs, in integers.
 
 A tile is one panel and up to four rows. Up to that many rows, codes go straight from their format

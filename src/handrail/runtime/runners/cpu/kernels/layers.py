@@ -1,3 +1,4 @@
+# mypy: disable-error-code="valid-type, attr-defined"
 """A decoder's layers, with no Python between the first and the last."""
 
 from typing import Any

@@ -1,3 +1,4 @@
+# mypy: disable-error-code="valid-type, attr-defined"
 """Shares a matrix product out among threads, and applies its bias, its gate or its residual."""
 
 from typing import Any

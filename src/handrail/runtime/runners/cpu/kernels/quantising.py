@@ -1,3 +1,4 @@
+# mypy: disable-error-code="valid-type, attr-defined"
 """Rounds a matrix of floats to Q8_0, Q5_1 or Q4_1, a strip's columns side by side."""
 
 from typing import Any

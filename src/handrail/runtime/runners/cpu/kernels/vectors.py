@@ -1,3 +1,4 @@
+# mypy: disable-error-code="valid-type, attr-defined"
 """Loads, stores and arithmetic that all the kernels share."""
 
 from typing import Any
