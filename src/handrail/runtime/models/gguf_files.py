@@ -1,5 +1,6 @@
 """GGUF files. transformers reads them, and this adds the settings that it passes over."""
 
+import copy
 import math
 import re
 from functools import lru_cache
@@ -73,13 +74,18 @@ def _header_of(reader: Any) -> Header:
     )
 
 
-def read_config(file: Path) -> Any:
+@lru_cache(maxsize=1)
+def _config_of(file: Path, _reader: Any) -> Any:
     from transformers import AutoConfig
 
+    with shared_with_transformers():
+        return AutoConfig.from_pretrained(file.parent, gguf_file=file.name)
+
+
+def read_config(file: Path) -> Any:
     header = read_header(file)
     values = header.values
-    with shared_with_transformers():
-        config = AutoConfig.from_pretrained(file.parent, gguf_file=file.name)
+    config = copy.deepcopy(_config_of(file, open_gguf(file)))
     if "attention.key_length" in values and hasattr(config, "head_dim"):
         config.head_dim = values["attention.key_length"]
     if hasattr(config, "attention_bias"):

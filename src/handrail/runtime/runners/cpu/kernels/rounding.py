@@ -21,8 +21,8 @@ from handrail.runtime.runners.cpu.kernels.vectors import (
 )
 
 # 32 inputs of a row, each worth scale * code, and their total.
-# In a block of eight parts, their `sums[0]` list the sum of the codes of each group of 32, and their
-# `sums[1]` of each group of 16. An entry is two shorts: groups 0 and 2, then 1 and 3, 4 and 6...
+# In a block of eight parts, their `sums[0]` list the sum of the codes of each group of 32, and
+# their `sums[1]` of each group of 16. An entry is two shorts: groups 0 and 2, 1 and 3, 4 and 6...
 Rounded = cython.struct(codes=cython.uint[8], scale=Float, total=Float, sums=cython.uint[2])
 
 
