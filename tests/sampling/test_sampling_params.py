@@ -88,6 +88,7 @@ def test_a_budget_that_is_too_small_gives_a_sufficient_one():
 
 
 def test_the_front_end_needs_no_torch():
+    pytest.importorskip("gguf", reason="the front end needs the `serve` extra")
     modules = "handrail.sampling, handrail.runtime.config, handrail.runtime.models.info"
     code = f"import sys, {modules}; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
