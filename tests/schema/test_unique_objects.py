@@ -35,6 +35,8 @@ ITEMS = [
     record("", a={"type": ["string", "null"]}, b={"type": "number"}),
     record("b", a={"type": "array"}, b=FLAG),
     record("a", more=FLAG, a=WHOLE),
+    record("", more={"type": ["string", "integer", "array"]}),
+    record("a", a={"type": "string", "enum": VALUES["string"]}, b=WHOLE),
     {"anyOf": [record("ab", a=FLAG, b=TEXT), record("ac", a=WHOLE, c=TEXT)]},
 ]
 
@@ -42,7 +44,9 @@ ITEMS = [
 def example(item, rng):
     item = rng.choice(item.get("anyOf", [item]))
     members = dict(item["properties"])
-    members |= {"z": item["additionalProperties"]} if item["additionalProperties"] else {}
+    members |= (
+        dict.fromkeys("yz", item["additionalProperties"]) if item["additionalProperties"] else {}
+    )
     keys = [key for key in members if key in item["required"] or rng.random() < 0.5]
     kinds = {key: rng.choice(np.atleast_1d(members[key]["type"]).tolist()) for key in keys}
     return {key: rng.choice(VALUES[kind]) for key, kind in kinds.items()}
@@ -71,7 +75,7 @@ def test_just_the_repeats_are_refused_and_no_prefix_of_one_is_a_dead_end(item, o
 
 
 @pytest.mark.parametrize("whitespace", ["flexible", "adaptive"])
-@pytest.mark.parametrize("item", ITEMS[:6])
+@pytest.mark.parametrize("item", ITEMS)
 def test_masks_agree_with_trying_each_token(item, whitespace):
     pieces = [
         '",',

@@ -72,12 +72,30 @@ def divide_by_classes(quotients: Quotients, state: State, openers: cython.int) -
     before: cython.longlong = steps_left()
     quotient: Quotient = quotients.divide(ROOT, state, openers)
     steps: cython.longlong = before - steps_left()
-    if steps > CHEAP_SCAN and _takes_words(state) and (sets := sets or _sets_of(state)):
+    if steps > CHEAP_SCAN and suits_classes(state) and (sets := sets or _sets_of(state)):
         if shelf is None:
             shelf = _Shelf()
             quotients.keep(CLASS_TRIES, is_json, 0, shelf, 0)
         shelf.count(quotients, sets, steps, is_json)
     return quotient
+
+
+def suits_classes(state: State) -> cython.bint:
+    """Whether a class trie for the state's sets of characters is likely to be small and of use."""
+    sets = _sets_of(state) if _takes_words(state) else None
+    if sets is None:
+        return False
+    partitions = [new_edges(partition, []) for partition in sets]
+    letters = {
+        tuple([_class_of(edges, letter) for edges in partitions])
+        for letter in range(ord("a"), ord("z") + 1)
+    }
+    return len(letters) <= MOST_LETTERS
+
+
+@cython.cfunc
+def _class_of(edges: Edges, point: cython.int) -> cython.int:
+    return edge_class(edges, edges.index(point))
 
 
 @cython.cfunc
@@ -90,15 +108,15 @@ def _takes_words(state: State) -> cython.bint:
 
 @cython.cfunc
 def _sets_of(state: State) -> frozenset | None:
-    """The sets of characters in a state's expression, or None if they are many or not known."""
+    """The partitions of the sets in a state's expression, or None if they are many or unknown."""
     parts: list[Regex] = [state.regex]
     seen: set[Regex] = {state.regex}
-    sets: list[Regex] = []
+    sets: list[bytes] = []
     part: Regex
     for part in parts:
         inner: Any = part.items or (part.first, part.rest)
         if part.kind == CHARS:
-            sets.append(part)
+            sets.append(derive(part).storage)
         elif part.kind == COMPUTED:
             inner = cython.cast(object, part).operands()
         if inner is None or len(sets) > MOST_SETS or len(parts) > MOST_PARTS:
@@ -117,7 +135,7 @@ class _Shelf:
     """The class tries of one vocabulary, either for JSON strings or for plain text."""
 
     tries: list["_ClassTrie"]
-    spent: dict[frozenset[Regex], int]  # the steps of scans, for sets that have no class trie
+    spent: dict[frozenset[bytes], int]  # the steps of scans, for sets that have no class trie
 
     def __init__(self) -> None:
         self.tries, self.spent = [], {}
@@ -150,7 +168,7 @@ class _Shelf:
 class _ClassTrie:
     """Node 0 is the root. The lists have an entry for each node."""
 
-    sets: frozenset[Regex]
+    sets: frozenset[bytes]
     labels: Ints
     first_child: Ints  # or 0, as for `sibling`
     sibling: Ints
@@ -234,16 +252,14 @@ def _built(quotients: Quotients, sets: frozenset, is_json: cython.bint) -> _Clas
     partition: bytes = derive(ANY_CHAR).storage  # it gives the surrogates their own class
     partition, pairs = overlay(partition, _JSON_MARKS if is_json else partition)
     for each in sets:
-        partition, pairs = overlay(partition, derive(each).storage)
-    edges: Edges = new_edges(partition, [])
-    letters = {edge_class(edges, edges.index(letter)) for letter in range(ord("a"), ord("z") + 1)}
-    if cython.cast(Ints, pairs).size > 2 * MOST_CLASSES or len(letters) > MOST_LETTERS:
+        partition, pairs = overlay(partition, each)
+    if cython.cast(Ints, pairs).size > 2 * MOST_CLASSES:
         return None
     made: _ClassTrie = _ClassTrie.__new__(_ClassTrie)
     made.labels, made.first_child, made.sibling = Ints(), Ints(), Ints()
     made.sets, made.tokens, made.exits, made.known = sets, [], [], {}
     made.add_node(0, 0)
-    speller: _Speller = _Speller(quotients, made, edges, is_json)
+    speller: _Speller = _Speller(quotients, made, new_edges(partition, []), is_json)
     is_small: cython.bint = speller.visit(ROOT, 0, b"", 0, 0)
     spend(quotients.trie.size >> 3)
     if not is_small:
@@ -282,7 +298,7 @@ class _Speller:
 
     @cython.cfunc
     def spelling_of(self, point: cython.int) -> bytes | None:
-        return self.spellings[edge_class(self.edges, self.edges.index(point))]
+        return self.spellings[_class_of(self.edges, point)]
 
     @cython.cfunc
     def visit(

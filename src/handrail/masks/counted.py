@@ -13,6 +13,8 @@ has not been seen before, and a scan for each would take a millisecond. These ru
 What is left goes to `class_tries`.
 """
 
+from sys import getrefcount
+
 import cython
 from cython.cimports.handrail.grammar.meter import spend
 from cython.cimports.handrail.grammar.regular.derivatives import derive, is_alive
@@ -43,20 +45,23 @@ from cython.cimports.handrail.grammar.regular.lexemes import (
     state_of,
     step,
 )
-from cython.cimports.handrail.masks.class_tries import divide_by_classes
+from cython.cimports.handrail.masks.class_tries import divide_by_classes, suits_classes
 from cython.cimports.handrail.masks.frontiers import NOWHERE, ROOT
 from cython.cimports.handrail.masks.openers import NO_OPENERS
 from cython.cimports.handrail.masks.slices import is_unanchored
 from cython.cimports.handrail.native.keys import (
+    BY_CONTENT,
     BY_LENGTH,
     BY_LEXEME,
+    BY_STRUCTURE,
     CAN_GROW,
-    EQUAL_QUOTIENTS,
+    FIRST_EQUAL,
     NEAR_BOUND,
     tagged,
 )
 from cython.cimports.handrail.native.tokensets import (
     Ints,
+    TokenSet,
     append,
     dense_copy,
     dense_set,
@@ -75,7 +80,8 @@ FEW_ROUNDS = (3, 32)  # the first suits words and sentences; the second, lines a
 FEW_OPTIONS = cython.declare(cython.int, 3)  # of a union, which is then divided as a whole
 FEW_RANGES = cython.declare(cython.int, 32)  # a set with more cuts across the kinds of a slice
 SMALL_COUNT = cython.declare(cython.int, 8)  # it gives a pattern few states
-MOST_NEAR = cython.declare(cython.int, 3000)  # tokens; trying more takes longer than a scan
+SHORT = cython.declare(cython.int, 20)  # characters, which few tokens exceed
+MOST_NEAR = cython.declare(cython.int, 3000)  # tokens; trying more takes longer than a class trie
 MOST_PARTS = cython.declare(cython.int, 32)  # of a sequence; later ones keep their counts
 
 
@@ -116,9 +122,47 @@ def _divide(
         state = blurred(state, quotients.trie.longest)
         quotient = quotients.known.get(key, ROOT, state.id)
         if quotient is None:
-            quotient = divide_by_classes(quotients, state, openers)
+            quotient = _by_structure(quotients, state, openers)
     quotients.keep(key, ROOT, state.id, quotient, 0)
     return quotient
+
+
+@cython.cfunc
+def _by_structure(quotients: Quotients, state: State, openers: cython.int) -> Quotient:
+    """A scan's result is also kept by its state's structure, which outlasts `lexemes.trim`."""
+    if step(state, ord("t")) is DEAD:  # the scan is short
+        return divide_by_classes(quotients, state, openers)
+    known: dict | None = quotients.known.get(BY_STRUCTURE, openers, state.encoding)
+    if known is None:
+        known = {}
+        quotients.keep(BY_STRUCTURE, openers, state.encoding, known, 0)
+    parts: list = []
+    structure = _structure(state.regex, parts)
+    quotient: Quotient | None = known.get(structure)
+    if quotient is None:
+        quotient = known[structure] = divide_by_classes(quotients, state, openers)
+        quotients.size += 100 * len(parts)
+    return quotient
+
+
+@cython.cfunc
+def _structure(regex: Regex, parts: list) -> object:
+    """Equal for equal expressions, unless they are large or computed. `parts` gets those met."""
+    parts.append(regex)
+    if regex.kind == CHARS:
+        return derive(regex).storage, derive(regex).targets[0] is NOTHING
+    if len(parts) > MOST_PARTS * 4 or (regex.first is None and regex.items is None):
+        return regex.id
+    if regex.items is not None:
+        return regex.kind, frozenset([_structure(item, parts) for item in regex.items])
+    first = _structure(regex.first, parts)
+    return (
+        regex.kind,
+        first,
+        _structure(regex.rest, parts) if regex.kind == CONCAT else None,
+        regex.low,
+        regex.high,
+    )
 
 
 @cython.cfunc
@@ -180,20 +224,37 @@ def _by_rounds(
         if narrow is wide:
             return least
         most: Quotient = _divide(quotients, texts, wide, openers, False)
-        if least is most or _are_equal(quotients, least, most):
+        if least is most or _first_equal(quotients, least) is _first_equal(quotients, most):
             return most
     return None
 
 
 @cython.cfunc
-def _are_equal(quotients: Quotients, least: Quotient, most: Quotient) -> cython.bint:
-    """Whether a quotient has all that a wider one has."""
-    known: tuple | None = quotients.known.get(EQUAL_QUOTIENTS, id(least), id(most))
+def _first_equal(quotients: Quotients, quotient: Quotient) -> Quotient:
+    """One object for all equal quotients, whose tokens they then share. Most counts change none."""
+    known: tuple | None = quotients.known.get(FIRST_EQUAL, id(quotient), 0)
     if known is None:
-        fewer: cython.bint = dense_copy(least.inside, quotients.trie.width).keep_only(most.inside)
-        known = (not fewer and least.leftover == most.leftover, least, most)
-        quotients.keep(EQUAL_QUOTIENTS, id(least), id(most), known, 60)
+        width: cython.int = quotients.trie.width
+        tokens: TokenSet = dense_copy(quotient.inside, width)
+        digest: cython.ulonglong = cython.cast(object, tokens).digest()
+        first: Quotient | None = quotients.known.get(BY_CONTENT, digest, quotient.leftover)
+        if first is None:
+            quotients.keep(BY_CONTENT, digest, quotient.leftover, quotient, 0)
+        if first is None or tokens.without(first.inside).size or tokens.keep_only(first.inside):
+            first = quotient
+        elif first.inside.width and first.inside is not quotient.inside:  # a bitmask stays one
+            quotients.size -= quotient.inside.size * _holds_alone(quotient)
+            quotient.inside = first.inside
+        known = (first, quotient)
+        quotients.keep(FIRST_EQUAL, id(quotient), 0, known, 60)
+        spend(50)
     return known[0]
+
+
+@cython.cfunc
+def _holds_alone(quotient: Quotient) -> cython.bint:
+    """Whether nothing else keeps the quotient's tokens alive."""
+    return getrefcount(quotient.inside) == 2
 
 
 @cython.cfunc
@@ -244,6 +305,7 @@ def _by_length(
     if room >= ENDLESS or (regex.low and not _can_grow(quotients, regex.first)):
         return None
     pattern: Quotient = _divide(quotients, texts, state_of(regex.first, encoding), openers, rounds)
+    pattern = _first_equal(quotients, pattern)
     longest: cython.longlong = quotients.trie.longest
     low: cython.longlong = min(regex.low, longest + 1) if encoding >= JSON_STRING else 0
     high: cython.longlong = regex.high if regex.high < longest else -1
@@ -252,13 +314,14 @@ def _by_length(
         return fitting
     safe: cython.longlong = max(regex.high - room, 0)  # a token of so many characters can finish
     known: tuple | None = quotients.known.get(NEAR_BOUND, id(fitting), safe)
-    if known is None:
-        short = _of_length(quotients, 0, safe, encoding, openers).inside if safe else None
-        longer: Ints = dense_copy(fitting.inside, quotients.trie.width).without(short)
-        known = (longer if longer.size <= MOST_NEAR else None, {}, fitting)
-        quotients.keep(NEAR_BOUND, id(fitting), safe, known, 200 + 8 * min(longer.size, MOST_NEAR))
-    near: Ints | None = known[0]
+    near: Ints | None = None if known is None else known[0]
     if near is None:
+        short = _of_length(quotients, 0, safe, encoding, openers).inside if safe else None
+        near = dense_copy(fitting.inside, quotients.trie.width).without(short)
+    if known is None:
+        known = (near if near.size <= MOST_NEAR else None, {}, fitting)
+        quotients.keep(NEAR_BOUND, id(fitting), safe, known, 200 + 8 * min(near.size, MOST_NEAR))
+    if near.size > MOST_NEAR and (step(state, ord("t")) is DEAD or suits_classes(state)):
         return None
     spend(near.size >> 1)
     start: State = state_of(regex.first, encoding)
@@ -292,6 +355,9 @@ def _of_both(
             _narrow(quotients, quotient, _of_length(quotients, low, -1, state.encoding, openers))
         if high >= 0:
             _narrow(quotients, quotient, _of_length(quotients, 0, high, state.encoding, openers))
+        if high > SHORT:  # a list of the longer tokens is far smaller than a bitmask
+            base: TokenSet = _of_both(quotients, pattern, low, SHORT, state, openers).inside
+            quotient.inside = listed_set(base, quotient.inside.without(base))
         known = (quotient, pattern)
         quotients.keep(key, low, high, known, quotient.inside.size)
     return known[0]

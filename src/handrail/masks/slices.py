@@ -387,14 +387,18 @@ def _explored(start: Regex, kinds: Kinds, most: cython.int, trie: Trie, known: T
     found: Slice = Slice.__new__(Slice)
     found.kinds = kinds
     level: list[Regex] = [start]  # where texts of the length so far can lead
-    seen: set[Regex] = {start}
+    seen: dict[Regex, tuple | None] = {start: None}  # each with the state and branch before it
     while True:
         found.length += 1
         kinds = found.kinds
         following: list[Regex] = []
         blocked: cython.bint = False
+        rare: _Branch | None
+        before = len(seen)
         for regex in level:
-            blocked |= _follow(regex, found, following, trie, known)
+            if (rare := _rare_on_the_way(regex, kinds, seen, trie, known)) is not None:
+                return _explored(start, _less(kinds, rare.kinds), most, trie, known)
+            blocked |= _follow(regex, found, following, seen, trie, known)
         if blocked:
             found.closed = not _any(_less(kinds, found.kinds))
             found.kinds = kinds  # nothing need be given up for a step that is not taken
@@ -403,13 +407,39 @@ def _explored(start: Regex, kinds: Kinds, most: cython.int, trie: Trie, known: T
                     _less(found.kinds, _fitting(regex, found.kinds, False, known))
                 )
             return found
-        before = len(seen)
-        seen.update(following)
         if len(seen) == before:
             found.length = ANY_LENGTH
         if found.length >= most or len(seen) > MOST_STATES:
             return found
         level = following
+
+
+@cython.cfunc
+def _rare_on_the_way(
+    regex: Regex, kinds: Kinds, seen: dict, trie: Trie, known: Table
+) -> _Branch | None:
+    """If `regex` is a step from a state that refuses some kinds: a rare branch that leads to it.
+
+    So a slice that must avoid `delve` gives up the `v`, and not the `e`.
+    """
+    if regex.plain or seen[regex] is None:
+        return None
+    branch: _Branch
+    least: cython.longlong = -1  # the weight that `_follow` would give up
+    for branch in _branches(regex, known):
+        if _any(_both(kinds, branch.kinds)):
+            lacking: Kinds = _less(kinds, _fitting(branch.target, kinds, True, known))
+            if _any(lacking):
+                least = max(
+                    least, min(_weight(_both(kinds, branch.kinds), trie), _weight(lacking, trie))
+                )
+    rarest: _Branch | None = None
+    while least > 0 and seen[regex] is not None:
+        regex, branch = seen[regex]
+        weight: cython.longlong = _weight(_both(kinds, branch.kinds), trie)
+        if 0 < weight < least and 8 * weight < _weight(kinds, trie):
+            rarest, least = branch, weight
+    return rarest
 
 
 @cython.cfunc
@@ -421,7 +451,9 @@ def _holds(states: list, wanted: Regex) -> cython.bint:
 
 
 @cython.cfunc
-def _follow(regex: Regex, found: Slice, following: list, trie: Trie, known: Table) -> cython.bint:
+def _follow(
+    regex: Regex, found: Slice, following: list, seen: dict, trie: Trie, known: Table
+) -> cython.bint:
     """Add the states after `regex` to `following`, and keep `found` true for one more character.
 
     Where a next state refuses some of the slice's kinds, the slice gives up either those or the
@@ -448,6 +480,8 @@ def _follow(regex: Regex, found: Slice, following: list, trie: Trie, known: Tabl
             else:
                 found.kinds = _less(found.kinds, lacking)
         following.append(target)
+        if target not in seen:
+            seen[target] = (regex, branch)
     return blocked
 
 

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import cython
+from cython.cimports.handrail.grammar.meter import begin, end
 from cython.cimports.handrail.native.keys import FORCED_TOKENS, SUCCESSOR
 
 from handrail.errors import GrammarError, MatcherError, WorkLimitError
@@ -223,8 +224,16 @@ class Matcher:
     @cython.cfunc
     def move_if_full(self) -> cython.int:
         """Leave a full arena for the grammar's new one, taking along the last few states."""
-        if self.arena.size <= self.state_bytes:
-            return 0
+        if self.arena.size > self.state_bytes:
+            outer: cython.longlong = begin(1 << 60)  # so that no collection falls inside the move
+            try:
+                self.move()
+            finally:
+                end(outer)
+        return 0
+
+    @cython.cfunc
+    def move(self) -> cython.int:
         if self.budget is not None:
             self.guarded(partial(self.budget.pin, self.tokenization, self.arena, self.stack))
         arena: Arena = self.grammar._current_arena()

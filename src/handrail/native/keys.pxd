@@ -29,7 +29,9 @@ cdef enum:
     CAN_GROW          # regex id: bool
     BY_LENGTH         # address of a Quotient, least and most length: (Quotient, the first)
     NEAR_BOUND        # address of a Quotient, length: (Ints of its longer tokens, a dict, it)
-    EQUAL_QUOTIENTS   # addresses of two: (whether they are, one, the other)
+    FIRST_EQUAL       # address of a Quotient: (the first that is equal to it, it)
+    BY_CONTENT        # hash of the tokens inside, leftover: Quotient
+    BY_STRUCTURE      # openers, encoding: dict from the structure of an expression to Quotient
     CLASS_TRIES       # 1 for JSON strings, 0 for plain text: all of `masks/class_tries`
     NEEDED_KINDS      # regex id: Slice
 

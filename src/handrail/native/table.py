@@ -13,6 +13,9 @@ from typing import Any
 import cython
 from cython.cimports.cpython.mem import PyMem_Calloc, PyMem_Free
 from cython.cimports.cpython.ref import Py_INCREF, Py_XDECREF, PyObject
+from cython.cimports.handrail.native.releases import MANY, release_later
+
+from handrail.native.releases import emptying
 
 if not cython.compiled:
     Slot = Any
@@ -24,6 +27,8 @@ SHARD_BITS = cython.declare(cython.int, 6)
 SPREAD_A = cython.declare(cython.ulonglong, 0x9E3779B97F4A7C15)
 SPREAD_B = cython.declare(cython.ulonglong, 0xC2B2AE3D27D4EB4F)
 
+_emptying = cython.declare(object, emptying)  # a table may outlive the module's globals
+
 
 @cython.cfunc
 @cython.exceptval(check=False)
@@ -32,6 +37,15 @@ def _release(slots: cython.pointer[Slot], capacity: cython.size_t) -> cython.voi
     for i in range(capacity or (0 if slots == cython.NULL else 1 << SHARD_BITS)):
         Py_XDECREF(slots[i].value)
     PyMem_Free(slots)
+
+
+@cython.cfunc
+def _release_shards_later(table: "Table") -> cython.int:
+    """Keep the shards of a large table alive past `_release`, to be freed one by one."""
+    if table.capacity or table.count < MANY:
+        return 0
+    shards = [cython.cast(object, table.slots[i].value) for i in range(1 << SHARD_BITS)]
+    return release_later(_emptying(shards, 1))
 
 
 @cython.cfunc
@@ -98,6 +112,7 @@ class Table:
         self.resize(SMALLEST)
 
     def __dealloc__(self) -> None:
+        _release_shards_later(self)
         _release(self.slots, self.capacity)
 
     def find(
@@ -153,6 +168,7 @@ class Table:
 
     def clear(self) -> cython.int:
         # Releasing a value can run any code, so the table is made whole first.
+        _release_shards_later(self)
         old: cython.pointer[Slot] = self.slots
         old_capacity: cython.size_t = self.capacity
         self.slots, self.capacity, self.count = cython.NULL, 0, 0

@@ -161,9 +161,9 @@ class TokenSet:
 
     def without(self, other: "TokenSet | None") -> Ints:
         """A list of the tokens that `other` lacks."""
-        unwanted: TokenSet = (
-            dense_set(self.width) if other is None else dense_copy(other, self.width)
-        )
+        unwanted: TokenSet = dense_set(self.width) if other is None else other
+        if unwanted.width != self.width:
+            unwanted = dense_copy(unwanted, self.width)
         tokens: Ints = Ints.__new__(Ints)
         i: cython.int
         for i in range(self.width):
@@ -172,8 +172,17 @@ class TokenSet:
             while bits:
                 if bits & 1:
                     tokens.add(token)
-                bits, token = bits >> 1, token + 1
+                skipped: cython.int = 1 if bits & 0xFF else 8
+                bits, token = bits >> skipped, token + skipped
         return tokens
+
+    def digest(self) -> int:
+        """A hash of the members."""
+        total: cython.ulonglong = 0
+        i: cython.int
+        for i in range(self.width):
+            total = total * 1_000_003 + self.bitmap[i]
+        return total
 
     def is_empty(self) -> cython.bint:
         found: cython.uint = 0

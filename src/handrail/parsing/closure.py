@@ -57,6 +57,7 @@ def resolved(arena: Arena, stack: Stack) -> Stack:
     if twin is None:
         twin = arena.add(None, None)
         twin.members = (stack,) if stack.members is None else stack.members
+        untrack(twin.members)
         twin.marks, twin.resolves = stack.marks, True
         arena.known.put(RESOLVED, stack.id, 0, twin)
     close(arena, twin)

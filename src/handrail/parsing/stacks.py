@@ -6,7 +6,7 @@ their heads (see `closure`), masks and successors are worked out once.
 """
 
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import cython
@@ -18,11 +18,13 @@ from cython.cimports.handrail.native.keys import (
     tagged,
     tagged_object,
 )
+from cython.cimports.handrail.native.releases import MANY, release_later
 from cython.cimports.handrail.native.words import length_at
 
 from handrail.grammar import scopes
 from handrail.grammar.meter import steps_left
 from handrail.native.callstack import on_large_stack
+from handrail.native.releases import emptying, in_pieces
 
 if not cython.compiled:
     from handrail.grammar.meter import spend
@@ -140,6 +142,27 @@ def _place(low: cython.int, depth: cython.int) -> cython.ulonglong:
     return cython.cast(cython.ulonglong, low) << 32 | depth
 
 
+@cython.cfunc
+def _unlink(stacks: list) -> cython.int:
+    """Unlinked while all are still held, stacks form no cycles and no long chains."""
+    stack: Stack
+    for stack in stacks:
+        stack.below = stack.first_target = stack.above = stack.beside = None
+        stack.members = stack.heads = stack.expired = None
+    return 0
+
+
+def _dismantle(stacks: list, kept: list) -> Iterator[None]:
+    """Frees a large arena in pieces. Those of the stacks that are left are all still held."""
+    for piece in in_pieces(stacks):
+        _unlink(piece)
+        yield
+    yield from emptying(kept)
+
+
+_dismantling = cython.declare(object, _dismantle)  # an arena may outlive the module's globals
+
+
 @cython.no_gc
 @cython.final
 @cython.cclass
@@ -169,17 +192,21 @@ class Arena:
 
     def __init__(self) -> None:
         self.known, self.stacks, self.kept = Table(), [], []
+        untrack(self.stacks)
+        untrack(self.kept)
         self.lock = GrammarLock.__new__(GrammarLock)
         self.bottom = self.add(None, None)
         self.dead = self.add(None, None)
         self.dead.members = ()
 
     def __dealloc__(self) -> None:
-        # Unlinked while all are still held, stacks form no cycles and no long chains.
-        stack: Stack
-        for stack in self.stacks or ():
-            stack.below = stack.first_target = stack.above = stack.beside = None
-            stack.members = stack.heads = stack.expired = None
+        if self.stacks is None:
+            return
+        if len(self.stacks) < MANY:
+            _unlink(self.stacks)
+        else:
+            self.known.clear()  # first, or whole pages would come free only with its last entries
+            release_later(_dismantling(self.stacks, self.kept))
 
     def alone(self, operation: Callable[[], Any]) -> Any:
         """Run something that expands this grammar's terms, under its lock and with no limit."""

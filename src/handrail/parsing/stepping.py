@@ -4,6 +4,7 @@
 import cython
 from cython.cimports.handrail.grammar.regular.edges import edge_start, edge_target
 from cython.cimports.handrail.native.keys import REWRITTEN
+from cython.cimports.handrail.native.table import untrack
 from cython.cimports.handrail.native.words import byte_at, length_at
 
 from handrail.errors import WorkLimitError
@@ -257,6 +258,7 @@ def _extended(arena: Arena, marker: Recording, byte: cython.int) -> Term:
         return marker
     longer: Recording = Recording.__new__(Recording)
     longer.source, longer.text = marker.source, marker.text + bytes((byte,))
+    untrack(longer)  # there is one for each byte, and only the arena holds it
     arena.charge(len(longer.text))
     return arena.remember(marker, 1 + byte, longer)
 

@@ -1,6 +1,7 @@
 # cython: language_level=3, wraparound=False
 """Derivatives of regular expressions, which are the states of a lazily built automaton."""
 
+from collections.abc import Iterator
 from heapq import heappop, heappush
 
 import cython
@@ -10,9 +11,11 @@ from cython.cimports.handrail.grammar.regular.partitions import (
     forget_partitions,
     overlay,
 )
+from cython.cimports.handrail.native.releases import MANY, release_later
 from cython.cimports.handrail.native.tokensets import Ints, int_at
 
 from handrail.grammar.regular.expressions import class_set
+from handrail.native.releases import in_pieces
 
 if not cython.compiled:
     from handrail.grammar.meter import spend
@@ -55,11 +58,28 @@ untrack(_derived)
 
 
 def forget_derivatives() -> cython.int:
-    regex: Regex
-    while _derived:
-        regex = _derived.pop()
-        regex.edges = None
+    global _derived
+    regexes, _derived = _derived, []
+    untrack(_derived)
+    if len(regexes) < MANY:
+        _clear_edges(regexes)
+    else:
+        release_later(_clearing_edges(regexes))
     return forget_partitions()
+
+
+@cython.cfunc
+def _clear_edges(regexes: list) -> cython.int:
+    regex: Regex
+    for regex in regexes:
+        regex.edges = None
+    return 0
+
+
+def _clearing_edges(regexes: list) -> Iterator[None]:
+    for piece in in_pieces(regexes):
+        _clear_edges(piece)
+        yield
 
 
 def derive(regex: Regex) -> Edges:

@@ -14,8 +14,10 @@ from typing import Any, TypeAlias
 
 import cython
 from cython.cimports.handrail.grammar.regular.partitions import coarsened, partition_of, range_count
+from cython.cimports.handrail.native.releases import MANY, release_later
 
 from handrail.errors import GrammarError
+from handrail.native.releases import popping
 
 if not cython.compiled:
     from handrail.grammar.meter import spend
@@ -184,10 +186,12 @@ def _remember(key: tuple, regex: Regex) -> cython.int:
 
 
 def forget_regexes() -> cython.int:
-    global stored_bytes
+    global stored_bytes, _by_key
     stored_bytes = 0
     _by_fields.clear()
-    _by_key.clear()
+    if len(_by_key) >= MANY:
+        release_later(popping(_by_key))
+    _by_key = {}
     return 0
 
 

@@ -10,8 +10,8 @@ JSON_STRING  a JSON string's contents, in any spelling, and its closing quote
 JSON_KEY     the same, in the one spelling that escapes least
 JSON_CHECKED the same, with no needless escape of printable ASCII: `\\u00e9`, but not `\\u0030`
 
-Invariants: a transition table has 256 entries and borrows its states from `_states`. `trim` frees
-the tables before the states, and does nothing while `borrowers` hold a state from a table.
+Invariants: a transition table has 256 entries and borrows its states from `_states`. `trim` takes
+the tables away before it frees the states, and frees nothing while `borrowers` hold a state.
 """
 
 import cython
@@ -19,9 +19,11 @@ from cython.cimports.cpython.mem import PyMem_Calloc, PyMem_Free
 from cython.cimports.handrail.grammar.regular import partitions
 from cython.cimports.handrail.grammar.regular.edges import edge_target
 from cython.cimports.handrail.grammar.regular.expressions import BOUNDED, chars, union
+from cython.cimports.handrail.native.releases import MANY, release_later, release_some
 
 from handrail.grammar.meter import others_are_working
 from handrail.grammar.regular.derivatives import classes_of, derivative
+from handrail.native.releases import emptying
 
 if not cython.compiled:
     from handrail.grammar.meter import spend
@@ -85,6 +87,19 @@ class State:
         self.table = _NO_TABLE
 
 
+@cython.no_gc
+@cython.final
+@cython.cclass
+class _OldTable:
+    """A transition table that its state no longer uses."""
+
+    state: State
+    entries: cython.pp_void
+
+    def __dealloc__(self) -> None:
+        PyMem_Free(self.entries)
+
+
 def stored_bytes() -> cython.longlong:
     return _bytes + expressions.stored_bytes + partitions.cached_bytes
 
@@ -92,23 +107,30 @@ def stored_bytes() -> cython.longlong:
 def trim(limit: cython.longlong) -> cython.int:
     """Drop all shared expressions and automata if they take more than `limit` bytes.
 
-    Up to twice that, it waits for other threads' operations, which would lose what they had found.
+    It also frees a piece of what was dropped before, here or in any other cache. Up to twice the
+    limit it waits for other threads' operations, which would lose what they had found.
     """
     global _bytes
+    if borrowers:
+        return 0
+    release_some()
     if borrowers or stored_bytes() <= limit:
         return 0
     if stored_bytes() // 2 <= limit and others_are_working():
         return 0
     state: State
+    dropped: list = []  # releasing a state can run any code, so that comes last
     for state in _tabled:
-        PyMem_Free(state.table)
+        table: _OldTable = _OldTable.__new__(_OldTable)
+        table.state, table.entries = state, state.table
         state.table, state.misses = _NO_TABLE, 0
+        dropped.append(table)
     _bytes = 0
-    dropped = _tabled[:]  # releasing a state can run any code, so that comes last
     _tabled.clear()
     _states.clear()
     _restricted.clear()
-    dropped.clear()
+    if len(dropped) >= MANY >> 4:
+        release_later(emptying(dropped))
     forget_derivatives()
     forget_regexes()
     return 0

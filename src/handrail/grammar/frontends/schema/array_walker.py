@@ -140,16 +140,20 @@ class ArrayState(Lazy):
     def expand(self) -> Term:
         if self._body is not None:
             return self._body
+        body = alt([seq(self._mark(), self.items()), self._close()])
+        if not self.walker.planner.unique or self is self.walker.start:  # else see `Lazy.expand`
+            self._body = body
+        return body
+
+    def items(self) -> Term:
+        """One more item, from after its mark, and all that follows it."""
         planner = self.walker.planner
         options = []
         for node, passed in planner.cells(self.progress.size, self.progress.owed):
             after = planner.after(self.progress, passed)
             if after is not None:
                 options.append(self._item(node, after))
-        body = alt([seq(self._mark(), alt(options)), self._close()])
-        if not planner.unique or self is self.walker.start:  # else see `Lazy.expand`
-            self._body = body
-        return body
+        return alt(options)
 
     def _item(self, node: Node, after: Counts) -> Term:
         """An item of `node` that leads to `after`, and all that follows it."""
@@ -204,6 +208,29 @@ class ArrayState(Lazy):
         return chain([*parts, syntax.array_close])
 
 
+class _AfterItem(Lazy):
+    """The rest of an array that may end here, and may go on whatever its last item is.
+
+    Each mask inside an item tries several ways to end it, so its text is read only later.
+    """
+
+    name = "items"
+
+    def __init__(self, syntax: Syntax, then: Callable[[Any], ArrayState], text: bytes) -> None:
+        self.syntax, self.then, self.text = syntax, then, text
+
+    def expand(self) -> Term:
+        items = Deferred(_items_after, self.syntax, self.then, self.text)
+        return alt([seq(self.syntax.next_item, items), self.syntax.array_close])
+
+    def way_out(self) -> Term:
+        return self.syntax.array_close
+
+
+def _items_after(syntax: Syntax, then: Callable[[Any], ArrayState], text: bytes) -> Term:
+    return then(syntax.read(text)).items()
+
+
 class Spelled:
     """The sorted spellings of some items. `size` also counts one that is not known yet."""
 
@@ -256,7 +283,7 @@ class UniqueJsonState(ArrayState):
                 self.seen, others, self.strings, self.integers.plus(word), self.objects
             )
 
-        def after_other(value: Any) -> Term:
+        def after_other(value: Any) -> ArrayState:
             if isinstance(value, dict) and walker.objects is not None:
                 objects = self.objects.plus(value)
                 return following(self.seen, others, self.strings, self.integers, objects)
@@ -274,7 +301,15 @@ class UniqueJsonState(ArrayState):
         integer = NEVER
         if self.integers.size < lexemes.integer_count:
             integer = distinct(lexemes.integers, RAW, self.integers.taken, after_integer)
-        other = self._recorded(walker.other_item(others, self.objects), after_other)
+        other = walker.other_item(others, self.objects)
+        if (
+            walker.endless
+            and walker.planner.after(after, 0)
+            and not any(walker.planner.lacking(after))
+        ):
+            other = recorded(other, partial(_AfterItem, walker.syntax, after_other))
+        else:
+            other = self._recorded(other, after_other)
         return alt([seq(literal('"'), string), integer, other])
 
     def _all_seen(self) -> Seen:

@@ -100,15 +100,13 @@ class ObjectState(Lazy):
     def expand(self) -> Term:
         if self._body is not None:
             return self._body
-        walker, syntax = self.walker, self.walker.syntax
+        walker = self.walker
         offered, others = {}, []
         for number, before in self.next_slots():
-            key = walker.planner.slots[number].key
-            if isinstance(key, str):
+            if number < walker.planner.named:
                 offered[walker.spelled[number]] = number, before
             else:
-                then = partial(self.after_key, number, before)
-                others.append(syntax.free_key(key, self.taken or walker.ranked, then))
+                others.append(self.undeclared(number, before, self.taken or walker.ranked))
         keys = alt(
             [words(sorted(offered), lambda word: self.after_key(*offered[word], word)), *others]
         )
@@ -118,6 +116,11 @@ class ObjectState(Lazy):
         if self.is_shared:  # else it serves one output: see `Lazy.expand`
             self._body = body
         return body
+
+    def undeclared(self, number: int, before: Progress, taken: list[bytes]) -> Term:
+        """A key of one class, and all that follows it."""
+        keys = self.walker.planner.classes[number - self.walker.planner.named].keys
+        return self.walker.syntax.free_key(keys, taken, partial(self.after_key, number, before))
 
     def next_slots(self) -> list[tuple[int, Progress]]:
         """The slots that may come next, each with the progress once earlier ones are passed."""

@@ -7,9 +7,10 @@ such slot do those that remain become debts, as in `object_plans`.
 """
 
 from collections.abc import Callable, Hashable
+from decimal import Decimal
 from functools import cache, cached_property, partial
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 from handrail.grammar.frontends.schema.cells import bits_of, frozen
 from handrail.grammar.frontends.schema.emptiness import Search
@@ -22,6 +23,7 @@ from handrail.grammar.frontends.schema.scalars import OBJECT
 from handrail.grammar.frontends.schema.shapes import without_objects
 from handrail.grammar.frontends.schema.syntax import JsonSyntax, Lowering
 from handrail.grammar.meter import spend
+from handrail.grammar.regular.expressions import Regex
 from handrail.grammar.regular.languages import matches
 from handrail.grammar.terms import (
     EMPTY,
@@ -38,7 +40,15 @@ from handrail.grammar.terms import (
 )
 
 ABSENT = object()  # the value of a key that an object lacks
+MOST_DIGITS = 4300  # Python reads no longer integer
 _QUOTE = literal('"')
+
+
+def _is_whole(value: Any) -> bool:
+    """Whether it equals an integer that JSON can be read as."""
+    if isinstance(value, Decimal):
+        return value.adjusted() < MOST_DIGITS and value == value.to_integral_value()
+    return type(value) is int
 
 
 class _Batch:
@@ -74,7 +84,7 @@ class _Batch:
         if (key, lexemes) not in self._spellings:
             values = self.groups(key)
             texts = [each for each in values if isinstance(each, str)]
-            whole = [str(each) for each in values if type(each) is int]
+            whole = [str(int(each)) for each in values if _is_whole(each)]
             self._spellings[key, lexemes] = (
                 sorted(syntax.spell_key(each) for each in texts if matches(lexemes.strings, each)),
                 sorted(each.encode() for each in whole if matches(lexemes.integers, each)),
@@ -110,6 +120,9 @@ class Objects:
 
     def sizes(self) -> set[int]:
         return set().union(*(batch.sizes for batch in self.batches))
+
+    def have_key(self, key: str) -> bool:
+        return any(key in batch.keys for batch in self.batches)
 
     def all_keys(self) -> set[str]:
         return set().union(*(batch.keys for batch in self.batches))
@@ -149,7 +162,15 @@ class _Excluding:
 
     def containers(self, node: Node, syntax: JsonSyntax, kind: int) -> Term:
         walkers = self.objects.walkers(syntax)
-        return alt([walker.differing(None, self.earlier, 0) for walker in walkers])
+        return alt([walker.differing(_Place(None, None, 0), self.earlier) for walker in walkers])
+
+
+class _Place(NamedTuple):
+    """How far an object has come. The first two are as in `ObjectState`."""
+
+    progress: Progress | None
+    taken: list[bytes] | None
+    members: int
 
 
 class _Walker(ObjectWalker):
@@ -184,23 +205,27 @@ class _Walker(ObjectWalker):
         return self.inhabited & ~fixed
 
     @cached_property
-    def lexemes(self) -> Callable[[int], Lexemes]:
-        return cache(lambda number: Lexemes(self.planner.slots[number].node, self.syntax))
+    def lexemes(self) -> Callable[[Node], Lexemes]:
+        return cache(partial(Lexemes, syntax=self.syntax))
 
-    def differing(
-        self, progress: Progress | None, rivals: Objects, written: int, mark: Term | None = None
-    ) -> Term:
-        """The rest of an object that has `written` members, and must differ from `rivals`."""
+    def differing(self, place: _Place, rivals: Objects, mark: Term | None = None) -> Term:
+        """The rest of an object that must differ from `rivals`."""
+        progress, taken, _ = place
         if not rivals.batches:
-            return self.plain(progress) if mark is None else ObjectState(self, progress, None, mark)
-        gone = progress.gone if progress else 0
-        is_open = self.inhabited >> self.planner.named
-        if self.endless & ~gone and not (is_open and rivals.all_keys() - set(self.shape.keys())):
-            return _State(self, progress, mark, rivals, written)
+            if progress is None:
+                return self.start
+            return (
+                self.state(progress, taken)
+                if mark is None
+                else ObjectState(self, progress, taken, mark)
+            )
+        named = self.planner.named
+        has_few_others = self.inhabited >> named and not self.endless >> named
+        if has_few_others and rivals.all_keys() - set(self.shape.keys()):
+            return self.indebted(progress, rivals, mark)
+        if self.endless & ~(progress.gone if progress else 0):
+            return _State(self, place, mark, rivals)
         return self.indebted(progress, rivals, mark)
-
-    def plain(self, progress: Progress | None) -> Term:
-        return self.start if progress is None else self.state(progress, None)
 
     def indebted(
         self, progress: Progress | None, rivals: Objects, mark: Term | None = None
@@ -218,19 +243,24 @@ class _State(ObjectState):
 
     walker: _Walker
 
-    def __init__(
-        self,
-        walker: _Walker,
-        progress: Progress | None,
-        mark: Term | None,
-        rivals: Objects,
-        written: int,
-    ) -> None:
-        super().__init__(walker, progress, None, mark)
-        self.rivals, self.written, self.is_shared = rivals, written, False
+    def __init__(self, walker: _Walker, place: _Place, mark: Term | None, rivals: Objects) -> None:
+        super().__init__(walker, place.progress, place.taken, mark)
+        self.rivals, self.members, self.is_shared = rivals, place.members, False
 
     def may_close(self) -> bool:
-        return super().may_close() and self.written not in self.rivals.sizes()
+        return super().may_close() and self.members not in self.rivals.sizes()
+
+    def undeclared(
+        self, number: int, before: Progress, taken: list[bytes], only_new: bool = False
+    ) -> Term:
+        """Rivals' keys are listed apart, since what follows must be alike for all the others."""
+        keys = self.walker.planner.classes[number - self.walker.planner.named].keys
+        theirs = [key for key in self.rivals.all_keys() if matches(keys, key)]
+        listed = sorted(set(map(self.walker.syntax.spell_key, theirs)).difference(taken))
+        new = super().undeclared(number, before, sorted(taken + listed))
+        if only_new and new is not NEVER:
+            return new
+        return alt([new, words(listed, partial(self.after_key, number, before))])
 
     def after_key(
         self, number: int, before: Progress, word: bytes | None, only_new: bool = False
@@ -239,86 +269,85 @@ class _State(ObjectState):
         walker, planner, rivals = self.walker, self.walker.planner, self.rivals
         for passed in bits_of(before.gone & ~self.progress.gone):
             rivals = rivals.having(str(planner.slots[passed].key), ABSENT)
-        key, node = planner.slots[number].key, planner.slots[number].node
-        if not isinstance(key, str) or key not in rivals.all_keys():
+        if word is None or not rivals.have_key(key := walker.syntax.read_key(word)):
             return super().after_key(number, before, word)
+        taken = (
+            self.taken if number < planner.named else sorted([*(self.taken or walker.ranked), word])
+        )
         after = planner.after(before, number, 0)
-
-        def rest(value: Any, mark: Term | None = None) -> Term:
-            return walker.differing(after, rivals.having(key, value), self.written + 1, mark)
-
-        syntax = walker.syntax
-        if walker.endless & planner.required & ~after.gone:
-            # The text is judged only after the next key's mark, which few tokens go past.
-            member = seq(walker.lowering.value(node, syntax), syntax.next_key)
-            judged = recorded(member, lambda text: rest(syntax.read_first(text), EMPTY))
-            return seq(syntax.colon, judged)
-        value = self._value(number, after, rivals, rest, only_new)
+        member = _Member(walker, key, after, _Place(after, taken, self.members + 1), rivals)
+        value = member.value(only_new)
         if value is not None:
-            return seq(syntax.colon, value)
+            return seq(walker.syntax.colon, value)
         exact = walker.indebted(before, rivals)
         return exact.after_key(number, exact.progress, word)
-
-    def _value(
-        self,
-        number: int,
-        after: Progress,
-        rivals: Objects,
-        rest: Callable[..., Term],
-        only_new: bool,
-    ) -> Term | None:
-        """A value and all that follows, or None if it takes debts to tell which may come."""
-        walker, syntax, lexemes = self.walker, self.walker.syntax, self.walker.lexemes(number)
-        key = str(walker.planner.slots[number].key)
-        spelled = [batch.spellings(key, lexemes, syntax) for batch in rivals.batches]
-        strings, integers = (
-            sorted(chain.from_iterable(each)) for each in zip(*spelled, strict=True)
-        )
-        spend(len(rivals) // 2)
-        count = len(strings) + len(integers)
-        strings, integers = list(dict.fromkeys(strings)), list(dict.fromkeys(integers))
-        has_others = walker.search.height(lexemes.others) > 0
-        is_listed = sum(len(batch.groups(key)) for batch in rivals.batches) == count
-        is_last = False
-        if not walker.endless & ~after.gone:  # then a rival's value may leave no way to differ
-            if has_others or lexemes.words or not is_listed:
-                return None
-            is_last = not walker.inhabited & ~after.gone and rivals.sizes() == {self.written + 1}
-            has_repeats = len(strings) + len(integers) < len(rivals)
-            if not is_last and (has_repeats or not walker.varied & ~after.gone):
-                return None
-        elif lexemes.words or not is_listed:
-            return recorded(
-                walker.lowering.value(walker.planner.slots[number].node, syntax),
-                lambda text: rest(syntax.read(text)),
-            )
-
-        def known(opening: bytes, word: bytes) -> Term:
-            value = syntax.read(opening + word)
-            if walker.planner.required & ~after.gone:  # most masks stop within the next mark
-                return seq(syntax.next_key, Deferred(rest, value, EMPTY))
-            return Deferred(rest, value)
-
-        def either(regex: Any, encoding: int, taken: list[bytes], opening: bytes) -> Term:
-            new = distinct(regex, encoding, taken, lambda _: walker.plain(after))
-            if is_last or (only_new and new is not NEVER):
-                return new
-            return alt([new, words(taken, partial(known, opening))])
-
-        others = walker.lowering.value(lexemes.others, syntax) if has_others else NEVER
-        string = seq(_QUOTE, either(lexemes.strings, JSON_KEY, strings, b'"'))
-        integer = either(lexemes.integers, RAW, integers, b"")
-        return alt([string, integer, seq(others, walker.plain(after))])
 
     def way_out(self) -> Term:
         if self.may_close():
             return self.closing()
-        walker, slots = self.walker, self.next_slots()
+        walker = self.walker
         wanted = walker.planner.required & ~self.progress.gone or walker.endless
-        number, before = next(slot for slot in slots if wanted >> slot[0] & 1)
-        key = walker.planner.slots[number].key
-        if isinstance(key, str):
-            word = walker.spelled[number]
-            return seq(self.mark, seq(literal(word), self.after_key(number, before, word, True)))
-        then = partial(self.after_key, number, before)
-        return seq(self.mark, walker.syntax.free_key(key, walker.ranked, then))
+        number, before = next(slot for slot in self.next_slots() if wanted >> slot[0] & 1)
+        if number >= walker.planner.named:
+            return seq(
+                self.mark, self.undeclared(number, before, self.taken or walker.ranked, True)
+            )
+        word = walker.spelled[number]
+        return seq(self.mark, seq(literal(word), self.after_key(number, before, word, True)))
+
+
+class _Member(NamedTuple):
+    """A member at a key that some rivals have."""
+
+    walker: _Walker
+    key: str
+    after: Progress
+    place: _Place  # after it
+    rivals: Objects
+
+    def rest(self, value: Any, mark: Term | None = None) -> Term:
+        return self.walker.differing(self.place, self.rivals.having(self.key, value), mark)
+
+    def value(self, only_new: bool) -> Term | None:
+        """A value and all that follows, or None if it takes debts to tell which may come."""
+        walker, syntax, left = self.walker, self.walker.syntax, ~self.after.gone
+        node = walker.shape.value_at(self.key)
+        if walker.endless & walker.planner.required & left:
+            # The text is judged only after the next key's mark, which few tokens go past.
+            body = seq(walker.lowering.value(node, syntax), syntax.next_key)
+            return recorded(body, lambda text: self.rest(syntax.read_first(text), EMPTY))
+        lexemes = walker.lexemes(node)
+        spelled = [batch.spellings(self.key, lexemes, syntax) for batch in self.rivals.batches]
+        strings, integers = (
+            list(dict.fromkeys(sorted(chain.from_iterable(each))))
+            for each in zip(*spelled, strict=True)
+        )
+        spend((len(strings) + len(integers)) // 2)
+        has_others = walker.search.height(lexemes.others) > 0
+        is_last = False
+        if not walker.endless & left:  # then a rival's value may leave no way to differ
+            is_last = not walker.inhabited & left and self.rivals.sizes() == {self.place.members}
+            has_room = walker.varied & left and len(strings) + len(integers) == len(self.rivals)
+            if has_others or lexemes.words or not (is_last or has_room):
+                return None
+
+        def lexeme(regex: Regex, encoding: int, theirs: list[bytes], opening: bytes) -> Term:
+            new = distinct(
+                regex, encoding, theirs, lambda _: walker.differing(self.place, Objects())
+            )
+            if is_last or (only_new and new is not NEVER):
+                return new
+            return alt([new, words(theirs, partial(self._after_word, opening))])
+
+        listed = words(lexemes.words, partial(self._after_word, b'"'))
+        string = seq(_QUOTE, alt([listed, lexeme(lexemes.strings, JSON_KEY, strings, b'"')]))
+        other = walker.lowering.value(lexemes.others, syntax) if has_others else NEVER
+        other = recorded(other, lambda text: self.rest(syntax.read(text)))
+        return alt([string, lexeme(lexemes.integers, RAW, integers, b""), other])
+
+    def _after_word(self, opening: bytes, word: bytes) -> Term:
+        syntax = self.walker.syntax
+        value = syntax.read(opening + word)
+        if self.walker.planner.required & ~self.after.gone:  # most masks stop within the next mark
+            return seq(syntax.next_key, Deferred(self.rest, value, EMPTY))
+        return Deferred(self.rest, value)
