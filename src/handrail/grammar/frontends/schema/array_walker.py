@@ -214,21 +214,22 @@ class _AfterItem(Lazy):
     Each mask inside an item tries several ways to end it, so its text is read only later.
     """
 
+    __slots__ = ("after", "before", "text")
     name = "items"
 
-    def __init__(self, syntax: Syntax, then: Callable[[Any], ArrayState], text: bytes) -> None:
-        self.syntax, self.then, self.text = syntax, then, text
+    def __init__(self, before: "UniqueJsonState", after: Counts, text: bytes) -> None:
+        self.before, self.after, self.text = before, after, text
 
     def expand(self) -> Term:
-        items = Deferred(_items_after, self.syntax, self.then, self.text)
-        return alt([seq(self.syntax.next_item, items), self.syntax.array_close])
+        items = Deferred(_items_after, self.before, self.after, self.text)
+        return alt([seq(self.before.walker.syntax.next_item, items), self.way_out()])
 
     def way_out(self) -> Term:
-        return self.syntax.array_close
+        return self.before.walker.syntax.array_close
 
 
-def _items_after(syntax: Syntax, then: Callable[[Any], ArrayState], text: bytes) -> Term:
-    return then(syntax.read(text)).items()
+def _items_after(before: "UniqueJsonState", after: Counts, text: bytes) -> Term:
+    return before.after_other(after, before.walker.syntax.read(text)).items()
 
 
 class Spelled:
@@ -268,49 +269,52 @@ class UniqueJsonState(ArrayState):
         self.objects = objects
 
     def _item(self, node: Node, after: Counts) -> Term:
-        walker, lexemes = self.walker, self.walker.lexemes
-
-        others = self.others or lexemes.others
-        following = partial(UniqueJsonState, walker, after)
-
-        def after_string(word: bytes | None) -> Term:
-            return following(
-                self.seen, others, self.strings.plus(word), self.integers, self.objects
-            )
-
-        def after_integer(word: bytes | None) -> Term:
-            return following(
-                self.seen, others, self.strings, self.integers.plus(word), self.objects
-            )
-
-        def after_other(value: Any) -> ArrayState:
-            if isinstance(value, dict) and walker.objects is not None:
-                objects = self.objects.plus(value)
-                return following(self.seen, others, self.strings, self.integers, objects)
-            spend(len(self.seen))
-            # Built on the last node and not merged with it, so only the new item is subtracted.
-            fewer = combine(ALL_OF, (others, negate(enumeration([value]))), others.source)
-            seen = self.seen | {frozen(value): value}
-            return following(seen, fewer, self.strings, self.integers, self.objects)
-
+        walker, lexemes, planner = self.walker, self.walker.lexemes, self.walker.planner
         spend(20 + len(lexemes.words) // 2)
-        taken = set(self.strings.taken) if lexemes.words else ()
-        string = words([word for word in lexemes.words if word not in taken], after_string)
+        string = integer = NEVER
         if self.strings.size < lexemes.string_count:
-            string = distinct(lexemes.strings, JSON_KEY, self.strings.taken, after_string)
-        integer = NEVER
+            then = partial(self._after_string, after)
+            string = distinct(lexemes.strings, JSON_KEY, self.strings.taken, then)
+        elif lexemes.words:
+            taken = set(self.strings.taken)
+            fresh = [word for word in lexemes.words if word not in taken]
+            string = words(fresh, partial(self._after_string, after))
         if self.integers.size < lexemes.integer_count:
-            integer = distinct(lexemes.integers, RAW, self.integers.taken, after_integer)
-        other = walker.other_item(others, self.objects)
-        if (
-            walker.endless
-            and walker.planner.after(after, 0)
-            and not any(walker.planner.lacking(after))
-        ):
-            other = recorded(other, partial(_AfterItem, walker.syntax, after_other))
+            then = partial(self._after_integer, after)
+            integer = distinct(lexemes.integers, RAW, self.integers.taken, then)
+        other = walker.other_item(self.others or lexemes.others, self.objects)
+        if walker.endless and planner.after(after, 0) and not any(planner.lacking(after)):
+            other = recorded(other, partial(_AfterItem, self, after))
         else:
-            other = self._recorded(other, after_other)
+            other = self._recorded(other, partial(self.after_other, after))
         return alt([seq(literal('"'), string), integer, other])
+
+    def _following(self, after: Counts) -> "UniqueJsonState":
+        """The state after an item, which the caller has yet to add to it."""
+        fields = (self.others, self.strings, self.integers, self.objects)
+        return UniqueJsonState(self.walker, after, self.seen, *fields)
+
+    def _after_string(self, after: Counts, word: bytes | None) -> Term:
+        state = self._following(after)
+        state.strings = self.strings.plus(word)
+        return state
+
+    def _after_integer(self, after: Counts, word: bytes | None) -> Term:
+        state = self._following(after)
+        state.integers = self.integers.plus(word)
+        return state
+
+    def after_other(self, after: Counts, value: Any) -> ArrayState:
+        state = self._following(after)
+        if isinstance(value, dict) and self.walker.objects is not None:
+            state.objects = self.objects.plus(value)
+            return state
+        spend(len(self.seen))
+        # Built on the last node and not merged with it, so only the new item is subtracted.
+        others = self.others or self.walker.lexemes.others
+        state.others = combine(ALL_OF, (others, negate(enumeration([value]))), others.source)
+        state.seen = self.seen | {frozen(value): value}
+        return state
 
     def _all_seen(self) -> Seen:
         texts = [b'"' + word for word in self.strings.taken] + self.integers.taken

@@ -1,7 +1,6 @@
 """What the walkers of unique arrays need to know about the values of an item."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from handrail.grammar.frontends.schema.algebra import close, shapes_of
@@ -60,14 +59,15 @@ def is_endless(node: Node, search: Search, depth: int = 3) -> bool:
 class Deferred(Lazy):
     """A term that is known to match. A mask passes many commas for each item that it enters."""
 
+    __slots__ = ("_body", "_call")
     name = "item"
 
     def __init__(self, make: Callable[..., Term], *arguments: Any) -> None:
-        self._make = partial(make, *arguments)
+        self._call = (make, *arguments)
         self._body: Term | None = None
 
     def expand(self) -> Term:
-        self._body = self._body or self._make()
+        self._body = self._body or self._call[0](*self._call[1:])
         return self._body
 
 

@@ -16,6 +16,9 @@ from handrail.grammar.terms import Lazy, Term, alt, chain, literal, seq, words
 
 MAX_SHARED_STATES = 256
 
+Place = tuple[int, Progress]
+"""A slot's number, and the progress once the slots before it are passed."""
+
 
 class ObjectWalker:
     """What the states of one such object share. `start` is the term after its opening mark."""
@@ -101,29 +104,31 @@ class ObjectState(Lazy):
         if self._body is not None:
             return self._body
         walker = self.walker
-        offered, others = {}, []
-        for number, before in self.next_slots():
-            if number < walker.planner.named:
-                offered[walker.spelled[number]] = number, before
-            else:
-                others.append(self.undeclared(number, before, self.taken or walker.ranked))
-        keys = alt(
-            [words(sorted(offered), lambda word: self.after_key(*offered[word], word)), *others]
-        )
-        body = seq(self.mark, keys)
+        spelled, places, classes = self.offers
+        options = [words(spelled, lambda word: self.after_key(*places[word], word))]
+        options += [self.undeclared(*place, self.taken or walker.ranked) for place in classes]
+        body = seq(self.mark, alt(options))
         if self.may_close():
             body = alt([body, self.closing()])
         if self.is_shared:  # else it serves one output: see `Lazy.expand`
             self._body = body
         return body
 
+    @cached_property
+    def offers(self) -> tuple[list[bytes], dict[bytes, Place], list[Place]]:
+        """The named keys that may come next, sorted; the place of each; and those of classes."""
+        walker, slots = self.walker, self.next_slots()
+        named = walker.planner.named
+        places = {walker.spelled[slot[0]]: slot for slot in slots if slot[0] < named}
+        return sorted(places), places, [slot for slot in slots if slot[0] >= named]
+
     def undeclared(self, number: int, before: Progress, taken: list[bytes]) -> Term:
         """A key of one class, and all that follows it."""
         keys = self.walker.planner.classes[number - self.walker.planner.named].keys
         return self.walker.syntax.free_key(keys, taken, partial(self.after_key, number, before))
 
-    def next_slots(self) -> list[tuple[int, Progress]]:
-        """The slots that may come next, each with the progress once earlier ones are passed."""
+    def next_slots(self) -> list[Place]:
+        """The slots that may come next."""
         planner, progress = self.walker.planner, self.progress
         lowering = self.walker.lowering
         ordered = planner.declared if lowering.strict_order else 0

@@ -246,6 +246,8 @@ class _State(ObjectState):
     def __init__(self, walker: _Walker, place: _Place, mark: Term | None, rivals: Objects) -> None:
         super().__init__(walker, place.progress, place.taken, mark)
         self.rivals, self.members, self.is_shared = rivals, place.members, False
+        plain = walker.start if self.first else walker.state(self.progress, None)
+        self.offers = plain.offers  # since it can still differ after any key
 
     def may_close(self) -> bool:
         return super().may_close() and self.members not in self.rivals.sizes()
