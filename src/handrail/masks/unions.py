@@ -101,7 +101,7 @@ class Unions:
                 base.unite(dense)
                 steps += 30
         tokens = listed_set(base, ids)
-        if is_copy:
+        if is_copy and base is not None:
             tokens.patch(base.bitmap)
             tokens = base
         elif tokens is not base:

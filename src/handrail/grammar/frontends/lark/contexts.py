@@ -27,7 +27,7 @@ class Use(Named):
     is_tight: cython.bint  # ignored text does not follow it
     is_lazy: cython.bint
     is_dropped: cython.bint  # another has taken its place
-    body: Node | None  # the operand with its boundary, once that is known
+    body: Node  # the operand with its boundary; set by `Lexer.fill`
     terminals: tuple  # kept by `boundaries`: a choice of strings is several
     number: cython.int
 

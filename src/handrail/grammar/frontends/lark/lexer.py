@@ -146,7 +146,7 @@ class Lexer:
                 for option in options if len(options) <= 3 else ():
                     if not isinstance(option, Use) and option not in names:
                         break
-                    found += names.get(option) or [operand_of(option)]
+                    found += names.get(option) or [cython.cast(Use, option).operand]
                 else:
                     if len(found) <= 3 and any([_is_name(operand) for operand in found]):
                         names[rule] = found

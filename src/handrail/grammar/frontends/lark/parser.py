@@ -20,7 +20,7 @@ from handrail.grammar.terms import Term
 if not cython.compiled:
     from handrail.grammar.cfg.nodes import EMPTY, Node, Text, choice, loop, sequence
     from handrail.grammar.frontends.ebnf.cursor import Cursor, Rules
-    from handrail.grammar.frontends.lark.contexts import Use, operand_of
+    from handrail.grammar.frontends.lark.contexts import Use
     from handrail.grammar.frontends.lark.lexer import Lexer
 
 # A line break is a token, which takes the blank lines after it, unless the next line starts
@@ -246,7 +246,7 @@ class Parser:
             return self.lexer.lazy_terminal(options.apply(body), body, options.marker or EMPTY)
         body = self._alternatives()
         if options.max_chars is not None and isinstance(body, Use):
-            return self.lexer.terminal(options.apply(operand_of(body)))
+            return self.lexer.terminal(options.apply(cython.cast(Use, body).operand))
         trimmed = self.lexer.trimmed(body)
         if trimmed is None:
             return options.apply(body)
