@@ -8,6 +8,7 @@ from functools import lru_cache
 
 from handrail.grammar import terms
 from handrail.grammar.cfg.nodes import complement
+from handrail.grammar.cfg.patterns import final_loop
 from handrail.grammar.frontends.ebnf.options import without
 from handrail.grammar.meter import spend
 from handrail.grammar.regular import expressions
@@ -85,6 +86,8 @@ def _matched_states(regex: Regex) -> list[Regex] | None:
 
 def _is_final(state: Regex) -> bool:
     """Whether no character continues `state`, and none is barred."""
+    if state is EPSILON:
+        return True
     return not edges(state) and all(after(state, chr(point)) is NOTHING for point in range(0x80))
 
 
@@ -118,6 +121,8 @@ def greedy(regex: Regex, keywords: Regex, rivals: Regex, separators: str) -> Ter
 @lru_cache(maxsize=512)
 def _runs_on(regex: Regex) -> bool:
     """Whether it matters what comes after a match, as it does for a name but not for a string."""
+    if regex.plain and final_loop(regex):
+        return True
     return regex.min_length != regex.max_length and (
         not may_hold(regex, " ") or _matched_states(regex) != []
     )

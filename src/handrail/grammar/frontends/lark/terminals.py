@@ -41,6 +41,8 @@ if not cython.compiled:
 CACHED_SOURCE_LENGTH = 2000
 
 _UNKNOWN_ESCAPE = re.compile(r'(\\[\\"/Uuxnftrb])|\\')
+# Single characters, of which only the last repeats: every match of such a pattern is a first match.
+_RUN = re.compile(r"(?:\[(?:[^\\\[\]]|\\.)++\]|\\[dswDSWnrt\W]|[^\\^$|?*+()\[\]{}])++[*+]?")
 _SPECIAL = re.compile(r"[\\.^$|?*+()\[\]{}]")
 
 
@@ -95,7 +97,9 @@ def regex(cursor: Cursor, is_part: bool) -> Node:
     language = regex_at(cursor, index, source, flags)
     if flags:  # a newline ends a last comment
         source = f"(?{flags}:{source}\n)" if "x" in flags else f"(?{flags}:{source})"
-    return _written(language, source) if is_part else _matched_first(cursor, index, source)
+    if is_part:
+        return _written(language, source)
+    return _matched_first(cursor, index, source, language)
 
 
 @cython.cfunc
@@ -109,18 +113,20 @@ def _written(language: Regex, source: str) -> Node:
 
 
 @cython.cfunc
-def _matched_first(cursor: Cursor, index: int, source: str) -> Node:
+def _matched_first(cursor: Cursor, index: int, source: str, language: Regex | None) -> Node:
+    """The first matches of a pattern. `language` has all its matches, if they are known."""
     find = _cached_language if len(source) <= CACHED_SOURCE_LENGTH else _language
     try:
-        return _written(find(source, cursor.context.limits.grammar_nesting + 2), source)
+        return _written(find(source, language, cursor.context.limits.grammar_nesting + 2), source)
     except RegexError as error:
         cursor.fail(error.reason, index)
 
 
-def _language(source: str, max_nesting: int) -> Regex:
+def _language(source: str, language: Regex | None, max_nesting: int) -> Regex:
     """Lark has no terminals that can be empty. In llguidance's, every match counts."""
-    language = parse_regex(source, "", max_nesting)
-    if language.nullable or (language.plain and language.min_length == language.max_length):
+    language = language or parse_regex(source, "", max_nesting)
+    is_fixed = language.plain and language.min_length == language.max_length
+    if language.nullable or is_fixed or _RUN.fullmatch(source):
         return language
     return first_matches(source, language, max_nesting)
 
@@ -193,7 +199,9 @@ def _seal(cursor: Cursor, index: int, nodes: list[Node]) -> Node:
     source = _source(node) if node.regular else None
     if source is None:
         return pattern(_languages(cursor, index, nodes)[0])
-    sealed = _matched_first(cursor, index, source)
+    sealed = _matched_first(
+        cursor, index, source, node.regex if isinstance(node, Pattern) else None
+    )
     return node if sealed.regex is node.regex and isinstance(node, Pattern) else sealed
 
 
@@ -214,7 +222,7 @@ def read_import(cursor: Cursor, rules: Rules) -> None:
         alias = cursor.take() if cursor.accept("->") else name
         if not alias.lstrip("_")[:1].isupper():
             cursor.fail("an imported terminal needs a name in upper case", cursor.index - 1)
-        rules.define(alias, index, _matched_first(cursor, index, sources[name]))
+        rules.define(alias, index, _matched_first(cursor, index, sources[name], None))
         if not (listed and cursor.accept(",")):
             break
     if listed:
