@@ -104,7 +104,7 @@ def mean_error(runner, model):
 
 
 @pytest.mark.parametrize(("quantize", "most"), [("int8", 0.1), ("int4", 0.6)])
-@pytest.mark.parametrize("architecture", ["llama", "gemma2", "phi3", "mixtral"])
+@pytest.mark.parametrize("architecture", ["llama", "gemma2", "phi3", "gpt2", "mixtral"])
 def test_quantize_stays_close(tmp_path, build, architecture, quantize, most):
     model = save_model(tmp_path, architecture)
     runner = start(tmp_path, quantize=quantize).runner

@@ -111,7 +111,8 @@ def test_fp8_runs_on_a_cpu_and_needs_its_scales(tmp_path, capfd, kernels):
     assert f"no scales for the FP8 weights {UP}" in refusal(tmp_path, capfd, kernels=kernels)
 
 
-def test_fp8_may_have_one_scale_for_a_matrix(tmp_path):
+def test_fp8_may_have_one_scale_for_a_matrix(tmp_path, monkeypatch):
+    monkeypatch.delattr("handrail.runtime.models.streaming.load_model")  # it needs no whole copy
     model, changes = save_model(tmp_path), {}
     for name, weight in model.state_dict().items():
         if name.endswith("proj.weight"):

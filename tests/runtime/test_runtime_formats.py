@@ -118,7 +118,8 @@ def write_tokenizer(writer):
     ],
 )
 @pytest.mark.parametrize("kernels", [True, False])
-def test_a_gguf_file_equals_its_checkpoint(tmp_path, architecture, overrides, kernels):
+def test_a_gguf_file_equals_its_checkpoint(tmp_path, monkeypatch, architecture, overrides, kernels):
+    monkeypatch.delattr(streaming, "load_model")  # the kernels read the file themselves
     model = save_model(tmp_path / "checkpoint", architecture, **SHAPE | overrides)
     assert error_of(write_gguf(tmp_path / "a.gguf", model), model, kernels=kernels) < 1e-3
 

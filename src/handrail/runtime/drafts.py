@@ -8,9 +8,10 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
+from time import thread_time
 from typing import NamedTuple
 
-from handrail.errors import MatcherError
+from handrail.errors import HandrailError
 from handrail.matching.guide import Guide
 from handrail.runtime.assist.cursor import JsonCursor, Phase, advance
 from handrail.runtime.messages import Request
@@ -20,6 +21,7 @@ from handrail.vocabulary import Vocabulary
 _REPEATED = 16  # bytes of free text that must have occurred before, for the rest to be guessed
 _REPEAT_CHANCE = 0.8  # that a repeat goes on for one more word
 _LONGEST = 160  # bytes
+_LONGEST_SECONDS = 0.01  # of guessing for one pass, which other requests wait for
 _WORDS = re.compile(rb"\s*\S+|\s+")
 _PATIENCE = 8  # draft tokens whose fate counts as much as the guesses' own chances
 
@@ -49,11 +51,12 @@ class Drafter:
         trust = min(1.0, (self._confirmed + _PATIENCE) / (self._expected + _PATIENCE))
         start = len(self._reply)
         stretches: list[_Stretch] = []
-        with suppress(MatcherError):  # a path that the reply may never take must not fail it
+        draft: list[int] = []
+        with suppress(HandrailError):  # a path that the reply may never take must not fail it
             self._write_ahead(cursor, stretches, trust, least=1 / (1 + worth))
-        text = self._reply[start:].decode(errors="ignore")
+            if text := self._reply[start:].decode(errors="ignore"):
+                draft = self._vocabulary.encode(text)
         del self._reply[start:]
-        draft = self._vocabulary.encode(text) if text else []
         chances = self._best_part(draft, start, stretches, most, worth)
         self._expected += sum(chances) / trust
         return draft[: len(chances)]
@@ -84,7 +87,8 @@ class Drafter:
         """Adds forced and guessed text to the reply, until its chance is below `least`."""
         reply, chance, end = self._reply, 1.0, len(self._reply) + _LONGEST
         matcher = self._guide.text_matcher() if self._guide else None
-        while len(reply) < end and chance >= least:
+        deadline = thread_time() + _LONGEST_SECONDS
+        while len(reply) < end and chance >= least and thread_time() < deadline:
             forced = matcher.forced_bytes()[:_LONGEST] if matcher else b""
             guesses = [Guess(forced, 1)] if forced else []
             if matcher and not forced and cursor.phase != Phase.OUTSIDE:

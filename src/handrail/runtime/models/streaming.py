@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM
 from transformers.initialization import no_init_weights
+from transformers.pytorch_utils import Conv1D
 
 from handrail.runtime.models import gguf_files, gguf_weights, lora
 from handrail.runtime.models.source import ModelSource
@@ -69,8 +70,10 @@ def quantise_linears(model: Any, packer: Packer, quantize: str) -> None:
     del chosen  # so that each matrix is freed once it is packed
     for name in names:
         module = model.get_submodule(name)
-        if type(module) is torch.nn.Linear and name.rpartition(".")[2] not in _ROUTERS:
-            matrix = packer.pack(module.weight.detach(), _quantised_format(name, quantize))
+        if type(module) in (torch.nn.Linear, Conv1D) and name.rpartition(".")[2] not in _ROUTERS:
+            weight = module.weight.detach()
+            weight = weight.T if isinstance(module, Conv1D) else weight
+            matrix = packer.pack(weight, _quantised_format(name, quantize))
             model.set_submodule(name, PackedLinear(packer, matrix, module))
     if not any(isinstance(module, PackedLinear) for module in model.modules()):
         raise ValueError("it has no linear layers that quantize can pack")

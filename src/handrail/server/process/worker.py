@@ -70,8 +70,10 @@ def main() -> None:
     Thread(target=_listen, args=(link, inbox), daemon=True).start()
     config, limits = inbox.get()
 
+    gc.disable()  # It would find nothing among the imports, and take half a second.
     from handrail.runtime.engine import Engine  # Takes seconds, so the listener starts first.
 
+    gc.enable()
     try:
         engine = Engine(config, limits, wake=lambda: inbox.put(None))
     except HandrailError as error:

@@ -1,6 +1,7 @@
 """Packs matrices for the kernels, and stands them in for torch's own layers."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from types import ModuleType
 from typing import Any
 
@@ -148,9 +149,9 @@ class PackedLinear(torch.nn.Module):
         self._kernels, self.matrix = packer.kernels, packer.with_bias(matrix, linear.bias)
         self.bias, self.in_features, self.out_features = linear.bias, matrix.inputs, matrix.outputs
 
-    @property
+    @cached_property
     def weight(self) -> torch.Tensor:
-        """Unpacked anew each time, for the few models that use a layer's matrix directly."""
+        """Unpacked only for the few models that use a layer's matrix directly."""
         return read_rows(self._kernels, self.matrix, torch.arange(self.out_features))
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
