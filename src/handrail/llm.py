@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Se
 from contextlib import closing
 from dataclasses import dataclass, field, fields, replace
 from numbers import Integral
-from typing import Any, cast
+from typing import Any
 
 import pydantic
 
@@ -130,7 +130,7 @@ class LLM:
 
     def extract(
         self,
-        texts: Iterable[str],
+        texts: Iterable[Any],
         schema: Any,
         instructions: str | None = None,
         *,
@@ -138,7 +138,8 @@ class LLM:
     ) -> list[Extraction]:
         """Reads a record from each text. `schema` is a JSON Schema, or a type for pydantic.
 
-        A text's fault, or a validator that fails, is its result's `error`.
+        An image, as a `Path`, bytes or Pillow's object, may stand for a text. A text's fault, or a
+        validator that fails, is its result's `error`.
         """
         constraint, parse = _contract(schema)
         if not isinstance(constraint, JsonSchema):
@@ -150,7 +151,7 @@ class LLM:
 
     def classify(
         self,
-        texts: Iterable[str],
+        texts: Iterable[Any],
         labels: Sequence[str] | Mapping[str, str],
         instructions: str | None = None,
         *,
@@ -268,11 +269,11 @@ def _check_batch(prompts: Any) -> None:
         raise RequestError(f"expected a list of prompts, not {type(prompts).__name__}", "prompts")
 
 
-def _texts(texts: Iterable[str]) -> Iterable[str]:
+def _texts(texts: Iterable[Any]) -> Iterable[Any]:
     with renaming({"prompts": "texts"}):
         _check_batch(texts)
-    # None would pass for an empty message. Anything else that is no string is refused in its turn.
-    return (cast(str, ...) if text is None else text for text in texts)
+    # None would pass for an empty message. Any other wrong type is refused in its turn.
+    return (... if text is None else text for text in texts)
 
 
 def _listed(prompts: Any) -> tuple[list[Any], bool]:

@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 import pytest
+from test_runtime_images import picture, save_gemma3
 
 from handrail.cli import gold, main
 from handrail.cli.documents import read_documents
@@ -128,3 +129,15 @@ def test_the_report_finds_the_probability_to_trust():
     text = gold.report(right, {1: first, 2: [("n", "", 3, 0.6), ("who", "/0", "Cy", 0.5)]})
     assert "score 0.889" in text and "1 of 2 texts" in text
     assert "0.7 or more" in text and "3 of 5 values" in text
+
+
+def test_a_folder_of_images_goes_to_a_review_page(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save_gemma3("model")[1].save_pretrained("model")
+    (tmp_path / "scans").mkdir()
+    picture(1).save("scans/a.jpg")
+    (tmp_path / "s.json").write_text('{"enum": ["paid", "due"]}')
+    line = "extract scans -s s.json -o out.jsonl --review r.html -m model --kv-cache-bytes=4000000"
+    assert main(line.split()) == 0
+    assert json.loads((tmp_path / "out.jsonl").read_text())["output"] in ("paid", "due")
+    assert '<img alt="a.jpg" src="data:image/jpeg;base64,' in (tmp_path / "r.html").read_text()

@@ -220,3 +220,17 @@ def test_an_image_is_read_as_a_viewer_shows_it():
     assert shown(picture(0), "JPEG", exif=exif).size == (32, 48)
     assert shown(Image.new("RGBA", (2, 2), (0, 0, 0, 0))).getpixel((0, 0)) == (255, 255, 255)
     assert shown(Image.new("I;16", (2, 2), 257 * 100)).getpixel((0, 0)) == (100, 100, 100)
+
+
+def test_records_and_labels_come_from_images(seeing, tmp_path):
+    llm, _ = seeing
+    picture(1).save(path := tmp_path / "a.png")
+    schema = {"type": "object", "properties": {"n": {"enum": [1, 2]}}, "required": ["n"]}
+    images = [path, picture(1), encoded(picture(2)), b"no image"]
+    first, same, other, broken = llm.extract(images, schema | {"additionalProperties": False})
+    assert first.value == same.value == {"n": first.fields[0].value}
+    assert first.fields[0].probability == pytest.approx(same.fields[0].probability, abs=1e-4)
+    assert first.fields[0].probability != other.fields[0].probability
+    assert isinstance(broken.error, RequestError)
+    first, other = llm.classify(images[1:3], ["cat", "dog"])
+    assert first.probabilities != other.probabilities

@@ -3,9 +3,11 @@
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
+from handrail.answers.gist import Gist
 from handrail.answers.labels import Labeller, Question, lead, yes_or_no
 from handrail.answers.procedures import (
     Message,
@@ -15,7 +17,9 @@ from handrail.answers.procedures import (
     plan_for,
     request_for,
     said,
+    user_message,
 )
+from handrail.answers.shapes import FEW_LABELS
 from handrail.errors import RequestError, context_overflow
 from handrail.grammar.frontends.schema.options import GENERATION_OPTIONS
 from handrail.matching.compiler import Grammar
@@ -62,9 +66,9 @@ def question_of(labels: Sequence[str] | Mapping[str, str], instructions: str | N
     return Question(instructions or _CLASSIFY, names, descriptions if any(descriptions) else ())
 
 
-def classification_job(text: str, question: Question, multiple: bool) -> Job:
+def classification_job(document: Any, question: Question, multiple: bool) -> Job:
     planner = partial(plan_questions, [question], multiple=multiple)
-    source = Conversation([{"role": "user", "content": text}])
+    source = Conversation([user_message(document)])
     names = {"messages": "texts"}
     return Job(source, SamplingParams(), None, GENERATION_OPTIONS, names, planner=planner)
 
@@ -99,7 +103,10 @@ def plan_questions(
     if needed >= admission.context_length:
         raise context_overflow(needed, admission.context_length, "messages")
     blank: list[Message] = [*system, *said("user")]
-    procedure = _Deciding(questions, leads, opening_for(admission, job, blank), multiple)
+    is_topic = not (others or first.is_bare or request.images) and len(first.labels) > FEW_LABELS
+    instructions = "\n".join([*given, first.instructions])
+    gist = Gist.planned(admission, job, instructions) if is_topic else None
+    procedure = _Deciding(questions, leads, opening_for(admission, job, blank), gist, multiple)
     return plan_for(job, replace(request, procedure=procedure))
 
 
@@ -118,12 +125,13 @@ class _Deciding:
     questions: Sequence[Question]
     leads: Sequence[str]
     blank: Opening
+    gist: Gist | None
     multiple: bool
 
     def __call__(
         self, request: Request, grammar: Grammar | None, shared: Surroundings, scope: Hashable
     ) -> Inquiry[Output]:
-        labeller = Labeller(request, self.blank.tokens, Setting(shared, scope))
+        labeller = Labeller(request, self.blank.tokens, self.gist, Setting(shared, scope))
         yield from self.blank.read()
         fields: list[Field] = []
         for start in range(0, len(self.questions), _AT_ONCE):

@@ -6,10 +6,19 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from handrail.answers.form import EXAMPLE_COUNT, LONGEST_LINE, form_messages
+from handrail.answers.gist import Gist
 from handrail.answers.parts import cut
-from handrail.answers.procedures import Message, opening_for, plan_for, request_for, said
+from handrail.answers.procedures import (
+    Message,
+    opening_for,
+    plan_for,
+    request_for,
+    said,
+    user_message,
+)
 from handrail.answers.reader import Extracting, Part
 from handrail.answers.shapes import Shape, with_quotations
+from handrail.chat.images import MARK, GivenImage
 from handrail.chat.messages import read_text
 from handrail.errors import GrammarError, HandrailError, OutputError, RequestError, context_overflow
 from handrail.grammar.frontends.schema.options import GENERATION_OPTIONS
@@ -24,6 +33,7 @@ MOST_CHARACTERS = 400_000
 CUT_SHORT = "the record was cut short, and may lack values; raise max_tokens"
 
 _TASK = "Extract what the user's text says, as JSON."
+_IMAGE_TASK = "Extract what the image says, as JSON."
 _LONGEST_NOTES = 2000  # characters of descriptions that the joint reading is shown
 _LEAST_PART = 16  # tokens
 _SLACK = 8  # tokens, since a text may be spelt with more of them inside a prompt
@@ -39,9 +49,9 @@ class Extraction:
 
 
 def extraction_job(
-    text: str, schema: Constraint | None, instructions: str | None, max_tokens: int | None
+    document: Any, schema: Constraint | None, instructions: str | None, max_tokens: int | None
 ) -> Job:
-    messages = [*said("system", instructions), {"role": "user", "content": text}]
+    messages = [*said("system", instructions), user_message(document)]
     names = {"messages": "texts", "response_format": "schema"}
     params = SamplingParams(max_tokens=max_tokens)
     return Job(Conversation(messages), params, schema, GENERATION_OPTIONS, names, planner=plan)
@@ -62,9 +72,11 @@ def extraction_of(completion: Completion, parse: Callable[[str], Any]) -> Extrac
 
 def plan(admission: Admission, job: Job) -> Plan:
     """The last message of the user is the text, and the other messages are instructions."""
-    text, instructions, examples = _read_messages(job)
+    message, text, instructions, examples = _read_messages(job)
     schema, shape = _quoting(job.constraint, text)
-    notes = "\n".join(shape.listed_descriptions())[:_LONGEST_NOTES]
+    if MARK in text:
+        return _plan_for_images(admission, job, message, instructions, shape)
+    notes = "\n".join(shape.descriptions(only_in_lists=True))[:_LONGEST_NOTES]
     head = [*said("system", instructions or _TASK, notes), *examples]
     blank = opening_for(admission, job, [*head, *said("user")])
     context = admission.context_length
@@ -80,20 +92,38 @@ def plan(admission: Admission, job: Job) -> Plan:
         parts.append(Part(start, text[start:end], joint, form))
     longest = max(len(part.joint.tokens) for part in parts)
     enough = 256 + 4 * longest + len(schema.source)
-    params = SamplingParams(
-        max_tokens=min(job.params.max_tokens or enough, context - longest),
+    params = _greedy(job, min(job.params.max_tokens or enough, context - longest))
+    request = request_for(admission, job, [*head, *said("user", parts[0].text)])
+    has_labels = any(member.has_many_options for _, member, _ in shape.members())
+    gist = Gist.planned(admission, job, instructions or _TASK) if has_labels else None
+    procedure = Extracting(parts, blank, gist)
+    return plan_for(job, replace(request, params=params, constraint=schema, procedure=procedure))
+
+
+def _plan_for_images(
+    admission: Admission, job: Job, message: Message, instructions: str, shape: Shape
+) -> Plan:
+    """An image has no spans to keep values to, so it gets one assisted reply, which is rated."""
+    notes = "\n".join(shape.descriptions())[:_LONGEST_NOTES]
+    task = "\n".join(filter(None, (instructions or _IMAGE_TASK, notes)))
+    asked = {"role": "user", "content": [*message["content"], {"type": "text", "text": task}]}
+    source, params = Conversation([asked], thinking=False), _greedy(job, job.params.max_tokens)
+    plain = replace(job, source=source, params=params, planner=None)
+    return replace(admission.plan(plain), job=job)
+
+
+def _greedy(job: Job, max_tokens: int | None) -> SamplingParams:
+    return SamplingParams(
+        max_tokens=max_tokens,
         temperature=0,
         finish_within_limit=True,
         assist=job.params.assist,
         fields=True,
     )
-    request = request_for(admission, job, [*head, *said("user", parts[0].text)])
-    procedure = Extracting(parts, blank)
-    return plan_for(job, replace(request, params=params, constraint=schema, procedure=procedure))
 
 
-def _read_messages(job: Job) -> tuple[str, str, Sequence[Message]]:
-    """The text, the instructions, and any earlier turns that show answers."""
+def _read_messages(job: Job) -> tuple[Message, str, str, Sequence[Message]]:
+    """The user's last message and its text, the instructions, and any turns that show answers."""
     source, params = job.source, job.params
     assert isinstance(source, Conversation)
     for name, is_given in {
@@ -106,13 +136,13 @@ def _read_messages(job: Job) -> tuple[str, str, Sequence[Message]]:
         if is_given:
             raise RequestError(f"cannot be used with {name}", "extract")
     roles = [message.get("role") for message in source.messages]
-    texts = [
-        read_text(message.get("content"), f"messages[{at}].content")
-        for at, message in enumerate(source.messages)
-    ]
     if "user" not in roles:
         raise RequestError("needs a message of the user, which is the text", "extract")
     last = len(roles) - 1 - roles[::-1].index("user")
+    texts = []
+    for at, message in enumerate(source.messages):
+        images: list[GivenImage] | None = [] if at == last else None
+        texts.append(read_text(message.get("content"), f"messages[{at}].content", images=images))
     if len(texts[last]) > MOST_CHARACTERS:
         raise RequestError(f"the text has more than {MOST_CHARACTERS} characters", "messages")
     if not texts[last].isascii() and any("\ud800" <= each <= "\udfff" for each in texts[last]):
@@ -121,7 +151,7 @@ def _read_messages(job: Job) -> tuple[str, str, Sequence[Message]]:
     turns = turns if "assistant" in roles[:last] else []
     others = sorted(set(range(len(roles))) - {last, *turns})
     instructions = "\n".join(filter(None, (texts[at] for at in others)))
-    return texts[last], instructions, [source.messages[at] for at in turns]
+    return source.messages[last], texts[last], instructions, [source.messages[at] for at in turns]
 
 
 def _quoting(constraint: Constraint | None, text: str) -> tuple[JsonSchema, Shape]:

@@ -1,7 +1,8 @@
 """Rates the labels of a closed question by their own words, with no letters to stand for them.
 
 One row of logits rates every label by its words, however many there are. The leaders are then
-scored whole, less what each would score after a blank text.
+scored whole, less what each would score after a blank text. Among many labels, the leaders are
+also rated by their likeness and their fit, which `gist` explains.
 """
 
 import json
@@ -11,6 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from handrail.answers.gist import Gist, fit
 from handrail.answers.procedures import Setting
 from handrail.answers.search import score_whole
 from handrail.runtime.assist.choosing import Chooser
@@ -18,9 +20,13 @@ from handrail.runtime.assist.source import Source, words_of
 from handrail.runtime.messages import Request
 from handrail.runtime.probes import Inquiry, scoring, softmax, together
 
-_SHORTLIST = 10
+_SHORTLIST = 12
 _WORDS_WEIGHT = 0.5
 _WHOLE_WEIGHT = 0.25
+# Among many labels.
+_FINALISTS = 6
+_TOPIC_WORDS_WEIGHT, _TOPIC_WHOLE_WEIGHT, _LIKENESS_WEIGHT, _FIT_WEIGHT = 0.27, 0.14, 7.0, 0.9
+
 _PRIOR_WEIGHT = 1.0
 _BARE_PRIOR_WEIGHT = 0.5  # of an answer such as "no", which is also right for a blank text
 _LONGEST_DESCRIPTION = 16  # tokens that are scored
@@ -60,11 +66,17 @@ def yes_or_no(instructions: str) -> Question:
 
 
 class Labeller:
-    """Answers questions about the text of `request`. `blank` is its prompt without that text."""
+    """Answers questions about the text of `request`. `blank` is its prompt without that text.
 
-    def __init__(self, request: Request, blank: list[int], setting: Setting) -> None:
+    With a `gist`, the question is what the text is about.
+    """
+
+    def __init__(
+        self, request: Request, blank: list[int], gist: Gist | None, setting: Setting
+    ) -> None:
         shared = setting.shared
         self._prompt, self._blank, self._setting = request.prompt, blank, setting
+        self._text, self._gist = request.user_text, gist
         self._encode = shared.vocabulary.encode
         source = Source(request, shared.vocabulary)
         self._chooser = Chooser(source, shared.lexicon, shared.priors, setting.scope)
@@ -77,14 +89,50 @@ class Labeller:
         if question.is_bare:
             return softmax((yield from self._rise(context, blank, names, _BARE_PRIOR_WEIGHT)))
         words = [words_of(option) or [option or " "] for option in question.options]
+        if self._gist is not None:
+            return softmax((yield from self._topics(self._gist, question, words, context, blank)))
         ratings = _WORDS_WEIGHT * (yield from self._chooser.rate_words(context, blank, words))
-        leaders = np.argsort(-ratings, kind="stable")[:_SHORTLIST].tolist()
-        whole = yield from self._rise(context, blank, [names[at] for at in leaders], _PRIOR_WEIGHT)
-        if question.descriptions:
-            texts = [question.descriptions[at] or names[at] for at in leaders]
-            whole = (whole + (yield from self._described(context, blank, texts))) / 2
-        ratings[leaders] += _WHOLE_WEIGHT * (whole - whole.min())
+        leaders = _best(ratings, _SHORTLIST)
+        whole = yield from self._whole(question, leaders, context, blank)
+        _add(ratings, leaders, _WHOLE_WEIGHT * whole)
         return softmax(ratings)
+
+    def _topics(
+        self,
+        gist: Gist,
+        question: Question,
+        words: list[list[str]],
+        context: list[int],
+        blank: list[int],
+    ) -> Inquiry[np.ndarray]:
+        """Ratings, in three rounds. Each costs more for a label than the last, and has fewer."""
+        setting, options = self._setting, question.options
+        probe = gist.row(self._encode(self._text), setting)
+        ((row,),) = yield [probe]
+        ratings = yield from self._chooser.rate_words(probe.tokens, gist.asking([]), words, " ")
+        ratings *= _TOPIC_WORDS_WEIGHT
+        leaders = _best(ratings, _SHORTLIST)
+        likeness = yield from gist.likeness(row.scores, [options[at] for at in leaders], setting)
+        _add(ratings, leaders, _LIKENESS_WEIGHT * likeness)
+        finalists = _best(ratings, _FINALISTS)
+        whole, fits = yield from together(
+            [
+                self._whole(question, finalists, context, blank),
+                fit(self._text, [options[at] for at in finalists], setting),
+            ]
+        )
+        _add(ratings, finalists, _TOPIC_WHOLE_WEIGHT * whole + _FIT_WEIGHT * fits)
+        return ratings
+
+    def _whole(
+        self, question: Question, leaders: list[int], context: list[int], blank: list[int]
+    ) -> Inquiry[np.ndarray]:
+        names = question.names
+        whole = yield from self._rise(context, blank, [names[at] for at in leaders], _PRIOR_WEIGHT)
+        if not question.descriptions:
+            return whole
+        texts = [question.descriptions[at] or names[at] for at in leaders]
+        return np.asarray(whole + (yield from self._described(context, blank, texts))) / 2
 
     def _described(
         self, context: list[int], blank: list[int], texts: list[str]
@@ -110,5 +158,14 @@ class Labeller:
         return np.array(whole) - prior_weight * np.array(priors)
 
 
-def _sums(scores: Inquiry[list[list[float]]]) -> Inquiry[list[float]]:
-    return [sum(each) for each in (yield from scores)]
+def _best(ratings: np.ndarray, count: int) -> list[int]:
+    return list(np.argsort(-ratings, kind="stable")[:count].tolist())
+
+
+def _add(ratings: np.ndarray, leaders: list[int], more: np.ndarray) -> None:
+    """So that no leader falls behind those that were not looked at."""
+    ratings[leaders] += more - more.min()
+
+
+def _sums(scores: Inquiry[list[np.ndarray]]) -> Inquiry[list[float]]:
+    return [float(each.sum()) for each in (yield from scores)]

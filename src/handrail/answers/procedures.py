@@ -4,6 +4,7 @@ A procedure is planned where the tokenizer and the template are, and is then pic
 request. It runs in the engine, as an inquiry.
 """
 
+import os
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -55,6 +56,13 @@ def opening_for(admission: Admission, job: Job, messages: Sequence[Message]) -> 
 
 def plan_for(job: Job, request: Request) -> Plan:
     return Plan(job, [request], None)
+
+
+def user_message(document: Any) -> Message:
+    """For a text, or an image: its path, its file's bytes, or Pillow's object."""
+    is_image = isinstance(document, os.PathLike | bytes) or hasattr(document, "getexif")
+    content = [{"type": "image", "image": document}] if is_image else document
+    return {"role": "user", "content": content}
 
 
 def said(role: str, *texts: str | None) -> list[Message]:

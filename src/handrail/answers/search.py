@@ -1,5 +1,6 @@
 """Finds the likeliest of many answers by walking their shared tree of tokens."""
 
+import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
@@ -12,8 +13,8 @@ K = TypeVar("K", bound=Hashable)
 
 # Branches are followed while they are this near the best answer, in log-probability.
 _MARGIN = 2.5
-_FLOOR = -9.0
 _WIDTH = 3  # branches in one pass
+_FIRST_WIDTH = 6  # first tokens whose ways are spelt out
 
 
 class Way(NamedTuple, Generic[K]):
@@ -24,10 +25,15 @@ class Way(NamedTuple, Generic[K]):
 
 
 class Tree(NamedTuple, Generic[K]):
-    """Ways by their first token. They are spelt out only if the model may take them."""
+    """Ways by their first token. They are spelt out only if the model may take them.
+
+    Once the model has written `enough` tokens that only one way has, it is taken to mean that
+    way, however it would have spelt the rest.
+    """
 
     first_tokens: Sequence[int]
     ways: Callable[[int], Sequence[Way[K]]]
+    enough: float = math.inf
 
 
 class _Branch(NamedTuple, Generic[K]):
@@ -36,35 +42,47 @@ class _Branch(NamedTuple, Generic[K]):
     ways: Sequence[Way[K]]
 
 
-def tree_of(ways: Iterable[Way[K]]) -> Tree[K]:
+def tree_of(ways: Iterable[Way[K]], enough: int) -> Tree[K]:
     grouped = _by_token(ways, 0)
-    return Tree(list(grouped), grouped.__getitem__)
+    return Tree(list(grouped), grouped.__getitem__, enough)
 
 
 def search(
-    context: list[int], tree: Tree[K], enders: Sequence[int], blanks: Sequence[int]
-) -> Inquiry[tuple[dict[K, float], float]]:
-    """The log-probabilities of the likeliest answers, and that of giving none.
+    context: list[int],
+    tree: Tree[K],
+    enders: Sequence[int],
+    floor: float = -math.inf,
+) -> Inquiry[dict[K, float]]:
+    """The log-probabilities of the likeliest answers above `floor`.
 
-    An answer is whole once one of `enders` follows it. A reply that begins with one of `blanks`
-    gives none. Each token on the way is computed once, however many answers share it.
+    An answer is whole once one of `enders` follows it. Each token on the way is computed once,
+    however many answers share it.
     """
-    query = Query(scale="model", scored=[*tree.first_tokens, *blanks])
-    ((readout,),) = yield [Probe(context, [query])]
-    scores = np.array(readout.scores[: len(tree.first_tokens)])
-    blank = float(np.logaddexp.reduce(readout.scores[len(scores) :]))
-    firsts = [(scores[at], tree.first_tokens[at]) for at in np.argsort(-scores)[:_WIDTH]]
-    branches = [_Branch(float(score), [token], tree.ways(token)) for score, token in firsts]
     found: dict[K, float] = {}
+    branches: list[_Branch[K]] = []
+
+    def credit(ways: Iterable[Way[K]], length: int, logprob: float) -> None:
+        for answer in dict.fromkeys(way.answers[length] for way in ways if length in way.answers):
+            found[answer] = float(np.logaddexp(logprob, found.get(answer, -math.inf)))
+
+    def reach(logprob: float, tokens: list[int], ways: Sequence[Way[K]]) -> None:
+        if len(tokens) >= tree.enough and all(way.tokens == ways[0].tokens for way in ways):
+            credit(ways, len(ways[0].tokens), logprob)
+        else:
+            branches.append(_Branch(logprob, tokens, ways))
+
+    query = Query(scale="model", scored=tree.first_tokens)
+    ((readout,),) = yield [Probe(context, [query])]
+    scores = np.array(readout.scores)
+    for at in np.argsort(-scores)[:_FIRST_WIDTH]:
+        reach(float(scores[at]), [tree.first_tokens[at]], tree.ways(tree.first_tokens[at]))
     while branches:
         branches.sort(key=lambda branch: -branch.logprob)
-        best = max([branches[0].logprob, *found.values()])
-        least = max(best - _MARGIN, _FLOOR)
-        taken = [branch for branch in branches[:_WIDTH] if branch.logprob > least]
-        if found and not taken:
+        least = max(max([branches[0].logprob, *found.values()]) - _MARGIN, floor)
+        taken = [branch for branch in branches[:_WIDTH] if branch.logprob >= least]
+        if not taken:
             break
-        taken = taken or branches[:1]  # however unlikely, since a value may be required
-        branches = branches[len(taken) :]
+        del branches[: len(taken)]
         following = [_by_token(branch.ways, len(branch.tokens)) for branch in taken]
         readouts = yield [
             Probe(context + branch.tokens, [Query(scale="model", scored=[*children, *enders])])
@@ -73,14 +91,12 @@ def search(
         for (logprob, tokens, ways), children, (readout,) in zip(
             taken, following, readouts, strict=True
         ):
-            ended = logprob + float(np.logaddexp.reduce(readout.scores[len(children) :]))
-            for way in ways:
-                if len(tokens) in way.answers:
-                    answer = way.answers[len(tokens)]
-                    found[answer] = max(ended, found.get(answer, ended))
+            ending = float(np.logaddexp.reduce(readout.scores[len(children) :]))
+            credit(ways, len(tokens), logprob + ending)
             for (token, onward), score in zip(children.items(), readout.scores, strict=False):
-                branches.append(_Branch(logprob + score, [*tokens, token], onward))
-    return found, blank
+                if token not in enders:
+                    reach(logprob + score, [*tokens, token], onward)
+    return found
 
 
 def _by_token(ways: Iterable[Way[K]], depth: int) -> dict[int, list[Way[K]]]:

@@ -1,149 +1,139 @@
-"""Settles each slot between its separate reading and the joint one, and says how sure that is.
-
-A small model copies the same striking words for every field. So the words go to the field that is
-surest of them, and the others take their next best, or nothing.
-"""
+"""Settles each slot between its separate reading and the joint one, and says how sure that is."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
-from handrail.answers.form import Candidate, Reading, Slot
-from handrail.answers.records import Change, Leaf, Node, get, leaves_of
+from handrail.answers import signs
+from handrail.answers.contest import Claim, chances
+from handrail.answers.cues import Cues
+from handrail.answers.form import Candidate, Slot
+from handrail.answers.records import Change, Leaf, Node, Path, get, leaves_of
 from handrail.answers.shapes import literal_of
 from handrail.runtime.fields import ranked, value_of
 from handrail.runtime.messages import TextSpan
 from handrail.runtime.probes import softmax
 
-# Scores are log-probabilities, with these added.
-_AGREEMENT = 1.0  # times the joint reading's probability, where it has the same value
-_JOINT_ALONE = -2.5
-_REQUIRED = 1.0
-_PICKINESS = 0.15  # times the log-probability of a blank: a field that never is takes any words
-_PER_WORD = 0.25  # for up to three words after the first
-_IN_A_LIST = -3.0  # a list has these words
-_LEAST = -3.4  # for a value that may be absent
-_SHARING = 0.8  # the joint reading's probability, from which it may give two fields the same words
-
-# Of a logistic curve: its bias, and the weights of the score, the lead over a rival, and agreement.
-_BIAS, _SCORE, _LEAD, _AGREED = 0.8, 0.5, 0.4, 1.0
-_WIDEST_LEAD = 3.0
-
-# For a closed value: the weights of the two readings, and the start that the joint choice gets.
-_JOINT, _SEPARATE, _CHOSEN = 0.5, 0.5, 1.5
-_RAREST = -8.0
+_LEAST = 0.3  # the probability from which a value is given, where it could be absent
+_SUREST_NULL = 0.98  # since the right value may have been no candidate
+_LEFT_OUT = Leaf("null", 0.5)
+_NO_CLAIM = Claim(0.0, ())
+_LAST_RECORD = 2.5  # the score of a list's last record: less than it loses if its words are taken
 
 
-class _Bid(NamedTuple):
-    """A slot's claim to some words. `agreement` is the joint reading's probability, if any."""
+class Bid(NamedTuple):
+    """A value that a slot may take."""
 
-    score: float
-    slot: int
-    candidate: Candidate
-    agreement: float
+    literal: str
+    span: TextSpan
+    signs: signs.Signs
+
+    @property
+    def claim(self) -> Claim:
+        return Claim(signs.score(self.signs), [self.span])
 
 
-def settled(record: Node, slots: Sequence[Slot], readings: Sequence[Reading]) -> Iterator[Change]:
-    listed = [
-        leaf.span
-        for path, leaf in leaves_of(record)
-        if leaf.span and any(isinstance(step, int) for step in path)
-    ]
-    bids: list[_Bid] = []
-    for number, (slot, reading) in enumerate(zip(slots, readings, strict=True)):
-        if slot.shape.kind == "closed":
-            yield _change(slot, _closed(slot, get(record, slot.path), reading))
+def settled(
+    joint: Node | None, readings: dict[Slot, list[Candidate]], cues: Cues
+) -> Iterator[Change]:
+    """The changes for the slots that the form has read. There may be no `joint` reading."""
+    bids = {slot: bids_of(slot, joint, readings[slot], cues) for slot in readings}
+    last_records = dict(_last_records(joint))
+    fields: list[list[Claim]] = []
+    for slot, own in bids.items():  # each item of a list is a field of its own
+        groups = [[bid] for bid in own] if slot.shape.kind == "list" else [own]
+        fields += [[_NO_CLAIM, *(bid.claim for bid in group)] for group in groups]
+    fields += [[_NO_CLAIM, Claim(_LAST_RECORD, spans)] for spans in last_records.values()]
+    shares = (each[1:] for each in chances(fields))
+    for slot, own in bids.items():
+        if slot.shape.kind == "list":
+            was_list = joint is not None and isinstance(get(joint, slot.path), list)
+            yield _list(slot, own, [share for (share,) in islice(shares, len(own))], was_list)
         else:
-            bids += _bids(number, slot, get(record, slot.path), reading, listed)
-    bids.sort(key=lambda bid: -bid.score)
-    won = _winners(bids, slots)
-    for number, slot in enumerate(slots):
-        if number in won:
-            literal, span, _ = won[number].candidate
-            yield slot.path, Leaf(literal, _probability(won[number], bids), span)
-        elif slot.shape.kind != "closed" and slot.may_be_absent:
-            own = [_probability(bid, bids) for bid in bids if bid.slot == number]
-            yield _change(slot, Leaf("null", 1 - max(own, default=0.02)))
+            yield from _scalar(slot, own, next(shares))
+    for path, (share,) in zip(last_records, shares, strict=True):
+        if share < 0.5:
+            yield path, None
 
 
-def rated(slot: Slot, record: Node, shares: Sequence[float]) -> Change:
-    """For a closed slot whose options were rated as labels. Whether it is null stays as read."""
-    joint = get(record, slot.path)
-    if joint is None or joint.is_null:
-        return slot.path, joint
-    alternatives = ranked(slot.shape.options, shares)
+def reweighed(slot: Slot, joint: Leaf, cues: Cues) -> Change:
+    """For a closed slot, whose options the joint reading has rated."""
+    scores = [signs.score(signs.of_option(slot, each, joint, cues)) for each in joint.alternatives]
+    change = rated(slot, [each.value for each in joint.alternatives], softmax(scores))
+    leaf = change[1]
+    return slot.path, leaf._replace(span=joint.span) if leaf and leaf.value == joint.value else leaf
+
+
+def rated(slot: Slot, options: Sequence[object], shares: Sequence[float]) -> Change:
+    alternatives = ranked(options, shares)
     value, probability = alternatives[0]
     return slot.path, Leaf(literal_of(value), probability, None, alternatives)
 
 
-def _change(slot: Slot, leaf: Leaf) -> Change:
-    return slot.path, None if leaf.is_null and not slot.shape.is_nullable else leaf
+def bids_of(slot: Slot, joint: Node | None, form: list[Candidate], cues: Cues) -> list[Bid]:
+    """One for each value that either reading has."""
+    own = None if joint is None else get(joint, slot.path)
+    if slot.shape.kind == "list":
+        return _item_bids(own if isinstance(own, list) else [], form, joint is not None, cues)
+    own = None if joint is None else own or _LEFT_OUT
+    if own and own.span and all(value_of(each.literal) != own.value for each in form):
+        form = [*form, Candidate(own.literal, own.span, -math.inf)]
+    return [Bid(*each[:2], signs.of_scalar(slot, each, own, cues)) for each in form]
 
 
-def _bids(
-    number: int, slot: Slot, joint: Leaf | None, reading: Reading, listed: list[TextSpan]
-) -> Iterator[_Bid]:
-    candidates = list(reading.candidates)
-    if joint and joint.span:
-        length = max(1, len(joint.literal.split()) / 3)  # no one wording of a sentence is likely
-        logprob = math.log(max(joint.probability, 1e-9)) / length + _JOINT_ALONE
-        candidates.append(Candidate(joint.literal, joint.span, logprob))
-    for candidate in candidates:
-        agrees = joint is not None and joint.value == value_of(candidate.literal)
-        agreement = joint.probability if joint and agrees else 0.0
-        score = candidate.logprob + _AGREEMENT * agreement + _REQUIRED * (not slot.may_be_absent)
-        score += _PICKINESS * max(reading.blank, _RAREST)
-        score += _PER_WORD * min(3, candidate.literal.count(" "))
-        if not agrees and any(_overlap(candidate.span, span) for span in listed):
-            score += _IN_A_LIST
-        yield _Bid(score, number, candidate, agreement)
-
-
-def _winners(bids: list[_Bid], slots: Sequence[Slot]) -> dict[int, _Bid]:
-    """`bids` are sorted, the best first."""
-    won: dict[int, _Bid] = {}
-    for bid in bids:
-        is_taken = any(_overlap(bid.candidate.span, each.candidate.span) for each in won.values())
-        if bid.score >= _LEAST and (not is_taken or bid.agreement >= _SHARING):
-            won.setdefault(bid.slot, bid)
-    for bid in bids:
-        if not slots[bid.slot].may_be_absent:
-            won.setdefault(bid.slot, bid)
-    return won
-
-
-def _probability(bid: _Bid, bids: list[_Bid]) -> float:
-    """A rival is another value for the same slot, or another slot for the same words."""
-    rivals = [
-        other.score
-        for other in bids
-        if (
-            value_of(other.candidate.literal) != value_of(bid.candidate.literal)
-            if other.slot == bid.slot
-            else _overlap(other.candidate.span, bid.candidate.span)
-        )
+def _item_bids(joint: list[Leaf], form: list[Candidate], has_joint: bool, cues: Cues) -> list[Bid]:
+    unmatched = {each.literal: each for each in form}
+    items: list[tuple[str, TextSpan, Candidate | None, Leaf | None]] = [
+        (leaf.literal, leaf.span, unmatched.pop(leaf.literal, None), leaf)
+        for leaf in joint
+        if leaf.span
     ]
-    lead = min(bid.score - max(rivals, default=-math.inf), _WIDEST_LEAD)
-    odds = math.exp(_BIAS + _SCORE * bid.score + _LEAD * lead + _AGREED * bid.agreement)
-    return odds / (1 + odds)
+    sure = [span for _, span, in_form, _ in items if in_form]
+    items += [(each.literal, each.span, each, None) for each in unmatched.values()]
+    bids = []
+    for literal, span, in_form, in_joint in sorted(items, key=lambda item: item[1]):
+        is_listed = any(cues.are_listed_together(span, other) for other in sure)
+        bids.append(Bid(literal, span, signs.of_item(in_form, in_joint, has_joint, is_listed)))
+    return bids
 
 
-def _closed(slot: Slot, joint: Leaf | None, reading: Reading) -> Leaf:
-    values = [*slot.shape.options, *[None] * slot.may_be_absent]
-    apart = {each.literal: each.logprob for each in reading.candidates} | {"null": reading.blank}
-    jointly = {literal_of(value): share for value, share in (joint.alternatives if joint else ())}
-    chosen = literal_of(joint.value) if joint else "null"
-    scores = [
-        _JOINT * math.log(max(jointly.get(literal, 1.0), math.exp(_RAREST)))
-        + _SEPARATE * max(apart.get(literal, _RAREST), _RAREST)
-        + _CHOSEN * (literal == chosen)
-        for literal in map(literal_of, values)
-    ]
-    alternatives = ranked(values, softmax(scores))
-    literal = literal_of(alternatives[0].value)
-    span = joint.span if joint and literal == chosen else None
-    return Leaf(literal, alternatives[0].probability, span, alternatives)
+def _scalar(slot: Slot, bids: list[Bid], shares: list[float]) -> Iterator[Change]:
+    """A value that the text says twice has the probability of both mentions."""
+    totals: dict[object, float] = {}
+    for bid, share in zip(bids, shares, strict=True):
+        totals[value_of(bid.literal)] = totals.get(value_of(bid.literal), 0) + share
+    rankings = [(totals[value_of(bid.literal)], shares[at], -at) for at, bid in enumerate(bids)]
+    probability, _, at = max(rankings, default=(0.0, 0.0, 0))
+    if slot.may_be_absent and probability < _LEAST:
+        yield _absent(slot, 1 - sum(shares))
+    elif bids:
+        yield slot.path, Leaf(bids[-at].literal, min(1.0, probability), bids[-at].span)
 
 
-def _overlap(first: TextSpan | None, second: TextSpan | None) -> bool:
-    return bool(first and second and first[0] < second[1] and second[0] < first[1])
+def _list(slot: Slot, bids: list[Bid], shares: list[float], was_list: bool) -> Change:
+    pairs = zip(bids, shares, strict=True)
+    items = [Leaf(bid.literal, min(1.0, share), bid.span) for bid, share in pairs if share > 0.5]
+    if items or was_list or not slot.may_be_absent:
+        return slot.path, items
+    return _absent(slot, 1 - max(shares, default=0))
+
+
+def _absent(slot: Slot, probability: float) -> Change:
+    null = Leaf("null", min(max(probability, 0.0), _SUREST_NULL))
+    return slot.path, null if slot.shape.is_nullable else None
+
+
+def _last_records(node: Node, path: Path = ()) -> Iterator[tuple[Path, list[TextSpan]]]:
+    """The last of each list of several records, with the spans that no other of them has.
+
+    A model runs on past the end of a list: into a receipt's total, say, as one more line.
+    """
+    if isinstance(node, dict):
+        for key, member in node.items():
+            yield from _last_records(member, (*path, key))
+    elif isinstance(node, list) and len(node) > 1 and isinstance(node[-1], dict):
+        counts = Counter(leaf.span for _, leaf in leaves_of(node))
+        spans = [leaf.span for _, leaf in leaves_of(node[-1]) if leaf.span]
+        yield (*path, len(node) - 1), [span for span in spans if counts[span] == 1]

@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import unquote
 
 QUOTE = "x-quote"
+FEW_LABELS = 12  # more are told apart as topics, since a small model cannot keep them in mind
 _DEEPEST = 16  # references and branches that are followed
 _SCHEMA_LISTS = ("anyOf", "oneOf", "allOf", "prefixItems")
 _SCHEMA_MAPS = ("properties", "patternProperties", "$defs", "definitions")
@@ -78,9 +79,17 @@ class Shape:
             return []
         return [each for each in options if each is not None]
 
+    @property
+    def has_many_options(self) -> bool:
+        return len(self.options) > FEW_LABELS
+
     @cached_property
     def kind(self) -> str:
-        """`closed`, or what a mention of it is: `text`, `number` or `date`. Or else `other`."""
+        """`closed`, or what a mention of it is: `text`, `number` or `date`. A `list` is one
+        of texts. Anything else is `other`."""
+        if self.type == "array" and "prefixItems" not in self.schema:
+            item = self.member(0)
+            return "list" if item.type == "string" and item.kind == "text" else "other"
         if self.options:
             return "closed"
         if self.schema.get(QUOTE) is False or "const" in self.schema:
@@ -115,13 +124,18 @@ class Shape:
         is_listed = isinstance(first, list) and step < len(first)
         return Shape.of(first[step] if first and is_listed else rest, self.root)
 
-    def listed_descriptions(self) -> Iterator[str]:
-        """A line for each described list, and each described member of a list's items."""
+    def descriptions(self, only_in_lists: bool = False) -> Iterator[str]:
+        """A line for each described member, or only for lists and the members of their items."""
+        for name, shape, in_list in self.members():
+            if (in_list or not only_in_lists) and name and shape.description:
+                yield f"{name}: {shape.description}"
+
+    def members(self) -> Iterator[tuple[str, "Shape", bool]]:
+        """Itself and all within it: each one's key, and whether it is a list or in one."""
         pending, seen = [(self, "", False)], set()
         for shape, name, in_list in pending:
             in_list |= "items" in shape.schema
-            if in_list and name and shape.description:
-                yield f"{name}: {shape.description}"
+            yield name, shape, in_list
             members = shape.schema.get("properties") or shape.schema.get("items")
             if members and id(members) not in seen:
                 seen.add(id(members))

@@ -1,6 +1,7 @@
 """The spans of a text, as answers that the model can write."""
 
 import re
+import unicodedata
 from bisect import bisect_left
 from collections.abc import Iterable
 from functools import cache
@@ -13,6 +14,7 @@ from handrail.vocabulary import Vocabulary
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # scripts that do not part their words
 _UNIT = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+|\S")
 _LONGEST = 32  # units
+_TELLING = 3  # tokens of a mention, which show that the model is copying it
 _PUNCTUATION = ".,;:!?-–—/'’\"“”"
 
 
@@ -44,5 +46,15 @@ def all_spans(text: str, vocabulary: Vocabulary) -> Tree[TextSpan]:
 
 
 def these_spans(text: str, spans: Iterable[TextSpan], vocabulary: Vocabulary) -> Tree[TextSpan]:
-    spelt = {span: spelling(text[slice(*span)], vocabulary) for span in spans}
-    return tree_of(Way(tokens, {len(tokens): span}) for span, tokens in spelt.items())
+    """Mentions of numbers or dates. An amount may be written with its currency's sign."""
+    ways = []
+    for start, end in spans:
+        has_sign = start and unicodedata.category(text[start - 1]) == "Sc"
+        for first in {start, start - has_sign}:
+            tokens = spelling(text[first:end], vocabulary)
+            ways.append(Way(tokens, {len(tokens): (start, end)}))
+    return tree_of(ways, _TELLING)
+
+
+def overlap(first: TextSpan | None, second: TextSpan | None) -> bool:
+    return bool(first and second and first[0] < second[1] and second[0] < first[1])

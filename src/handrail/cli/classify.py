@@ -56,8 +56,8 @@ class _Classifier:
         self.columns = ["labels" if args.multiple else "label"]
         self.settings = [question.labels, question.descriptions, args.multiple]
 
-    def job(self, text: str) -> Job:
-        return classification_job(text, self._question, self._multiple)
+    def job(self, document: str | Path) -> Job:
+        return classification_job(document, self._question, self._multiple)
 
     def result(self, completion: Completion) -> Fields:
         picked = classification_of(completion, self._multiple)

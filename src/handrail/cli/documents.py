@@ -11,24 +11,29 @@ from handrail.cli.records import RawJson, records_in
 from handrail.cli.tables import column_name, read_table
 from handrail.errors import HandrailError
 
-FORMATS = ("csv", "jsonl", "lines", "text")
+FORMATS = ("csv", "jsonl", "lines", "text", "images")
 _FORMAT_OF = {".csv": "csv", ".tsv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl"}
 _TEXT_SUFFIXES = (".txt", ".text", ".md", ".rst", ".eml", ".log", "")
+_IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".gif", ".bmp", ".tif", ".tiff")
 
 
 class Document(NamedTuple):
-    """`line` is its line, its row or its place in a folder. With an `error`, it has no text."""
+    """`line` is its line, its row or its place in a folder. An `image` has no text, nor has
+    one with an `error`."""
 
     line: int
     id: RawJson | None
     text: str = ""
     error: str | None = None
+    image: Path | None = None
 
 
 def read_documents(path: str, kind: str | None, column: str, encoding: str) -> list[Document]:
     """`kind` is one of `FORMATS`, or None for what the path suggests."""
     if Path(path).is_dir():
-        documents = list(_files(Path(path), encoding))
+        documents = list(_files(Path(path), kind, encoding))
+    elif kind == "images" or (kind is None and Path(path).suffix.lower() in _IMAGE_SUFFIXES):
+        documents = [Document(1, _id(Path(path).name), image=Path(path).resolve(strict=True))]
     else:
         text = decoded(path, encoding)
         documents = list(_documents(text, path, kind or format_of(path, text), column))
@@ -80,12 +85,17 @@ def _documents(text: str, path: str, kind: str, column: str) -> Iterator[Documen
         yield Document(1, None if path == "-" else _id(Path(path).name), text)
 
 
-def _files(folder: Path, encoding: str) -> Iterator[Document]:
+def _files(folder: Path, kind: str | None, encoding: str) -> Iterator[Document]:
+    """A folder's texts, or its images if it has no text or `kind` says so."""
     names = sorted(each.relative_to(folder) for each in folder.rglob("*") if each.is_file())
     shown = [name for name in names if not any(part.startswith(".") for part in name.parts)]
     texts = [name for name in shown if name.suffix.lower() in _TEXT_SUFFIXES]
-    if others := sorted({name.suffix for name in set(shown) - set(texts)}):
+    images = [name for name in shown if name.suffix.lower() in _IMAGE_SUFFIXES]
+    texts, images = ([], images) if kind == "images" or not texts else (texts, [])
+    if others := sorted({name.suffix for name in set(shown) - {*texts, *images}}):
         print(f"{folder}: files that end in {', '.join(others)} are not read", file=sys.stderr)
+    for number, name in enumerate(images, 1):
+        yield Document(number, _id(name.as_posix()), image=folder / name)
     for number, name in enumerate(texts, 1):
         try:
             yield Document(number, _id(name.as_posix()), decoded(folder / name, encoding))

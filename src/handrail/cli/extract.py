@@ -7,6 +7,7 @@ import pkgutil
 import re
 import sys
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import pydantic
@@ -87,8 +88,9 @@ class _Extractor:
         self.columns = [".".join(path) or "value" for path in self._paths]
         self.settings = [schema.source, repr(schema.options)]
 
-    def job(self, text: str) -> Job:
-        return extraction_job(text, self._schema, self._args.instructions, self._args.max_tokens)
+    def job(self, document: str | Path) -> Job:
+        args = self._args
+        return extraction_job(document, self._schema, args.instructions, args.max_tokens)
 
     def result(self, completion: Completion) -> Fields:
         found = extraction_of(completion, self._validate)

@@ -1,6 +1,7 @@
 """What `handrail extract` and `handrail classify` share: a pile of texts in, a result for each."""
 
 import argparse
+import hashlib
 import json
 import os
 import sys
@@ -33,7 +34,7 @@ class Reader(Protocol):
     settings: Any
     """All that a result depends on beside the text and the model, as JSON."""
 
-    def job(self, text: str) -> Job: ...
+    def job(self, document: str | Path) -> Job: ...
 
     def result(self, completion: Completion) -> results.Fields: ...
 
@@ -61,7 +62,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "The same command resumes an --output that is not finished. Exits with 1 if a text fails."
     )
     add = parser.add_argument
-    add("input", metavar="INPUT", help="a folder of text files, CSV, JSON Lines, a text, or -")
+    add("input", metavar="INPUT", help="a folder of texts or images, CSV, JSON Lines, a file, or -")
     add("--input-format", choices=FORMATS, help="`lines` is a text a line (default: by suffix)")
     add("--column", default="text", metavar="NAME", help="the texts' column or key (default: text)")
     add("--encoding", default="utf-8", metavar="NAME", help="of the input (default: utf-8)")
@@ -131,7 +132,8 @@ def _tasks(
 ) -> Iterator[results.Task]:
     settings = [reader.settings, args.instructions, args.dtype, getattr(args, "quantize", None)]
     command = results.fingerprint(args.command, results.model_name(args.model), settings)
-    for line, name, text, _ in texts:
+    for line, name, text, _, image in texts:
+        text = hashlib.sha256(image.read_bytes()).hexdigest() if image else text
         yield results.Task(line, name, (results.fingerprint(command, name, text),))
 
 
@@ -158,7 +160,7 @@ def _answers(
     """Each text's line and result, as soon as it is known. The model is loaded only if needed."""
     sound = []
     for each in texts:
-        if each.error or not each.text.strip():
+        if each.error or not (each.image or each.text.strip()):
             yield each.line, {"error": each.error or "the text is empty"}
         else:
             sound.append(each)
@@ -166,5 +168,5 @@ def _answers(
         from handrail.llm import LLM
 
         llm = LLM(**asdict(engine_config(args)))
-        for completion in llm.complete(reader.job(each.text) for each in sound):
+        for completion in llm.complete(reader.job(each.image or each.text) for each in sound):
             yield sound[completion.index].line, reader.result(completion)

@@ -1,5 +1,7 @@
 """One page on which a person checks results: each text with its spans marked, least sure first."""
 
+import base64
+import io
 import json
 from collections.abc import Iterator, Sequence
 from html import escape
@@ -15,6 +17,7 @@ _PAGE = files("handrail.cli").joinpath("review.html").read_text("utf-8")
 _SIGNATURE = '<meta name="generator" content="Handrail">'
 _DOUBTFUL, _SURE = 0.5, 0.8
 _SHOWN_ALTERNATIVES = 3
+_THUMBNAIL = 1000  # pixels along the longer side
 
 
 class Entry(NamedTuple):
@@ -52,7 +55,19 @@ def _card(entry: Entry) -> str:
         head = "<tr><th>Field</th><th>Value</th><th>Probability</th></tr>"
         result = f"<table>{head}{''.join(map(_row, entry.fields))}</table>"
     text = "".join(_marked(document.text, entry.fields))
+    if document.image and not entry.error:
+        text = f'<img alt="{name}" src="{_thumbnail(document.image)}">'
     return f'<article><h2>{name}</h2><p class="text" dir="auto">{text}</p>{result}</article>\n'
+
+
+def _thumbnail(path: Path) -> str:
+    """As a data URL, so that the page stands alone."""
+    from handrail.runtime.models.vision import open_image, upright_rgb
+
+    image = upright_rgb(open_image(path.read_bytes()))
+    image.thumbnail((_THUMBNAIL, _THUMBNAIL))
+    image.save(file := io.BytesIO(), "JPEG")
+    return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
 
 
 def _row(field: dict[str, Any]) -> str:

@@ -16,13 +16,15 @@ from handrail.runtime.assist.mentions import Mentions
 from handrail.runtime.assist.site import Site
 from handrail.runtime.assist.source import Source
 from handrail.runtime.assist.trail import Trail, trail_for
+from handrail.runtime.cache.pages import common_prefix
 from handrail.runtime.lexicon import Lexicon
 from handrail.runtime.messages import Alternative, Field, Request, TextSpan
 from handrail.runtime.probes import Inquiry, Probe, softmax, together
 from handrail.runtime.runners.interface import Query
 
 _AT_ONCE = 32  # values whose forks run together
-_FEW = 8  # options, that are all scored whole
+_FEW = 8  # options, that are rated by their likelihood alone
+_FAR_BEHIND = 4.0  # in log-probability
 _MOST_ALTERNATIVES = 100
 # Assist writes null for a guess that the model preferred to it, and is mostly right to.
 _NULL_HEAD_START = 5.0
@@ -124,10 +126,28 @@ class _Rater:
         if len(others) > _FEW:
             ratings = yield from self._chooser.rate(_as_for(site, others[0]), others)
         else:
-            ratings = yield from together([self._likelihood(site, each) for each in others])
+            ratings = yield from self._likelihoods(site, others)
         null = yield from self._null(site)
         shares = dict(zip(others, softmax(ratings), strict=True))
         return [(1 - null) * shares[each] if each in shares else null for each in options]
+
+    def _likelihoods(self, site: Site, literals: list[bytes]) -> Inquiry[list[float]]:
+        """Of a few options. One row rates each by its first token of its own, and those that
+        this leaves in the running, with more to come, are then scored whole."""
+        spelt = [site.tokens(each) for each in literals]
+        shared = min(common_prefix(spelt[0], each) for each in spelt)
+        if any(len(each) == shared for each in spelt):
+            return (yield from together([self._likelihood(site, each) for each in literals]))
+        context, firsts = site.context + spelt[0][:shared], [each[shared] for each in spelt]
+        ((readout,),) = yield [Probe(context, [Query(scale="model", scored=firsts)])]
+        ratings = list(readout.scores)
+        running = [at for at, rating in enumerate(ratings) if rating > max(ratings) - _FAR_BEHIND]
+        if len(running) > 1:
+            unsure = [at for at in running if len(spelt[at]) > shared + 1]
+            whole = yield from together([self._likelihood(site, literals[at]) for at in unsure])
+            for at, logprob in zip(unsure, whole, strict=True):
+                ratings[at] = logprob
+        return ratings
 
     def _null(self, site: Site) -> Inquiry[float]:
         if site.piece.phase == Phase.TEXT or not site.fits(b"null"):

@@ -32,7 +32,7 @@ class Lexicon:
         allowed[[token for prefix in prefixes for token in self.beginning_with(prefix)]] = True
         return np.packbits(allowed, bitorder="little").view(np.int32)
 
-    def _first_tokens(self, word: str) -> tuple[int, ...]:
-        """The tokens with which a text that is `word`, in either case, would begin."""
+    def _first_tokens(self, word: str, lead: str) -> tuple[int, ...]:
+        """The tokens with which a text that is `word`, in either case, would begin after `lead`."""
         spellings = (word, word.capitalize())
-        return tuple(dict.fromkeys(self.vocabulary.encode(text)[0] for text in spellings))
+        return tuple(dict.fromkeys(self.vocabulary.encode(lead + text)[0] for text in spellings))

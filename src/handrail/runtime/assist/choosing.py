@@ -24,17 +24,18 @@ _WHOLE_WEIGHT = 0.5
 _PRIOR_WEIGHT = 0.7
 _FEW = 4  # options, that are all scored whole
 _CLOSE = 0.1  # of more, the best two are, if their ratings lie this close
-_REMEMBERED = 1 << 16
+_REMEMBERED = 1 << 20  # scores
+_ENTRY = 64  # what an entry costs beside its scores, counted in scores
 
 
 class Priors:
     """What the model says after a blank text, which requests of one kind have in common."""
 
     def __init__(self) -> None:
-        self._known: OrderedDict[int, list[float]] = OrderedDict()
+        self._known: OrderedDict[int, np.ndarray] = OrderedDict()
         self._size = 0
 
-    def scores(self, scope: Hashable, probes: Sequence[Probe]) -> Inquiry[list[list[float]]]:
+    def scores(self, scope: Hashable, probes: Sequence[Probe]) -> Inquiry[list[np.ndarray]]:
         """All the scores of each probe."""
         keys = [
             hash((scope, *each.tokens, *(tuple(q.scored) for q in each.queries))) for each in probes
@@ -43,12 +44,12 @@ class Priors:
         missing = {key: probe for key, probe in zip(keys, probes, strict=True) if key not in found}
         answers = (yield list(missing.values())) if missing else []
         for key, readouts in zip(missing, answers, strict=True):
-            found[key] = [score for readout in readouts for score in readout.scores]
+            found[key] = np.array([s for readout in readouts for s in readout.scores], np.float32)
         for key, scores in found.items():
-            self._size += len(scores) - len(self._known.pop(key, ()))
+            self._size += (len(scores) + _ENTRY) * (self._known.pop(key, None) is None)
             self._known[key] = scores
         while self._size > _REMEMBERED:
-            self._size -= len(self._known.popitem(last=False)[1])
+            self._size -= len(self._known.popitem(last=False)[1]) + _ENTRY
         return [found[key] for key in keys]
 
 
@@ -76,7 +77,7 @@ class Chooser:
                 encode = self._lexicon.vocabulary.encode
                 probes = [scoring(blank, encode(texts[each])) for each in leaders]
                 priors = yield from self._priors.scores(self._scope, probes)
-                whole -= _PRIOR_WEIGHT * np.array(list(map(sum, priors)))
+                whole -= _PRIOR_WEIGHT * np.array([each.sum(dtype=float) for each in priors])
             ratings[leaders] += _WHOLE_WEIGHT * (whole - whole.min())
         return ratings
 
@@ -89,10 +90,11 @@ class Chooser:
         return prompt + self._lexicon.vocabulary.encode((opening + quote).decode())
 
     def rate_words(
-        self, context: list[int], blank: list[int] | None, options: list[list[str]]
+        self, context: list[int], blank: list[int] | None, options: list[list[str]], lead: str = ""
     ) -> Inquiry[np.ndarray]:
+        """Rates options by their words, each as it would begin after `context` and `lead`."""
         counts = Counter(word for words in options for word in set(words))
-        spellings = {word: self._lexicon.first_tokens(word) for word in counts}
+        spellings = {word: self._lexicon.first_tokens(word, lead) for word in counts}
         tokens = sorted({token for each in spellings.values() for token in each})
         query = [Query(scale="model", scored=tokens)]
 
@@ -104,7 +106,8 @@ class Chooser:
         likely = by_word(readout.scores)
         usual = dict.fromkeys(likely, sum(likely.values()) / max(1, len(likely)))
         if blank is not None:
-            usual = by_word(*(yield from self._priors.scores(self._scope, [Probe(blank, query)])))
+            (scores,) = yield from self._priors.scores(self._scope, [Probe(blank, query)])
+            usual = by_word(scores.tolist())
         ratings = np.full(len(options), -100.0)
         for number, words in enumerate(options):
             if words:

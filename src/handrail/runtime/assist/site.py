@@ -142,6 +142,10 @@ class Site:
         while all(len(each) > shared + 1 and each[shared] == spelt[0][shared] for each in spelt):
             shared += 1
         context = self.context + spelt[0][:shared]
+        if all(len(each) == shared + 1 for each in spelt):  # one row rates them all
+            query = Query(scale="model", scored=[each[shared] for each in spelt])
+            ((readout,),) = yield [Probe(context, [query])]
+            return list(readout.scores)
         answers = yield [scoring(context, each[shared:]) for each in spelt]
         return [sum(readout.scores[0] for readout in readouts) for readouts in answers]
 
