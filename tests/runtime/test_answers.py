@@ -1,6 +1,7 @@
 """`LLM.extract` and `LLM.classify`, on a model that follows a script and on a tiny random one."""
 
 import datetime
+import itertools
 import json
 
 import jsonschema
@@ -10,6 +11,7 @@ import pytest
 from test_assist import DATE, MAYBE, NUMBER, STRING, Scripted, record
 
 from handrail import LLM, OutputError, RequestError
+from handrail.answers.contest import SHARING, Claim, chances
 from handrail.answers.parts import cut
 from handrail.answers.shapes import with_quotations
 from handrail.runtime.fields import leaves
@@ -77,6 +79,50 @@ def test_words_go_to_the_field_that_is_surest_of_them(scripted):
     schema = record(city=MAYBE, country=MAYBE, year={"type": ["integer", "null"]})
     (found,) = scripted(lambda _: wishes).extract(["Rain in Peru"], schema)
     assert found.value == {"city": None, "country": "Peru", "year": None}
+
+
+def test_a_sure_form_stands_alone_and_reads_lists(scripted):
+    llm = scripted(["Who: Ada, Kofi Eze and Lena\n", "Fee: £7\n", '{"who": ["came"], "fee": 1}'])
+    schema = record(who={"type": "array", "items": STRING}, fee=NUMBER)
+    (found,) = llm.extract(["Ada, Kofi Eze and Lena came at 1. The fee is £7."], schema)
+    assert found.value == {"who": ["Ada", "Kofi Eze", "Lena"], "fee": 7}
+
+
+def test_outcomes_are_weighed_whole():
+    """Against a sum over all of them. The surest claim alone would take the wrong words."""
+    first, second = [(0, 3)], [(5, 9)]
+    none = Claim(0, [])
+    fields = [
+        [none, Claim(5, first), Claim(4.8, second)],
+        [none, Claim(4.9, first), Claim(-3, second)],
+        [none, Claim(1, [(20, 21)])],
+    ]
+    expected = [np.zeros(len(claims)) for claims in fields]
+    for choices in itertools.product(*(range(len(claims)) for claims in fields)):
+        claims = [each[at] for each, at in zip(fields, choices, strict=True)]
+        is_shared = choices[0] == choices[1] > 0
+        for totals, at in zip(expected, choices, strict=True):
+            totals[at] += np.exp(sum(claim.score for claim in claims) + SHARING * is_shared)
+    shares = chances(fields)
+    assert shares == [pytest.approx(totals / totals.sum()) for totals in expected]
+    assert [np.argmax(each) for each in shares] == [2, 1, 1]
+
+
+def test_a_receipt_keeps_its_head_and_total_out_of_its_lines(scripted):
+    lines = [{"name": "Spar", "price": 2}, {"name": "Soap", "price": 3}]
+    joint = {"shop": "Spar", "lines": [*lines, {"name": "Total", "price": 5}], "total": 5}
+    llm = scripted([json.dumps(joint), "Shop: Spar\n", "Total: 5\n"])
+    items = {"type": "array", "items": record(name=STRING, price=NUMBER)}
+    schema = record(shop=STRING, lines=items, total=NUMBER)
+    (found,) = llm.extract(["Spar\nRye bread  2\nSoap  3\nTotal  5"], schema)
+    assert found.value == joint | {"lines": [{"name": "Rye bread", "price": 2}, lines[1]]}
+
+
+@pytest.mark.parametrize(("text", "wanted"), [("It isn't insured", False), ("It is insured", True)])
+def test_the_wording_decides_where_the_model_cannot(scripted, text, wanted):
+    llm = scripted(['{"insured": true}', '{"insured": false}'])
+    (found,) = llm.extract([text], record(insured={"type": "boolean"}))
+    assert found.value == {"insured": wanted}
 
 
 def test_a_long_text_is_read_in_parts_and_merged(scripted):
@@ -164,6 +210,18 @@ def test_a_thousand_labels(scripted):
     (picked,) = llm.classify(["Stripes"], labels)
     assert (picked.label, list(picked.probabilities)) == ("zebra", labels)
     assert sum(picked.probabilities.values()) == pytest.approx(1)
+
+
+def test_of_many_labels_the_one_most_like_the_text_wins(tiny_model):
+    """The model never names the label, but says the same of its words as of the text."""
+    llm = load(tiny_model, 1024)
+    llm.engine.runner = runner = Reader(llm.engine)
+    llm.engine._scheduler._copy_page = runner.copy_page
+    is_about = {"Stripes!": " Africa", "zebra": " Africa"}.get
+    runner.script = lambda text: {"Label:" + is_about(text, " Q"): 1} if text else {}
+    labels = [f"kind {letter}" for letter in "abcdefghij"] + ["zebra", "lion", "puma"]
+    (picked,) = llm.classify(["Stripes!"], labels)
+    assert picked.label == "zebra"
 
 
 def test_a_description_speaks_for_its_label(scripted):

@@ -28,6 +28,7 @@ from handrail.answers.records import (
     shifted,
     spelt,
 )
+from handrail.answers.rows import mended_rows
 from handrail.answers.shapes import Shape
 from handrail.matching.compiler import Grammar
 from handrail.matching.constraint import JsonSchema
@@ -127,7 +128,9 @@ class _Reader:
         for slot, leaf in closed.items():
             if slot.path not in labelled and isinstance(leaf, Leaf) and leaf.alternatives:
                 changes.append(settling.reweighed(slot, leaf, cues))
-        return shifted(self.revised(record, changes), part.start), reply
+        record = self.revised(record, changes)
+        record = self.revised(record, mended_rows(record, self._shape, part.text))
+        return shifted(record, part.start), reply
 
     def revised(self, record: Node, changes: Iterable[Change]) -> Node:
         """The record with all the changes, or if that is not valid, with those that keep it so."""
@@ -200,7 +203,8 @@ def _outline(shape: Shape, depth: int = 0) -> Node | None:
 def _is_sure(record: Node, readings: Readings, text: str) -> bool:
     """Whether the form may stand alone. It may miss the items of a list that is long or strewn."""
     for slot, candidates in readings.items():
-        if slot.shape.kind == "list" and (len(candidates) == MOST_ITEMS or len(text) > _SHORT):
+        is_plain = 0 < len(candidates) < MOST_ITEMS and len(text) <= _SHORT
+        if slot.shape.kind == "list" and not is_plain:
             return False
     return all(leaf.alternatives or leaf.probability >= _SURE for _, leaf in leaves_of(record))
 

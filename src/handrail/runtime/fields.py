@@ -143,7 +143,8 @@ class _Rater:
         ratings = list(readout.scores)
         running = [at for at, rating in enumerate(ratings) if rating > max(ratings) - _FAR_BEHIND]
         if len(running) > 1:
-            unsure = [at for at in running if len(spelt[at]) > shared + 1]
+            is_own = {at: firsts.count(firsts[at]) == 1 for at in running}
+            unsure = [at for at in running if len(spelt[at]) > shared + 1 or not is_own[at]]
             whole = yield from together([self._likelihood(site, literals[at]) for at in unsure])
             for at, logprob in zip(unsure, whole, strict=True):
                 ratings[at] = logprob
