@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from handrail.answers.form import Slot
+from handrail.answers.slots import Slot
 from handrail.runtime.assist.source import stem, words_of
 from handrail.runtime.messages import TextSpan
 

@@ -7,25 +7,23 @@ no answer can mislead another. Each line shows its field's description.
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 from handrail.answers.procedures import Message, said
 from handrail.answers.search import Tree, search
 from handrail.answers.shapes import Shape, literal_of
+from handrail.answers.slots import Slot
 from handrail.answers.spans import all_spans, overlap, spelling, these_spans
 from handrail.runtime.assist.dates import date_spellings, find_times
 from handrail.runtime.assist.mentions import Mentions
 from handrail.runtime.assist.numbers import number_spellings
-from handrail.runtime.assist.source import words_of
 from handrail.runtime.messages import TextSpan
 from handrail.runtime.probes import Inquiry, Probe, softmax
 from handrail.runtime.runners.interface import Query
 from handrail.vocabulary import Vocabulary
 
 LONGEST_LINE = 96  # tokens
-_LONGEST_DESCRIPTION = 200  # characters
 MOST_ITEMS = 12
 _LEAST_ONWARD = -1.5  # the log-probability of a comma, below which a list has ended
 _FLOOR = -5.0  # the log-probability below which a value that may be absent is not followed
@@ -75,25 +73,6 @@ _EXAMPLES = {
     ),
 }
 EXAMPLE_COUNT = len(_EXAMPLES)
-
-
-@dataclass(frozen=True, eq=False)
-class Slot:
-    """A scalar that is in no list, or a list of texts. It may be left out if it `is_optional`."""
-
-    path: tuple[str, ...]
-    shape: Shape
-    is_optional: bool
-
-    @property
-    def may_be_absent(self) -> bool:
-        return self.is_optional or self.shape.is_nullable
-
-    @property
-    def line(self) -> str:
-        name = " ".join(word for key in self.path for word in words_of(key)) or "value"
-        description = self.shape.description[:_LONGEST_DESCRIPTION]
-        return f"{description} ({name}):" if description else f"{name.capitalize()}:"
 
 
 class Candidate(NamedTuple):

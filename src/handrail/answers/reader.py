@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from handrail.answers import settling
 from handrail.answers.cues import Cues
-from handrail.answers.form import MOST_ITEMS, Candidate, Form, Slot
+from handrail.answers.form import MOST_ITEMS, Candidate, Form
 from handrail.answers.gist import Gist
 from handrail.answers.grounding import grounded, without_repeats
 from handrail.answers.joint import read_jointly
@@ -30,6 +30,7 @@ from handrail.answers.records import (
 )
 from handrail.answers.rows import mended_rows
 from handrail.answers.shapes import Shape
+from handrail.answers.slots import Slot, outline_of, slots_of
 from handrail.matching.compiler import Grammar
 from handrail.matching.constraint import JsonSchema
 from handrail.runtime.decoding import Surroundings
@@ -38,7 +39,6 @@ from handrail.runtime.probes import Inquiry, together
 
 _MOST_SLOTS = 128
 _AT_ONCE = 32  # slots
-_DEEPEST = 4  # objects within objects, that the form fills in alone
 _SHORT = 600  # characters of a text whose lists the form may read alone
 _SURE = 0.7  # the probability of every value, from which the form needs no second opinion
 _CHUNK = 64  # bytes that a matcher takes in one step
@@ -80,6 +80,13 @@ class Extracting:
         return replace(output, steered=is_steered, finish_reason="length" if is_steered else "stop")
 
 
+class _Apart(NamedTuple):
+    """What the slots gave, each read on its own."""
+
+    form: Readings
+    labels: dict[Path, Node | None]
+
+
 class _Reader:
     def __init__(
         self, request: Request, grammar: Grammar, plan: Extracting, setting: Setting
@@ -89,7 +96,7 @@ class _Reader:
         schema = json.loads(constraint.source)
         self._request, self._grammar, self._plan, self._setting = request, grammar, plan, setting
         self._shape = Shape.of(schema, schema)
-        self._outline = _outline(self._shape)
+        self._outline = outline_of(self._shape)
         self.gap = "" if constraint.options.whitespace == "compact" else " "
 
     def read(self, part: Part) -> Inquiry[tuple[Node, Output | None]]:
@@ -101,15 +108,13 @@ class _Reader:
             user_text=part.text,
             procedure=None,
         )
-        readings: Readings = {}
-        labelled: dict[Path, Node | None] = {}
+        apart = None
         if self._outline is not None:
             slots = self._slots(self._outline)
-            readings = yield from self._read_form(part, slots)
-            labelled = yield from self._label(part, request, slots)
-            changes = [*settling.settled(None, readings, Cues(part.text, slots))]
-            record = self._changed(self._outline, [*changes, *labelled.items()])
-            if _is_sure(record, readings, part.text) and self._fits_limit(record):
+            apart = yield from self._read_apart(part, request, slots)
+            changes = settling.settled(None, apart.form, Cues(part.text, slots))
+            record = self._changed(self._outline, [*changes, *apart.labels.items()])
+            if _is_sure(record, apart.form, part.text) and self._fits_limit(record):
                 return shifted(record, part.start), None
         yield from part.joint.read()
         reply = yield from read_jointly(request, self._grammar, self._setting)
@@ -117,18 +122,12 @@ class _Reader:
         record = self.revised(record, without_repeats(record))
         record = self.revised(record, grounded(record, self._shape, part.text))
         slots = self._slots(record)
-        cues = Cues(part.text, slots)
-        closed = {slot: get(record, slot.path) for slot in slots if slot.shape.kind == "closed"}
-        if self._outline is None:
-            readings = yield from self._read_form(part, slots)
-            unsaid = [s for s, leaf in closed.items() if leaf and not (leaf.is_null or leaf.span)]
-            labelled = yield from self._label(part, request, unsaid)
-        readings = {s: each for s, each in readings.items() if not _is_long(get(record, s.path))}
-        changes = [*settling.settled(record, readings, cues), *labelled.items()]
-        for slot, leaf in closed.items():
-            if slot.path not in labelled and isinstance(leaf, Leaf) and leaf.alternatives:
-                changes.append(settling.reweighed(slot, leaf, cues))
-        record = self.revised(record, changes)
+        if apart is None:
+            asked = [
+                s for s in slots if s.shape.kind != "closed" or _is_judged(get(record, s.path))
+            ]
+            apart = yield from self._read_apart(part, request, asked)
+        record = self.revised(record, _settled(record, slots, apart, part.text))
         record = self.revised(record, mended_rows(record, self._shape, part.text))
         return shifted(record, part.start), reply
 
@@ -157,7 +156,11 @@ class _Reader:
         return record
 
     def _slots(self, record: Node) -> list[Slot]:
-        return list(islice(_slots(record, self._shape), _MOST_SLOTS))
+        return list(islice(slots_of(record, self._shape), _MOST_SLOTS))
+
+    def _read_apart(self, part: Part, request: Request, slots: list[Slot]) -> Inquiry[_Apart]:
+        form = yield from self._read_form(part, slots)
+        return _Apart(form, (yield from self._label(part, request, slots)))
 
     def _read_form(self, part: Part, slots: list[Slot]) -> Inquiry[Readings]:
         form = Form(part.form.tokens, part.text, self._setting.shared.vocabulary)
@@ -184,22 +187,6 @@ class _Reader:
         return dict(changes)
 
 
-def _outline(shape: Shape, depth: int = 0) -> Node | None:
-    """A record's objects with nothing in them, if slots alone can fill it in."""
-    is_open = isinstance(shape.schema.get("additionalProperties"), dict)
-    if is_open or shape.is_nullable or not 0 < len(shape.keys) <= _AT_ONCE or depth == _DEEPEST:
-        return None
-    outline = {}
-    for key in shape.keys:
-        member = shape.member(key)
-        is_label = member.has_many_options and shape.requires(key) and not member.is_nullable
-        if member.kind in ("closed", "other") and not is_label:
-            outline[key] = _outline(member, depth + 1) if shape.requires(key) else None
-            if outline[key] is None:
-                return None
-    return outline
-
-
 def _is_sure(record: Node, readings: Readings, text: str) -> bool:
     """Whether the form may stand alone. It may miss the items of a list that is long or strewn."""
     for slot, candidates in readings.items():
@@ -209,17 +196,21 @@ def _is_sure(record: Node, readings: Readings, text: str) -> bool:
     return all(leaf.alternatives or leaf.probability >= _SURE for _, leaf in leaves_of(record))
 
 
-def _is_long(node: Node | None) -> bool:
-    return isinstance(node, list) and len(node) > MOST_ITEMS
+def _is_judged(node: Node | None) -> bool:
+    """Whether it is a value that the text does not spell out."""
+    return isinstance(node, Leaf) and not (node.is_null or node.span)
 
 
-def _slots(
-    node: Node, shape: Shape, path: tuple[str, ...] = (), is_optional: bool = False
-) -> Iterator[Slot]:
-    """The slots of the objects that a record has, whether or not it has values for them."""
-    if isinstance(node, dict):
-        for key in shape.keys:
-            member = shape.member(key)
-            yield from _slots(node.get(key), member, (*path, key), not shape.requires(key))
-    elif shape.kind != "other" and (shape.kind == "list" or not isinstance(node, list)):
-        yield Slot(path, shape, is_optional)
+def _settled(joint: Node, slots: list[Slot], apart: _Apart, text: str) -> Iterator[Change]:
+    """A list that is longer than the form reads stays as the joint reading has it."""
+    cues, form = Cues(text, slots), {}
+    for slot, candidates in apart.form.items():
+        if not (isinstance(own := get(joint, slot.path), list) and len(own) > MOST_ITEMS):
+            form[slot] = candidates
+    yield from settling.settled(joint, form, cues)
+    yield from apart.labels.items()
+    for slot in slots:
+        own = get(joint, slot.path)
+        is_closed = slot.shape.kind == "closed" and slot.path not in apart.labels
+        if is_closed and isinstance(own, Leaf) and own.alternatives:
+            yield settling.reweighed(slot, own, cues)

@@ -9,15 +9,17 @@ from typing import NamedTuple
 from handrail.answers import signs
 from handrail.answers.contest import Claim, chances
 from handrail.answers.cues import Cues
-from handrail.answers.form import Candidate, Slot
+from handrail.answers.form import Candidate
 from handrail.answers.records import Change, Leaf, Node, Path, get, leaves_of
 from handrail.answers.shapes import literal_of
+from handrail.answers.slots import Slot
 from handrail.runtime.fields import ranked, value_of
 from handrail.runtime.messages import TextSpan
 from handrail.runtime.probes import softmax
 
 _LEAST = 0.3  # the probability from which a value is given, where it could be absent
 _SUREST_NULL = 0.98  # since the right value may have been no candidate
+_CLUELESS = -2.0  # a form with no item above this log-probability has no say on a list
 _LEFT_OUT = Leaf("null", 0.5)
 _NO_CLAIM = Claim(0.0, ())
 _LAST_RECORD = 2.5  # the score of a list's last record: less than it loses if its words are taken
@@ -76,14 +78,19 @@ def bids_of(slot: Slot, joint: Node | None, form: list[Candidate], cues: Cues) -
     """One for each value that either reading has."""
     own = None if joint is None else get(joint, slot.path)
     if slot.shape.kind == "list":
-        return _item_bids(own if isinstance(own, list) else [], form, joint is not None, cues)
+        items = own if isinstance(own, list) else []
+        if joint is not None and all(each.logprob < _CLUELESS for each in form):
+            return _item_bids(items, [], False, cues)
+        return _item_bids(items, form, joint is not None, cues)
     own = None if joint is None else own or _LEFT_OUT
     if own and own.span and all(value_of(each.literal) != own.value for each in form):
         form = [*form, Candidate(own.literal, own.span, -math.inf)]
     return [Bid(*each[:2], signs.of_scalar(slot, each, own, cues)) for each in form]
 
 
-def _item_bids(joint: list[Leaf], form: list[Candidate], has_joint: bool, cues: Cues) -> list[Bid]:
+def _item_bids(
+    joint: list[Leaf], form: list[Candidate], is_read_twice: bool, cues: Cues
+) -> list[Bid]:
     unmatched = {each.literal: each for each in form}
     items: list[tuple[str, TextSpan, Candidate | None, Leaf | None]] = [
         (leaf.literal, leaf.span, unmatched.pop(leaf.literal, None), leaf)
@@ -95,7 +102,7 @@ def _item_bids(joint: list[Leaf], form: list[Candidate], has_joint: bool, cues: 
     bids = []
     for literal, span, in_form, in_joint in sorted(items, key=lambda item: item[1]):
         is_listed = any(cues.are_listed_together(span, other) for other in sure)
-        bids.append(Bid(literal, span, signs.of_item(in_form, in_joint, has_joint, is_listed)))
+        bids.append(Bid(literal, span, signs.of_item(in_form, in_joint, is_read_twice, is_listed)))
     return bids
 
 

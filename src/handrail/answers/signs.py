@@ -9,8 +9,9 @@ import math
 from collections.abc import Mapping
 
 from handrail.answers.cues import Cues
-from handrail.answers.form import Candidate, Slot
+from handrail.answers.form import Candidate
 from handrail.answers.records import Leaf
+from handrail.answers.slots import Slot
 from handrail.runtime.fields import value_of
 from handrail.runtime.messages import Alternative
 
@@ -70,11 +71,11 @@ def of_scalar(slot: Slot, candidate: Candidate, joint: Leaf | None, cues: Cues) 
 
 
 def of_item(
-    form: Candidate | None, joint: Leaf | None, has_joint: bool, is_listed_with_sure: bool
+    form: Candidate | None, joint: Leaf | None, is_read_twice: bool, is_listed_with_sure: bool
 ) -> Signs:
     """For an item of a list, which one reading has, or both. One that both have is *sure*."""
     return {
-        "item" if has_joint else "item of the only reading": 1,
+        "item" if is_read_twice else "item of the only reading": 1,
         "item in form": 1 - max(form.logprob, _RAREST_ITEM) / _RAREST_ITEM if form else 0,
         "item in joint": joint.probability if joint else 0,
         "item listed with a sure one": is_listed_with_sure,
