@@ -9,7 +9,7 @@ from engine_tools import allowed, random_tokens, small_vocabulary, term_matcher
 
 from handrail import BudgetError
 from handrail.grammar import terms
-from handrail.grammar.regular import expressions, languages
+from handrail.grammar.regular import combinations, expressions, languages
 
 LETTERS = 'abé"'
 PAIRS = ["".join(p) for n in (2, 3) for p in itertools.product(LETTERS + ",", repeat=n)]
@@ -28,9 +28,9 @@ def random_regex(rng, depth):
     if kind == "s":
         return expressions.concat(a, b), {x + y for x in of_a for y in of_b} & UNIVERSE
     if kind == "u":
-        return expressions.union([a, b]), of_a | of_b
+        return combinations.union([a, b]), of_a | of_b
     if kind == "i":
-        return expressions.intersection([a, b]), of_a & of_b
+        return combinations.intersection([a, b]), of_a & of_b
     if kind == "n":
         return expressions.complement(a), UNIVERSE - of_a
     if kind == "b":
@@ -46,7 +46,7 @@ def random_regex(rng, depth):
 def finite_regex(rng):
     regex, members = random_regex(rng, 3)
     letter = expressions.chars([(ord(c), ord(c)) for c in LETTERS])
-    return expressions.intersection([regex, expressions.repeat(letter, 0, 3)]), members
+    return combinations.intersection([regex, expressions.repeat(letter, 0, 3)]), members
 
 
 def spelled(text):

@@ -7,6 +7,7 @@ That sum does not depend on which of them are cached. Few patterns need a trial,
 pass on a small sample of the tokens.
 """
 
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import cython
@@ -51,7 +52,7 @@ STATE_STEPS = cython.declare(cython.int, 30)  # to make a state, and then for ea
 PART_STEPS = cython.declare(cython.int, 10)
 REMEMBERED = 2048
 
-_passed: WeakKeyDictionary[Vocabulary, set[tuple[Regex, int]]] = WeakKeyDictionary()
+_passed: WeakKeyDictionary[Vocabulary, set[tuple[int, int]]] = WeakKeyDictionary()  # id, limit
 
 
 def try_lexemes(root: Term, context: Context) -> None:
@@ -82,7 +83,7 @@ def try_pattern(regex: Regex, context: Context) -> None:
     passed = _passed.get(context.vocabulary)
     if passed is None or len(passed) > REMEMBERED:
         passed = _passed[context.vocabulary] = set()
-    if (regex, limit) in passed:
+    if (regex.id, limit) in passed:
         return
     if _Survey().memory(regex, False) >= MUCH_MEMORY:
         start: Regex = _widest_state(regex)
@@ -92,7 +93,7 @@ def try_pattern(regex: Regex, context: Context) -> None:
                 raise WorkLimitError("a mask of this pattern takes more work than mask_work allows")
             if steps + 2 * later * (stride - 1) <= limit:  # new states only get rarer
                 break
-    passed.add((regex, limit))
+    passed.add((regex.id, limit))
 
 
 @cython.cfunc
@@ -189,7 +190,7 @@ def _widest_state(regex: Regex) -> Regex:
 
 
 @cython.cfunc
-def _work(start: Regex, tokens: object, limit: object) -> tuple:
+def _work(start: Regex, tokens: Any, limit: Any) -> tuple:
     """The steps to make the states that some tokens pass, and those for the later half of them.
 
     The halves are the even and the odd places, so they are alike. It stops past `limit`.
@@ -199,7 +200,7 @@ def _work(start: Regex, tokens: object, limit: object) -> tuple:
     state: Regex
     letter: cython.Py_UCS4
     for half in range(2):
-        for token in tokens[half::2]:  # type: ignore[index]
+        for token in tokens[half::2]:
             state = start
             spend(2)
             word: str = token.decode(errors="ignore") if token else ""

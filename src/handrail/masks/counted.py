@@ -17,6 +17,7 @@ from sys import getrefcount
 
 import cython
 from cython.cimports.handrail.grammar.meter import spend
+from cython.cimports.handrail.grammar.regular.combinations import intersection, union
 from cython.cimports.handrail.grammar.regular.derivatives import derive, is_alive
 from cython.cimports.handrail.grammar.regular.expressions import (
     ANY_CHAR,
@@ -33,8 +34,6 @@ from cython.cimports.handrail.grammar.regular.expressions import (
     bounded,
     concat,
     counted,
-    intersection,
-    union,
 )
 from cython.cimports.handrail.grammar.regular.lexemes import (
     BOUNDARY,

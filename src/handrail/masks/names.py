@@ -12,6 +12,7 @@ recursion is at most as deep as the longest token.
 
 import cython
 from cython.cimports.handrail.grammar.meter import spend
+from cython.cimports.handrail.grammar.regular.combinations import union
 from cython.cimports.handrail.grammar.regular.derivatives import is_alive
 from cython.cimports.handrail.grammar.regular.expressions import (
     BOTH,
@@ -21,7 +22,6 @@ from cython.cimports.handrail.grammar.regular.expressions import (
     REPEAT,
     UNION,
     Regex,
-    union,
 )
 from cython.cimports.handrail.grammar.regular.lexemes import BOUNDARY, DEAD, state_of, step
 from cython.cimports.handrail.masks.frontiers import NOWHERE

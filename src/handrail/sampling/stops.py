@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from handrail.errors import GrammarError, RequestError
 from handrail.grammar.frontends.regex import parse_regex
 from handrail.grammar.meter import metered
-from handrail.grammar.regular import expressions
+from handrail.grammar.regular import combinations, expressions
 from handrail.grammar.regular.languages import after
 from handrail.limits import Limits
 from handrail.native.callstack import needs_large_stack
@@ -21,7 +21,7 @@ class StopScanner:
                 parsed = [
                     parse_regex(text, max_nesting=limits.grammar_nesting) for text in patterns
                 ]
-                self._start = expressions.union([*map(expressions.text, strings), *parsed])
+                self._start = combinations.union([*map(expressions.text, strings), *parsed])
         except GrammarError as error:
             raise RequestError(str(error), "stop_regex") from None
         if self._start.nullable:

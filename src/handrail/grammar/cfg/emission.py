@@ -11,7 +11,7 @@ import cython
 from handrail.grammar import terms
 from handrail.grammar.cfg.analysis import components
 from handrail.grammar.cfg.nodes import rule_for
-from handrail.grammar.regular import expressions
+from handrail.grammar.regular import combinations, expressions
 
 if not cython.compiled:
     from handrail.grammar.cfg.nodes import (
@@ -197,7 +197,7 @@ def _choice(node: Node, rules: list[Node]) -> Term:
     if len(narrow) == 1:
         parts.append(_term(narrow[0], rules))
     elif narrow:
-        parts.append(terms.lexeme(expressions.union([regex_of(item) for item in narrow])))
+        parts.append(terms.lexeme(combinations.union([regex_of(item) for item in narrow])))
     if texts:
         parts.append(terms.choice(texts))
     return terms.alt(parts)

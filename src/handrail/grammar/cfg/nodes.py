@@ -11,7 +11,7 @@ from typing import Any
 
 import cython
 
-from handrail.grammar.regular import expressions
+from handrail.grammar.regular import combinations, expressions
 
 if not cython.compiled:
     from handrail.grammar.meter import spend
@@ -422,7 +422,7 @@ def regex_of(node: Node) -> Regex:
     elif isinstance(node, Sequence):
         regex = expressions.sequence([regex_of(item) for item in node.items])
     elif isinstance(node, Choice):
-        regex = expressions.union([regex_of(item) for item in node.items])
+        regex = combinations.union([regex_of(item) for item in node.items])
     elif isinstance(node, Loop):
         regex = expressions.repeat(regex_of(node.items[0]), node.low, node.high)
     else:

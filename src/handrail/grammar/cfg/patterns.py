@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import cython
 
-from handrail.grammar.regular import expressions
+from handrail.grammar.regular import combinations, expressions
 from handrail.grammar.regular.expressions import Automaton, automaton
 from handrail.grammar.regular.languages import edges
 
@@ -84,7 +84,7 @@ class _Rule(Automaton):
             (
                 start,
                 stop - 1,
-                expressions.union([to for low, high, to in moves if low <= start <= high]),
+                combinations.union([to for low, high, to in moves if low <= start <= high]),
             )
             for start, stop in pairwise(cuts)
         ]

@@ -7,7 +7,7 @@ import cython
 
 from handrail.grammar.cfg.nodes import deferred, rule_for
 from handrail.grammar.cfg.patterns import machine
-from handrail.grammar.regular import expressions
+from handrail.grammar.regular import combinations, expressions
 
 if not cython.compiled:
     from handrail.grammar.cfg.nodes import (
@@ -69,7 +69,7 @@ def _solid(node: Node) -> Node:
     if isinstance(node, Leaf):
         return node  # opaque, so it keeps the empty text
     if node.items is None or (node.fusable and not isinstance(node, (Loop, Named))):
-        return pattern(expressions.intersection([regex_of(node), _NOT_EMPTY]))
+        return pattern(combinations.intersection([regex_of(node), _NOT_EMPTY]))
     if isinstance(node, Named):
         if node.fusable:
             return solid(node.items[0])

@@ -6,7 +6,7 @@ from handrail.grammar import terms
 from handrail.grammar.cfg.nodes import NEVER, Leaf, Named, Node, Text, rebuilt, regex_of
 from handrail.grammar.cfg.patterns import pattern
 from handrail.grammar.meter import spend
-from handrail.grammar.regular import expressions
+from handrail.grammar.regular import combinations, expressions
 from handrail.grammar.regular.expressions import Regex
 from handrail.grammar.regular.languages import is_empty, shortest
 from handrail.grammar.regular.lexemes import JSON_CHECKED
@@ -68,7 +68,7 @@ class Speller:
                 for start, stop in expressions.ranges_of(self._spellable)
             )
         else:
-            kept = expressions.intersection([regex, expressions.repeat(self._spellable, 0, -1)])
+            kept = combinations.intersection([regex, expressions.repeat(self._spellable, 0, -1)])
         if is_empty(kept):
             self._note_missing(shortest(regex) or "")
         return kept

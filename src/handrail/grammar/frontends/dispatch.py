@@ -6,15 +6,8 @@ from typing import TYPE_CHECKING
 
 from handrail.grammar.frontends.markers import markers_of
 from handrail.grammar.meter import spend
-from handrail.grammar.regular.expressions import (
-    ANYTHING,
-    EPSILON,
-    Regex,
-    complement,
-    concat,
-    text,
-    union,
-)
+from handrail.grammar.regular.combinations import union
+from handrail.grammar.regular.expressions import ANYTHING, EPSILON, Regex, complement, concat, text
 from handrail.grammar.terms import EMPTY, Term, alt, lexeme, repeated, seq, tokens
 
 if TYPE_CHECKING:

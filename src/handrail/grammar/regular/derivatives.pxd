@@ -1,4 +1,5 @@
 from handrail.grammar.meter cimport spend
+from handrail.grammar.regular.combinations cimport intersection, union
 from handrail.grammar.regular.expressions cimport *
 from handrail.native.table cimport untrack
 

@@ -19,6 +19,7 @@ from handrail.native.releases import in_pieces
 
 if not cython.compiled:
     from handrail.grammar.meter import spend
+    from handrail.grammar.regular.combinations import intersection, union
     from handrail.grammar.regular.expressions import (
         ANY_CHAR,
         ANYTHING,
@@ -39,9 +40,7 @@ if not cython.compiled:
         concat,
         counted,
         edges_of_ranges,
-        intersection,
         new_edges,
-        union,
     )
     from handrail.native.table import untrack
 

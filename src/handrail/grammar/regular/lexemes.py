@@ -17,8 +17,9 @@ the tables away before it frees the states, and frees nothing while `borrowers` 
 import cython
 from cython.cimports.cpython.mem import PyMem_Calloc, PyMem_Free
 from cython.cimports.handrail.grammar.regular import partitions
+from cython.cimports.handrail.grammar.regular.combinations import union
 from cython.cimports.handrail.grammar.regular.edges import edge_target
-from cython.cimports.handrail.grammar.regular.expressions import BOUNDED, chars, union
+from cython.cimports.handrail.grammar.regular.expressions import BOUNDED, chars
 from cython.cimports.handrail.native.releases import MANY, release_later, release_some
 
 from handrail.grammar.meter import others_are_working
@@ -51,6 +52,7 @@ PAIR = cython.declare(cython.int, 9)  # after a high surrogate, plus the bytes r
 OVER = cython.declare(cython.int, 15)
 
 MISSES_BEFORE_TABLE = cython.declare(cython.int, 3)  # most states of a counted run are passed once
+COUNTED_MISSES = cython.declare(cython.int, 20)  # and long tokens pass hundreds a few times each
 SHORT_ESCAPES = dict(zip(b'"\\/bfnrt', b'"\\/\b\f\n\r\t', strict=True))
 
 borrowers = 0  # scans that hold pointers from transition tables; nothing is dropped under them
@@ -188,6 +190,9 @@ def step(state: State, byte: cython.int) -> State:
     if state.table == _NO_TABLE:
         state.misses += 1
         if state.misses <= MISSES_BEFORE_TABLE:
+            return target
+        if state.misses <= COUNTED_MISSES and state.regex.largest_count > 1:
+            _partition(state.regex)  # which makes the next misses quick
             return target
     span = cython.declare(cython.int[2])
     _alike(state, byte & 255, span)

@@ -9,7 +9,7 @@ from handrail.grammar.cfg.reading import read
 from handrail.grammar.frontends.dispatch import dispatch, token_dispatch
 from handrail.grammar.frontends.ebnf.cursor import Cursor, Rules
 from handrail.grammar.frontends.ebnf.operands import check_token, one_token, regex_at, substrings
-from handrail.grammar.regular import expressions
+from handrail.grammar.regular import combinations, expressions
 from handrail.grammar.terms import Rule, Term
 
 _UNESCAPED = [(0x20, 0x21), (0x23, 0x5B), (0x5D, 0x10FFFF)]
@@ -89,7 +89,7 @@ class Call:
         regex = regex_at(self._cursor, self._index, self._arguments[0], self._keyword("flags", "s"))
         if self._keyword("json_string", False):
             plain = expressions.repeat(expressions.chars(_UNESCAPED), 0, -1)
-            regex = expressions.intersection([regex, plain])
+            regex = combinations.intersection([regex, plain])
         return pattern(regex)
 
     def substring(self) -> Node:

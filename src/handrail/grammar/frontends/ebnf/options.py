@@ -20,7 +20,7 @@ from handrail.grammar.cfg.nodes import (
 from handrail.grammar.cfg.patterns import pattern
 from handrail.grammar.frontends.ebnf.cursor import Cursor
 from handrail.grammar.meter import spend
-from handrail.grammar.regular import expressions
+from handrail.grammar.regular import combinations, expressions
 from handrail.grammar.regular.expressions import ANY_CHAR, ANYTHING, Regex, concat
 from handrail.grammar.regular.languages import edges, is_empty, members
 
@@ -135,7 +135,7 @@ def _captured(name: str, body: Node) -> Node:
 
 
 def without(regex: Regex, unwanted: Regex) -> Regex:
-    return expressions.intersection([regex, expressions.complement(unwanted)])
+    return combinations.intersection([regex, expressions.complement(unwanted)])
 
 
 def earliest(regex: Regex) -> Regex:
@@ -150,13 +150,13 @@ def initials(regex: Regex) -> Regex:
 
 def _may_overlap(markers: Regex) -> bool:
     inner = expressions.sequence([ANY_CHAR, ANYTHING, initials(markers), ANYTHING])
-    return not is_empty(expressions.intersection([markers, inner]))
+    return not is_empty(combinations.intersection([markers, inner]))
 
 
 def _heads(markers: list[str], word: str) -> Regex:
     """The texts after which `word` would finish a marker before its own end."""
     spend(sum(len(marker) ** 2 // 64 + len(marker) for marker in markers))
-    return expressions.union(
+    return combinations.union(
         expressions.text(marker[:cut])
         for marker in markers
         for cut in range(1, len(marker))

@@ -14,6 +14,7 @@ import cython
 
 from handrail.grammar.frontends.lark import endings
 from handrail.grammar.frontends.lark.endings import BLANKS, first_characters
+from handrail.grammar.regular import combinations
 
 if not cython.compiled:
     from handrail.grammar.cfg.nodes import (
@@ -340,7 +341,7 @@ class Boundaries:
             (rivals if conflict.characters else keywords).append(regex_of(conflict.other.node))
         regex = regex_of(node)
         term = endings.greedy(
-            regex, expressions.union(keywords), expressions.union(rivals), self._separators
+            regex, combinations.union(keywords), combinations.union(rivals), self._separators
         )
         if term is not None:
             return Leaf(term)

@@ -11,8 +11,9 @@ from handrail.grammar.cfg.nodes import complement
 from handrail.grammar.cfg.patterns import final_loop
 from handrail.grammar.frontends.ebnf.options import without
 from handrail.grammar.meter import spend
-from handrail.grammar.regular import expressions
+from handrail.grammar.regular import combinations, expressions
 from handrail.grammar.regular.barred import BARRED
+from handrail.grammar.regular.combinations import union
 from handrail.grammar.regular.expressions import (
     EPSILON,
     NOTHING,
@@ -20,7 +21,6 @@ from handrail.grammar.regular.expressions import (
     Regex,
     automaton,
     concat,
-    union,
 )
 from handrail.grammar.regular.languages import after, edges, is_empty, matches
 from handrail.grammar.terms import Term
@@ -113,7 +113,7 @@ def greedy(regex: Regex, keywords: Regex, rivals: Regex, separators: str) -> Ter
     kept = without(regex, keywords)
     if may_hold(rivals, separator):
         others = expressions.chars(complement([(ord(separator), ord(separator))]))
-        rivals = expressions.intersection([rivals, expressions.repeat(others, 0, -1)])
+        rivals = combinations.intersection([rivals, expressions.repeat(others, 0, -1)])
     exact = union([regex if is_empty(kept) else kept, concat(rivals, BARRED)])
     return terms.greedy(exact, separator.encode(), regex)
 

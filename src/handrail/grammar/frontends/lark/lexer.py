@@ -8,7 +8,7 @@ from handrail.grammar.cfg import resolved
 from handrail.grammar.cfg.nodes import Ranges, complement
 from handrail.grammar.context import Context
 from handrail.grammar.frontends.lark.boundaries import Boundaries
-from handrail.grammar.regular import expressions
+from handrail.grammar.regular import combinations, expressions
 from handrail.grammar.regular.languages import edges, is_empty
 
 if not cython.compiled:
@@ -193,10 +193,10 @@ class Lexer:
                 r"the newline terminal must take the next line's indentation, as /\n[\t ]*/ does"
             )
         to_newline = expressions.concat(expressions.ANYTHING, expressions.text("\n"))
-        line_end = pattern(expressions.intersection([newlines, to_newline]))
+        line_end = pattern(combinations.intersection([newlines, to_newline]))
         ends = regex_of(choice([line_end, *self._after_comments(line_end)]))
         margin = expressions.repeat(expressions.chars([(9, 9), (32, 32)]), 0, -1)
-        gaps = expressions.union([regex_of(self.skip), expressions.concat(ends, margin)])
+        gaps = combinations.union([regex_of(self.skip), expressions.concat(ends, margin)])
         self._bracket_gap = pattern(expressions.repeat(gaps, 0, -1))
         self._bracket_gap.blank = True
         return pattern(ends)
@@ -205,7 +205,7 @@ class Lexer:
         """`start`, with the ignored text that may come before it and at the very end."""
         before = self.skip if "allow_initial_skip" in self.options else EMPTY
         comments = [comment for comment, _ in self._comments if outermost]
-        return sequence([before, start, loop(pattern(expressions.union(comments)), 0, 1)])
+        return sequence([before, start, loop(pattern(combinations.union(comments)), 0, 1)])
 
     def _skip(self, ignored: list[Regex], newlines: Regex) -> Node:
         """The gap between two terminals. Also finds the line comments and the separators."""
@@ -225,10 +225,10 @@ class Lexer:
             else:
                 closed.append(item)
         # A line comment may not stop short, or the rest of its line would be read as code.
-        spaces = expressions.union(closed)
+        spaces = combinations.union(closed)
         lines = [expressions.concat(line, _starting(spaces, ends)) for line, ends in self._comments]
         skip = pattern(
-            expressions.repeat(expressions.union([spaces, *lines]), 0, 1 if once else -1)
+            expressions.repeat(combinations.union([spaces, *lines]), 0, 1 if once else -1)
         )
         skip.blank = True
         separators = "".join([char for char in " \n\t" if matches(spaces, char)])
@@ -273,9 +273,9 @@ def _may_start(node: Node, ranges: list) -> cython.bint:
 def _yielding(regex: Regex, newlines: Regex) -> Regex:
     """`regex`, less the texts in which Lark would find the newline terminal first."""
     taken = expressions.concat(newlines, expressions.ANYTHING)
-    if is_empty(expressions.intersection([regex, taken])):
+    if is_empty(combinations.intersection([regex, taken])):
         return regex
-    kept = expressions.intersection([regex, expressions.complement(taken)])
+    kept = combinations.intersection([regex, expressions.complement(taken)])
     return expressions.NOTHING if is_empty(kept) else kept
 
 
@@ -287,4 +287,4 @@ def _starting(regex: Regex, ranges: Ranges) -> Regex:
         for start, stop in ranges
         if start <= high and low <= stop
     ]
-    return expressions.union(ways)
+    return combinations.union(ways)

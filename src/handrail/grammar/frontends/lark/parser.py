@@ -14,7 +14,7 @@ from handrail.grammar.frontends.lark import directives, indentation, parameters,
 from handrail.grammar.frontends.lark.parametric import Call, Guard, Instances
 from handrail.grammar.frontends.lark.rivals import Rivals
 from handrail.grammar.frontends.lark.templates import Argument, Templates
-from handrail.grammar.regular import expressions
+from handrail.grammar.regular import combinations
 from handrail.grammar.terms import Term
 
 if not cython.compiled:
@@ -282,7 +282,7 @@ class Parser:
                 cursor.fail("& is for terminals, whose names are in upper case", index)
             while cursor.accept("&"):
                 parts.append(self._sequence())
-            node = terminals.combined(cursor, index, parts, expressions.intersection)
+            node = terminals.combined(cursor, index, parts, combinations.intersection)
         if cursor.accept("->"):  # an alias only names a parse tree
             if not _is_name(cursor.peek()):
                 cursor.unexpected("an alias")

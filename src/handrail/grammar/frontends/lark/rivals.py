@@ -25,7 +25,7 @@ from handrail.grammar.frontends.ebnf.options import without
 from handrail.grammar.frontends.lark.contexts import Use
 from handrail.grammar.frontends.lark.lexer import Lexer
 from handrail.grammar.meter import spend
-from handrail.grammar.regular import expressions
+from handrail.grammar.regular import combinations, expressions
 from handrail.grammar.regular.expressions import ANY_CHAR, ANYTHING, Regex
 from handrail.grammar.regular.languages import is_empty
 
@@ -154,7 +154,7 @@ class Rivals:
         """The terminal at `use`, less the texts that go through a lazy match of `here`."""
         if here == self._lazy.get(use):
             return use
-        winners = expressions.union(regex for regex, bit in self._bits.items() if bit & here)
+        winners = combinations.union(regex for regex, bit in self._bits.items() if bit & here)
         if use in self._lazy:  # two lazy terminals that end together both go on
             winners = expressions.concat(winners, ANY_CHAR)
         operand = use.operand
@@ -165,6 +165,6 @@ class Rivals:
 def _less(node: Node, unwanted: Regex) -> Node:
     if isinstance(node, Wrapped):
         return rebuilt(node, [_less(node.items[0], unwanted)])
-    if not node.regular or is_empty(expressions.intersection([regex_of(node), unwanted])):
+    if not node.regular or is_empty(combinations.intersection([regex_of(node), unwanted])):
         return node
     return pattern(without(regex_of(node), unwanted))

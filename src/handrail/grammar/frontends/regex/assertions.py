@@ -5,11 +5,11 @@ a lookahead is an intersection with what follows it. Only lookbehind and asserti
 need more: an automaton that runs the pattern together with the text's left context.
 """
 
-from collections.abc import Hashable, Iterable
-from functools import lru_cache
+from collections.abc import Iterable
 from typing import Any, Union
 
 from handrail.grammar.meter import spend
+from handrail.grammar.regular.combinations import intersection, union
 from handrail.grammar.regular.derivatives import classes_of
 from handrail.grammar.regular.expressions import (
     ANY_CHAR,
@@ -21,8 +21,6 @@ from handrail.grammar.regular.expressions import (
     automaton,
     complement,
     concat,
-    intersection,
-    union,
 )
 from handrail.grammar.regular.languages import is_empty
 
@@ -137,21 +135,16 @@ def lowered(parts: list[Part], after: Regex) -> Regex:
     return _expand(_before([_shared(part) for part in parts], after), context, {})
 
 
-@lru_cache(maxsize=1024)
-def _node(cls: type, *arguments: Hashable) -> Any:
-    return cls(*arguments)
-
-
 def _shared(part: Part) -> Part:
     """The one node of this form, so that patterns share the states and masks of equal parts."""
     if isinstance(part, (Sequence, Choice)):
-        return _node(type(part), tuple(map(_shared, part.parts)))
+        return automaton(type(part), tuple(map(_shared, part.parts)))
     if isinstance(part, Loop):
-        return _node(Loop, _shared(part.body), part.low, part.high)
+        return automaton(Loop, _shared(part.body), part.low, part.high)
     if isinstance(part, Ahead) and part is not END:
-        return _node(Ahead, _shared(part.body), part.negated, part.overrun)
+        return automaton(Ahead, _shared(part.body), part.negated, part.overrun)
     if isinstance(part, Behind) and part is not START:
-        return _node(Behind, part.language, part.negated)
+        return automaton(Behind, part.language, part.negated)
     return part
 
 

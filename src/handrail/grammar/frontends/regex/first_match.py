@@ -21,6 +21,7 @@ from handrail.grammar.frontends.regex.parser import parse
 from handrail.grammar.meter import spend
 from handrail.grammar.regular import expressions
 from handrail.grammar.regular.barred import BARRED
+from handrail.grammar.regular.combinations import intersection, union
 from handrail.grammar.regular.expressions import (
     ANYTHING,
     EPSILON,
@@ -29,8 +30,6 @@ from handrail.grammar.regular.expressions import (
     Regex,
     automaton,
     concat,
-    intersection,
-    union,
 )
 from handrail.grammar.regular.languages import after, edges, is_empty
 

@@ -4,6 +4,8 @@ A count that follows from the text's length becomes a length bound around the re
 character, where the part beside it holds that character, becomes a narrower set in that part.
 """
 
+from typing import Any
+
 from handrail.grammar.frontends.regex.assertions import (
     END,
     START,
@@ -17,6 +19,7 @@ from handrail.grammar.frontends.regex.assertions import (
     lowered,
 )
 from handrail.grammar.meter import spend
+from handrail.grammar.regular.combinations import intersection, union
 from handrail.grammar.regular.derivatives import classes_of
 from handrail.grammar.regular.expressions import (
     ANYTHING,
@@ -30,11 +33,9 @@ from handrail.grammar.regular.expressions import (
     UNION,
     Regex,
     concat,
-    intersection,
     length_between,
     repeat,
     sequence,
-    union,
 )
 
 
@@ -42,7 +43,7 @@ def matched_in_full(pattern: Part) -> Regex:
     if isinstance(pattern, Regex):
         return pattern
     parts = _flat(pattern)
-    runs = []  # from `(?=.{1,200}$)`, where nothing has been read yet
+    runs: list[Any] = []  # from `(?=.{1,200}$)`, where nothing has been read yet
     for part in parts[: next((i for i, part in enumerate(parts) if _width(part) != 0), None)]:
         looked = _flat(part.body) if isinstance(part, Ahead) and not part.negated else []
         if len(looked) == 2 and looked[1] is END and _is_run(looked[0]):

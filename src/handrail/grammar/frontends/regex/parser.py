@@ -15,6 +15,7 @@ from handrail.grammar.frontends.regex.ordered import Alternatives, Repetition
 
 if not cython.compiled:
     from handrail.grammar.meter import spend
+    from handrail.grammar.regular.combinations import union
     from handrail.grammar.regular.expressions import (
         ANY_CHAR,
         EPSILON,
@@ -23,7 +24,6 @@ if not cython.compiled:
         repeat,
         sequence,
         text,
-        union,
     )
 
 MAX_COUNT = 1_000_000_000

@@ -1,6 +1,7 @@
 from handrail.grammar.regular.languages cimport matches
 from handrail.grammar.meter cimport spend
-from handrail.grammar.regular.expressions cimport ANYTHING, NOTHING, complement, union
+from handrail.grammar.regular.combinations cimport union
+from handrail.grammar.regular.expressions cimport ANYTHING, NOTHING, complement
 from handrail.grammar.frontends.schema.nodes cimport *
 from handrail.grammar.frontends.schema.scalars cimport ARRAY, OBJECT, STRING, Scalars, as_regex
 from handrail.grammar.frontends.schema.shapes cimport as_test, intersect, subtract, ways_to_fail

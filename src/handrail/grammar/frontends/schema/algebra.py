@@ -38,7 +38,8 @@ if not cython.compiled:
         switched,
     )
     from handrail.grammar.meter import spend
-    from handrail.grammar.regular.expressions import ANYTHING, NOTHING, complement, union
+    from handrail.grammar.regular.combinations import union
+    from handrail.grammar.regular.expressions import ANYTHING, NOTHING, complement
     from handrail.grammar.regular.languages import matches
 
 # A matcher follows all the shapes of a node at once, until the text tells them apart.

@@ -3,7 +3,7 @@
 from bisect import insort
 from collections.abc import Callable, Hashable
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, cast
 
 from handrail.grammar.frontends.schema.algebra import close, shapes_of
 from handrail.grammar.frontends.schema.array_plans import ArrayPlanner, Counts, Seen
@@ -23,7 +23,7 @@ from handrail.grammar.frontends.schema.nodes import (
 )
 from handrail.grammar.frontends.schema.scalars import ALL, ARRAY, NUMBER, OBJECT, STRING
 from handrail.grammar.frontends.schema.shapes import constant, enumeration
-from handrail.grammar.frontends.schema.syntax import Lowering, Syntax
+from handrail.grammar.frontends.schema.syntax import JsonSyntax, Lowering, Syntax
 from handrail.grammar.frontends.schema.unique_objects import Objects, UniqueObjects
 from handrail.grammar.meter import spend
 from handrail.grammar.terms import (
@@ -87,9 +87,10 @@ class ArrayWalker:
         shapes = shapes_of(node, OBJECT) if OBJECT in self.endless else ()
         if not shapes or not all(is_plain(each) and search.shape_height(each) for each in shapes):
             return None
-        shapes = [close(each) if search.narrow else each for each in shapes]
-        objects = UniqueObjects(self.lowering, node, shapes, search)
-        return objects if all(walker.endless for walker in objects.walkers(self.syntax)) else None
+        closed = [close(each) if search.narrow else each for each in shapes]
+        objects = UniqueObjects(self.lowering, node, closed, search)
+        walkers = objects.walkers(cast(JsonSyntax, self.syntax))
+        return objects if all(walker.endless for walker in walkers) else None
 
     def item(self, node: Node) -> Term:
         return self.syntax.item(node, self.lowering) if self.search.height(node) else NEVER

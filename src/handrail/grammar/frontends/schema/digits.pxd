@@ -1,7 +1,8 @@
 cimport cython
 from handrail.grammar.meter cimport spend
+from handrail.grammar.regular.combinations cimport union
 from handrail.grammar.regular.expressions cimport (
-    EPSILON, NOTHING, Automaton, Regex, chars, concat, repeat, text, union,
+    EPSILON, NOTHING, Automaton, Regex, chars, concat, repeat, text,
 )
 
 @cython.final

@@ -17,6 +17,7 @@ from handrail.grammar.regular.expressions import automaton
 
 if not cython.compiled:
     from handrail.grammar.meter import spend
+    from handrail.grammar.regular.combinations import union
     from handrail.grammar.regular.expressions import (
         EPSILON,
         NOTHING,
@@ -26,7 +27,6 @@ if not cython.compiled:
         concat,
         repeat,
         text,
-        union,
     )
 
 Big: TypeAlias = int  # of any size: compiled code keeps it a Python object

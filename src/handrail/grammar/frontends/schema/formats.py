@@ -11,7 +11,8 @@ from functools import cache
 from typing import NamedTuple
 
 from handrail.grammar.frontends.regex import parse_regex
-from handrail.grammar.regular.expressions import Regex, length_between, sequence, text, union
+from handrail.grammar.regular.combinations import union
+from handrail.grammar.regular.expressions import Regex, length_between, sequence, text
 
 INTEGER_FORMATS = {"int32": (-(2**31), 2**31 - 1), "int64": (-(2**63), 2**63 - 1)}
 

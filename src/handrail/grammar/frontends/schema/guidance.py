@@ -6,15 +6,8 @@ from handrail.errors import GrammarError
 from handrail.grammar.frontends.regex import parse_regex
 from handrail.grammar.frontends.schema.faults import SchemaError
 from handrail.grammar.frontends.schema.syntax import FLEXIBLE_GAP, JSON_BLANK, JsonSyntax
-from handrail.grammar.regular.expressions import (
-    EPSILON,
-    Regex,
-    complement,
-    intersection,
-    repeat,
-    sequence,
-    text,
-)
+from handrail.grammar.regular.combinations import intersection
+from handrail.grammar.regular.expressions import EPSILON, Regex, complement, repeat, sequence, text
 from handrail.grammar.regular.languages import is_empty
 
 LAYOUT_FIELDS = ("whitespace_flexible", "whitespace_pattern", "item_separator", "key_separator")

@@ -6,15 +6,8 @@ from typing import Any, NamedTuple
 from handrail.grammar.frontends.schema.cells import Heights, named_keys, size_of
 from handrail.grammar.frontends.schema.nodes import NO_VALUE, UNBOUNDED, Node, ObjectShape, both
 from handrail.grammar.meter import spend
-from handrail.grammar.regular.expressions import (
-    ANYTHING,
-    NOT,
-    UNION,
-    Regex,
-    complement,
-    intersection,
-    union,
-)
+from handrail.grammar.regular.combinations import intersection, union
+from handrail.grammar.regular.expressions import ANYTHING, NOT, UNION, Regex, complement
 from handrail.grammar.regular.languages import is_empty, matches
 
 MAX_OVERLAPS = 8  # regions, beyond one for each pattern

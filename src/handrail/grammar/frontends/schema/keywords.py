@@ -17,7 +17,8 @@ from handrail.grammar.frontends.schema.formats import (
 )
 from handrail.grammar.frontends.schema.nodes import UNBOUNDED
 from handrail.grammar.frontends.schema.numbers import NumberSet, between, multiples_of
-from handrail.grammar.regular.expressions import ANYTHING, Regex, intersection, length_between
+from handrail.grammar.regular.combinations import intersection
+from handrail.grammar.regular.expressions import ANYTHING, Regex, length_between
 
 LONGEST_CACHED_PATTERN = 512
 # OpenAPI's names for what `type` already says.

@@ -44,7 +44,8 @@ if not cython.compiled:
         has_strings,
     )
     from handrail.grammar.meter import spend
-    from handrail.grammar.regular.expressions import ANYTHING, union
+    from handrail.grammar.regular.combinations import union
+    from handrail.grammar.regular.expressions import ANYTHING
     from handrail.grammar.terms import NEVER, Lazy, Term, alt, chain, repeated, seq, words
 
 MAX_SHARED_STATES = cython.declare(cython.Py_ssize_t, 256)  # of one object

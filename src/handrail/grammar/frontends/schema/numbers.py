@@ -26,7 +26,8 @@ from handrail.grammar.frontends.schema.numerals import (
     unscale,
 )
 from handrail.grammar.meter import spend
-from handrail.grammar.regular.expressions import Regex, text, union
+from handrail.grammar.regular.combinations import union
+from handrail.grammar.regular.expressions import Regex, text
 from handrail.grammar.regular.languages import is_empty
 
 Number = int | Decimal | Fraction | float

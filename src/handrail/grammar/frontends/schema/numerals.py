@@ -15,6 +15,7 @@ from handrail.grammar.frontends.schema.digits import FREE, WHOLE_DIGITS, intern_
 if not cython.compiled:
     from handrail.grammar.frontends.schema.digits import Style, whole
     from handrail.grammar.meter import spend
+    from handrail.grammar.regular.combinations import union
     from handrail.grammar.regular.expressions import (
         EPSILON,
         NOTHING,
@@ -24,7 +25,6 @@ if not cython.compiled:
         repeat,
         sequence,
         text,
-        union,
     )
 
 Exact = int | Decimal

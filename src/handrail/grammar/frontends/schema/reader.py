@@ -5,7 +5,7 @@ from typing import Any
 
 import cython
 
-from handrail.errors import GrammarError, WorkLimitError
+from handrail.errors import GrammarError
 from handrail.grammar.frontends.schema.faults import SchemaError, blame
 from handrail.grammar.frontends.schema.hints import (
     ANNOTATIONS,
@@ -66,8 +66,10 @@ if not cython.compiled:
         scalars,
     )
     from handrail.grammar.frontends.schema.shapes import enumeration
+    from handrail.grammar.frontends.schema.subschemas import Scope, Subschemas
     from handrail.grammar.meter import spend
-    from handrail.grammar.regular.expressions import ANYTHING, complement, union
+    from handrail.grammar.regular.combinations import union
+    from handrail.grammar.regular.expressions import ANYTHING, complement
     from handrail.grammar.regular.languages import matches
 
 TYPES = cython.declare(dict, {"null": NULL_, "boolean": BOOLEAN, "integer": INTEGER})
@@ -102,20 +104,6 @@ GROUPS.update(dict.fromkeys(ANNOTATIONS, 0))
 _HINTS = KeywordHints(sorted(KEYWORDS - {"then"}))  # which is one slip from "when"
 
 
-@cython.final
-@cython.cclass
-class Scope:
-    """The resource that references are relative to, and the dynamic anchors that are bound."""
-
-    resource: Any
-    draft: cython.int
-    bound: tuple
-    resolved: dict
-
-    def __init__(self, resource: Any, draft: int, bound: tuple) -> None:
-        self.resource, self.draft, self.bound, self.resolved = resource, draft, bound, {}
-
-
 def read_document(references: References, options: Any) -> tuple[Node, list[Node], list[str]]:
     """The root, the nodes that may be costly to work out, and notes for the user."""
     reader: Reader = Reader(references, options.quote_source, False)
@@ -131,20 +119,14 @@ def read_document(references: References, options: Any) -> tuple[Node, list[Node
 
 @cython.final
 @cython.cclass
-class Reader:
-    """Reads one document. What a reference points to waits in `pending`, so cycles end."""
+class Reader(Subschemas):
+    """Reads the keywords of one document."""
 
     document: Any
-    references: References
     quote_source: Any
     max_nesting: cython.int
     depth: cython.int
-    dynamic: cython.bint
-    met_dynamic: cython.bint
     met_typeless: cython.bint
-    scope: Scope
-    targets: dict
-    pending: list
     costly: list
     notes: dict
 
@@ -170,68 +152,6 @@ class Reader:
             self.read(node.source, node)
             self.costly.append(node)
         return root
-
-    @cython.cfunc
-    def enter(self, resource: Any) -> Scope:
-        if resource is self.scope.resource:
-            return self.scope
-        bound = self.references.enter(resource, self.scope.bound) if self.dynamic else ()
-        return Scope(resource, self.references.draft_at(resource), bound)
-
-    @cython.cfunc
-    def target(self, schema: Any, resource: Any) -> Node:
-        """The node of a schema that is referred to. It is filled in later."""
-        if isinstance(schema, bool):
-            return ANY_VALUE if schema else NO_VALUE
-        scope: Scope = self.enter(resource)
-        key: Any = id(schema)
-        if scope.bound:
-            spend(3 * len(scope.bound))
-            key = (key, frozenset([(name, id(holder)) for name, holder in scope.bound]))
-        if key not in self.targets:
-            self.targets[key] = new_node(schema)
-            self.pending.append((self.targets[key], scope))
-        return self.targets[key]
-
-    @cython.cfunc
-    def follow(self, schema: dict, keyword: str) -> Node:
-        reference = schema[keyword]
-        if not isinstance(reference, str):
-            raise SchemaError(f"`{keyword}` must be a string", schema, keyword)
-        plain: cython.bint = keyword == "$ref"
-        if plain and reference in self.scope.resolved:
-            return self.scope.resolved[reference]
-        try:
-            found, holder = self.references.resolve(reference, self.scope.resource)
-        except WorkLimitError:
-            raise
-        except GrammarError as error:
-            raise SchemaError(error.reason, schema, keyword) from None
-        if plain:
-            self.scope.resolved[reference] = self.target(found, holder)
-            return self.scope.resolved[reference]
-        self.met_dynamic = True
-        found, holder = self.references.rebind(reference, found, holder, self.scope.bound)
-        return self.target(found, holder)
-
-    @cython.cfunc
-    def child(self, value: Any, holder: Any, step: Any) -> Node:
-        """The node of `value`, which is `holder[step]`."""
-        node: Node = self.branch(value, holder, step)
-        node.is_whole = True
-        return node
-
-    @cython.cfunc
-    def branch(self, value: Any, holder: Any, step: Any) -> Node:
-        if isinstance(value, dict):
-            return self.read(value, None)
-        if value is True or value is False:
-            return ANY_VALUE if value else NO_VALUE
-        raise SchemaError("a schema must be an object or a boolean", holder, step)
-
-    @cython.cfunc
-    def optional(self, schema: dict, keyword: str) -> Node:
-        return self.child(schema.get(keyword, True), schema, keyword)
 
     @cython.cfunc
     def children(self, schema: dict, keyword: str) -> tuple:

@@ -1,7 +1,8 @@
 cimport cython
 from handrail.grammar.regular.languages cimport is_empty, matches
 from handrail.grammar.meter cimport spend
-from handrail.grammar.regular.expressions cimport ANYTHING, NOTHING, Regex, complement, intersection, text, union
+from handrail.grammar.regular.combinations cimport intersection, union
+from handrail.grammar.regular.expressions cimport ANYTHING, NOTHING, Regex, complement, text
 
 cdef int NULL_, TRUE, FALSE, BOOLEAN, INTEGER, FRACTION, NUMBER, STRING, ARRAY, OBJECT, CONTAINERS, ALL
 

@@ -13,15 +13,8 @@ from handrail.grammar.frontends.schema.numbers import INTEGERS, NO_NUMBERS, Numb
 
 if not cython.compiled:
     from handrail.grammar.meter import spend
-    from handrail.grammar.regular.expressions import (
-        ANYTHING,
-        NOTHING,
-        Regex,
-        complement,
-        intersection,
-        text,
-        union,
-    )
+    from handrail.grammar.regular.combinations import intersection, union
+    from handrail.grammar.regular.expressions import ANYTHING, NOTHING, Regex, complement, text
     from handrail.grammar.regular.languages import is_empty, matches
 
 Strings: TypeAlias = Any  # a Regex, or a frozenset of at least one str

@@ -10,15 +10,8 @@ from typing import Any, Protocol
 import cython
 
 from handrail.grammar.frontends.schema.nodes import Node
-from handrail.grammar.regular.expressions import (
-    ANYTHING,
-    Regex,
-    chars,
-    repeat,
-    sequence,
-    text,
-    union,
-)
+from handrail.grammar.regular.combinations import union
+from handrail.grammar.regular.expressions import ANYTHING, Regex, chars, repeat, sequence, text
 from handrail.grammar.regular.lexemes import JSON_CHECKED
 from handrail.grammar.terms import EMPTY, JSON_KEY, JSON_STRING
 

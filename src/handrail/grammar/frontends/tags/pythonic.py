@@ -12,13 +12,8 @@ from handrail.grammar.frontends.schema import (
     Node,
     json_syntax,
 )
-from handrail.grammar.regular.expressions import (
-    ANYTHING,
-    BOUNDED,
-    Regex,
-    intersection,
-    length_between,
-)
+from handrail.grammar.regular.combinations import intersection
+from handrail.grammar.regular.expressions import ANYTHING, BOUNDED, Regex, length_between
 from handrail.grammar.terms import (
     EMPTY,
     RAW,

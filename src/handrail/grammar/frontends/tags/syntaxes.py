@@ -22,17 +22,16 @@ from handrail.grammar.frontends.schema import (
 )
 from handrail.grammar.frontends.tags.pythonic import KEYWORD, KeywordSyntax, narrowed
 from handrail.grammar.frontends.tags.styles import GEMMA_QUOTE, MARKUPS, Markup
+from handrail.grammar.regular.combinations import intersection, union
 from handrail.grammar.regular.expressions import (
     ANYTHING,
     Regex,
     chars,
     complement,
     concat,
-    intersection,
     length_between,
     repeat,
     text,
-    union,
 )
 from handrail.grammar.terms import (
     EMPTY,

@@ -1,0 +1,4 @@
+from handrail.grammar.regular.expressions cimport Regex
+
+cpdef Regex union(object options)
+cpdef Regex intersection(object parts)
