@@ -11,7 +11,7 @@ from handrail.runtime.messages import TextSpan
 
 _WORD = re.compile(r"\w+")
 _SENTENCE_END = re.compile(r"[.!?;]\s|\n")
-_SEPARATOR = re.compile(r"[\s,;/&•*、-]*(?:\w{1,3}\s+){0,2}")  # such as ", " or " and a "
+_SEPARATOR = re.compile(r"(?: *[,;/&•*、\n-]| +(?:and|or|und|et|y|e)\b){1,3} *(?:\w{1,3} +)?")
 _NEGATION = re.compile(
     r"(?:\b(?:no|not|non|never|without|nicht|keine?|pas|sans|sin)|n['’]t)(?:[ -]\w+){0,2}[ -]$",
     re.IGNORECASE,

@@ -18,7 +18,7 @@ from handrail.runtime.messages import Alternative
 Signs = Mapping[str, float]
 
 _RAREST = -8.0  # lower log-probabilities tell no more than this one
-_RAREST_ITEM = -4.0
+_ITEM_SCALE = 4.0  # an item this far below certainty, in log-probability, gains nothing by the form
 
 WEIGHTS = {
     "text": 2.0,
@@ -76,7 +76,7 @@ def of_item(
     """For an item of a list, which one reading has, or both. One that both have is *sure*."""
     return {
         "item" if is_read_twice else "item of the only reading": 1,
-        "item in form": 1 - max(form.logprob, _RAREST_ITEM) / _RAREST_ITEM if form else 0,
+        "item in form": 1 + max(form.logprob, _RAREST) / _ITEM_SCALE if form else 0,
         "item in joint": joint.probability if joint else 0,
         "item listed with a sure one": is_listed_with_sure,
     }

@@ -105,8 +105,8 @@ def report(gold: Answers, found: Mapping[int, list[tuple[str, str, Any, float]]]
     right = sum(is_right for _, is_right in marks)
     score = 2 * right / (wanted + len(marks)) if wanted + len(marks) else 1.0
     return (
-        f"score {score:.3f} (F1): {right} of {len(marks)} values are right, and {wanted} are due; "
-        f"{whole} of {len(gold)} texts are wholly right\n{_threshold(marks)}"
+        f"score {score:.3f} (F1): {right} of {len(marks)} values are right, and the file has "
+        f"{wanted}; {whole} of {len(gold)} texts are wholly right\n{_threshold(marks)}"
     )
 
 

@@ -5,10 +5,10 @@ import hashlib
 import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from tqdm import tqdm
 
@@ -24,6 +24,9 @@ from handrail.runtime.config import DEFAULT_MODEL, add_engine_arguments, engine_
 from handrail.runtime.messages import Alternative, Field
 
 PLACES = 5  # of a probability, after the point
+_LOGGED_SECONDS = 30
+
+T = TypeVar("T")
 
 
 class Reader(Protocol):
@@ -87,9 +90,7 @@ def run(args: argparse.Namespace, reader: Reader, other_inputs: dict[str, str | 
             note = f"{args.output} already answers {kept} of {len(tasks)} texts"
             print(f"handrail {args.command}: {note}", file=sys.stderr)
         answers = _answers(args, reader, [each for each in texts if each.line in pending])
-        is_quiet = True if args.output == "-" and sys.stdout.isatty() else None
-        progress = tqdm(answers, total=len(tasks), initial=kept, unit="text", disable=is_quiet)
-        for line, result in progress:
+        for line, result in _with_progress(answers, args.output, len(tasks), kept):
             output.add(output.tasks[line], result)
     done = [json.loads(json_line(output.done[each.line])) for each in texts]
     entries = [
@@ -109,6 +110,17 @@ def run(args: argparse.Namespace, reader: Reader, other_inputs: dict[str, str | 
         first = f"line {failed[0].document.line}: {failed[0].error}"
         raise HandrailError(f"{len(failed)} of {len(tasks)} texts failed; the first is {first}")
     return 0
+
+
+def _with_progress(answers: Iterable[T], output: str, total: int, done: int) -> Iterable[T]:
+    """No bar is drawn among results on a terminal, and a log gets one only now and then."""
+    if output == "-" and sys.stdout.isatty():
+        return answers
+    pause = 0.1 if sys.stderr.isatty() else _LOGGED_SECONDS
+    bar: Iterable[T] = tqdm(
+        answers, total=total, initial=done, unit="text", mininterval=pause, delay=pause
+    )
+    return bar
 
 
 def _check_paths(args: argparse.Namespace, inputs: dict[str, str | None]) -> None:
