@@ -67,7 +67,7 @@ class _Batch:
     def keys(self) -> set[str]:
         return set(chain.from_iterable(self.objects))
 
-    def groups(self, key: str) -> dict[Hashable, "_Batch"]:
+    def groups(self, key: str) -> dict[Any, "_Batch"]:
         """The objects by their `frozen` value at a key."""
         if key not in self._groups:
             spend(5 * len(self.objects))
