@@ -9,6 +9,8 @@ from handrail.answers.slots import Slot
 from handrail.runtime.assist.source import stem, words_of
 from handrail.runtime.messages import TextSpan
 
+SHORT = 600  # characters of a text in which a form finds all the items of a list
+
 _WORD = re.compile(r"\w+")
 _SENTENCE_END = re.compile(r"[.!?;]\s|\n")
 _SEPARATOR = re.compile(r"(?: *[,;/&•*、\n-]| +(?:and|or|und|et|y|e)\b){1,3} *(?:\w{1,3} +)?")
@@ -28,6 +30,7 @@ class Cues:
 
     def __init__(self, text: str, slots: Sequence[Slot]) -> None:
         self._text = text
+        self.is_short = len(text) <= SHORT
         self._words = [match.span() for match in _WORD.finditer(text)]
         self._stems = [_stems(text[start:end]) for start, end in self._words]
         self._all_stems = set().union(*self._stems)

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from handrail.answers import settling
-from handrail.answers.cues import Cues
+from handrail.answers.cues import SHORT, Cues
 from handrail.answers.form import MOST_ITEMS, Candidate, Form
 from handrail.answers.gist import Gist
 from handrail.answers.grounding import grounded, without_repeats
@@ -39,7 +39,6 @@ from handrail.runtime.probes import Inquiry, together
 
 _MOST_SLOTS = 128
 _AT_ONCE = 32  # slots
-_SHORT = 600  # characters of a text whose lists the form may read alone
 _SURE = 0.7  # the probability of every value, from which the form needs no second opinion
 _CHUNK = 64  # bytes that a matcher takes in one step
 
@@ -190,7 +189,7 @@ class _Reader:
 def _is_sure(record: Node, readings: Readings, text: str) -> bool:
     """Whether the form may stand alone. It may miss the items of a list that is long or strewn."""
     for slot, candidates in readings.items():
-        is_plain = 0 < len(candidates) < MOST_ITEMS and len(text) <= _SHORT
+        is_plain = 0 < len(candidates) < MOST_ITEMS and len(text) <= SHORT
         if slot.shape.kind == "list" and not is_plain:
             return False
     return all(leaf.alternatives or leaf.probability >= _SURE for _, leaf in leaves_of(record))

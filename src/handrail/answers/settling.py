@@ -102,7 +102,9 @@ def _item_bids(
     bids = []
     for literal, span, in_form, in_joint in sorted(items, key=lambda item: item[1]):
         is_listed = any(cues.are_listed_together(span, other) for other in sure)
-        bids.append(Bid(literal, span, signs.of_item(in_form, in_joint, is_read_twice, is_listed)))
+        bids.append(
+            Bid(literal, span, signs.of_item(in_form, in_joint, is_read_twice, is_listed, cues))
+        )
     return bids
 
 

@@ -1,8 +1,8 @@
 """The signs that a value is right, and what each weighs.
 
 A score is the sum of the signs, each times its weight: the log of the odds that the value is
-right. The weights were fitted by maximum likelihood, on the data that docs/extract.md names.
-A `joint` of None means that there was no joint reading.
+right. Nearly all weights were fitted by maximum likelihood, on the data that docs/extract.md
+names. A `joint` of None means that there was no joint reading.
 """
 
 import math
@@ -38,6 +38,7 @@ WEIGHTS = {
     "item in form": 3.8,
     "item in joint": 2.45,
     "item listed with a sure one": 2.2,
+    "item that the form passed over": -0.7,
     "option's log-probability": 0.78,
     "option chosen": 1.0,
     "null despite a cue": -1.2,
@@ -71,7 +72,11 @@ def of_scalar(slot: Slot, candidate: Candidate, joint: Leaf | None, cues: Cues) 
 
 
 def of_item(
-    form: Candidate | None, joint: Leaf | None, is_read_twice: bool, is_listed_with_sure: bool
+    form: Candidate | None,
+    joint: Leaf | None,
+    is_read_twice: bool,
+    is_listed_with_sure: bool,
+    cues: Cues,
 ) -> Signs:
     """For an item of a list, which one reading has, or both. One that both have is *sure*."""
     return {
@@ -79,6 +84,7 @@ def of_item(
         "item in form": 1 + max(form.logprob, _RAREST) / _ITEM_SCALE if form else 0,
         "item in joint": joint.probability if joint else 0,
         "item listed with a sure one": is_listed_with_sure,
+        "item that the form passed over": is_read_twice and not form and cues.is_short,
     }
 
 
