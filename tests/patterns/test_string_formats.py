@@ -80,7 +80,8 @@ def test_near_misses_are_judged_as_a_validator_does(name):
     rng, is_valid = random.Random(0), validator(name)
     generated, superset = format_regex(name), format_superset(name)
     assert [text for text in USUAL[name] if not matches(generated, text)] == []
-    assert (generated is not superset) == bool(format_narrowing(name))
+    # Every schema with a date would have a note, were there one for the year 0000.
+    assert (generated is not superset) == (bool(format_narrowing(name)) or name == "date")
     for _ in range(1500):
         text = rng.choice(USUAL[name])
         for _ in range(rng.randint(1, 2)):
@@ -101,6 +102,7 @@ def test_the_calendar_is_real():
         for day in range(33):
             expected = succeeds(datetime.date, 2023, month, day)
             assert matches(date, f"2023-{month:02}-{day:02}") == expected
+    assert matches(format_superset("date"), "0000-02-29") and not matches(date, "0000-01-01")
 
 
 def test_an_unknown_format_is_none():
