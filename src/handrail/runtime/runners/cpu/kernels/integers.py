@@ -55,6 +55,8 @@ from handrail.runtime.runners.cpu.kernels.formats import (
 from handrail.runtime.runners.cpu.kernels.rounding import Rounded
 from handrail.runtime.runners.cpu.kernels.vectors import Size, load_words, zeros
 
+_AHEAD = cython.declare(Size, 8192)  # bytes, between the weights in use and those asked for
+
 # Eight parts of a panel. The last index of each array is the strip.
 Unpacked = cython.struct(
     codes=Words[128],  # [part, word]
@@ -71,6 +73,8 @@ Operands = cython.struct(
     x=cython.pointer[Rounded],
     stride=Size,  # from a part of `x` to the next
     totals=cython.pointer[Ints],  # room for a tile's, since a compiler would else spill worse
+    ahead=cython.p_char,  # weights that unpacked tiles fetch meanwhile
+    ahead_bytes=Size,  # for each part of each row
 )
 
 
@@ -216,7 +220,7 @@ def _add_part(
     i: Size
     for i in range(2 * rows):
         totals[i] = cython.cast(Ints, zeros())
-    _fetch_ahead(format, operands, is_unpacked, at)
+    _fetch_ahead(format, operands, is_unpacked, at, rows)
     _add_products(format, operands.block, unpacked, is_unpacked, at, x, rows, totals)
     if not is_unpacked:
         _unpack_scales(format, operands.block, at, unpacked)
@@ -252,7 +256,7 @@ def _add_block(
         totals[i] = minimums[i] = cython.cast(Ints, zeros())
     # A constant count unrolls the loop, which for more than one row would be too much code.
     for part in range(8 if rows == 1 else operands.parts):
-        _fetch_ahead(format, operands, is_unpacked, part)
+        _fetch_ahead(format, operands, is_unpacked, part, rows)
         inputs: cython.pointer[Rounded] = x + part * operands.stride
         _add_products(format, operands.block, unpacked, is_unpacked, part, inputs, rows, totals)
     for part in range(4 * groups_in_part(format)):
@@ -270,16 +274,30 @@ def _add_block(
 @cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
-def _fetch_ahead(
-    format: cython.int, operands: Operands, is_unpacked: cython.bint, part: Size
-) -> cython.void:
-    """Asks for what comes a while after a part: the next tile's inputs, or later weights."""
-    ahead: cython.p_char = operands.block + 4096 + part * (operands.block_bytes >> 3)
-    if is_unpacked:
-        ahead = cython.cast(cython.p_char, operands.x + part * operands.stride + 4) + 32
+def _fetch(start: cython.p_char, size: Size) -> cython.void:
     line: Size
-    for line in range(3 if is_unpacked else (4 * code_bits(format) + 4) * 2 * LANES // 64):
-        prefetch(ahead + 64 * line, 0, 3)
+    for line in range((size + 63) >> 6):
+        prefetch(start + 64 * line, 0, 3)
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _fetch_ahead(
+    format: cython.int, operands: Operands, is_unpacked: cython.bint, part: Size, rows: Size
+) -> cython.void:
+    """Asks for later weights, a share with each part, so that memory and arithmetic overlap.
+
+    A tile that reads unpacked codes takes only its rows' share, and the next tile's inputs.
+    """
+    size: Size = operands.block_bytes >> (3 if has_parts(format) else 0)
+    if is_unpacked:
+        size = rows * operands.ahead_bytes
+        _fetch(operands.ahead + part * size, size)
+        _fetch(cython.cast(cython.p_char, operands.x + part * operands.stride + 4) + 32, 192)
+    else:
+        _fetch(operands.block + _AHEAD + part * size, size)
 
 
 @cython.cfunc
@@ -320,6 +338,7 @@ def _add_tile(
 ) -> cython.void:
     at: cython.int
     operands.x += first
+    operands.ahead += first * 8 * operands.ahead_bytes
     if has_parts(format):
         _add_block(format, operands, unpacked, True, rows, sums + 2 * first)
     else:
@@ -382,6 +401,7 @@ def _many_rows(
     unpacked = cython.declare(Unpacked)
     ready: Operands = operands
     ready.parts = 0
+    ready.ahead_bytes = operands.block_bytes // operands.parts // rows + 1
     part: cython.int
     i: cython.int
     index: Size
@@ -389,13 +409,14 @@ def _many_rows(
     for index in range(blocks):
         _unpack_scales(format, operands.block, ready.parts, cython.address(unpacked))
         for part in range(operands.parts if has_parts(format) else 1):
-            _fetch_ahead(format, operands, False, part)
+            _fetch_ahead(format, operands, False, part, rows)
             for i in range(16):
                 codes: Words = read_codes(format, strip_of(operands.block, i % 2), part, i // 2)
                 unpacked.codes[16 * (ready.parts + part) + i] = codes
         operands.block += operands.block_bytes
         ready.parts += operands.parts
         if ready.parts == 8 or index == blocks - 1:
+            ready.ahead = operands.block + _AHEAD
             _add_unpacked(format, cython.address(ready), cython.address(unpacked), rows, sums)
             ready.x += 8 * ready.stride
             ready.parts = 0
