@@ -73,6 +73,7 @@ def main() -> None:
     gc.disable()  # It would find nothing among the imports, and take half a second.
     from handrail.runtime.engine import Engine  # Takes seconds, so the listener starts first.
 
+    gc.freeze()  # Each full collection of torch's and transformers' objects would take 0.2 s.
     gc.enable()
     try:
         engine = Engine(config, limits, wake=lambda: inbox.put(None))
@@ -80,7 +81,7 @@ def main() -> None:
         link.sendall(frame(LoadFailed(str(error))))
         return
     gc.collect()
-    gc.freeze()  # Each full collection of torch's and transformers' objects would take 0.2 s.
+    gc.freeze()
     with suppress(ConnectionError):
         link.sendall(frame(Ready(engine.context_length)))
         _work(engine, link, inbox)
