@@ -73,3 +73,19 @@ def test_memory_does_not_grow_with_the_output(schema, value):
     finally:
         tracemalloc.stop()
         gc.enable()
+
+
+def test_a_long_history_gives_the_collector_nothing_to_read():
+    """Or each full collection would take longer than the last, and the output quadratic time."""
+    matcher = ROOMY.regex("[a-z]*!").matcher(token_budget=10_000)
+    (token,) = VOCABULARY.encode("a")
+    assert all(map(matcher.accept_token, [token] * 10))
+    gc.collect()
+    before = len(gc.get_objects())
+    assert all(map(matcher.accept_token, [token] * 5000))
+    twin = matcher.fork()
+    gc.collect()
+    assert len(gc.get_objects()) < before + 100
+    lists = [each for each in gc.get_referents(matcher, twin) if isinstance(each, list)]
+    assert lists
+    assert not any(map(gc.is_tracked, lists))

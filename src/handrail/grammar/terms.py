@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
 import cython
+from cython.cimports.handrail.native.table import untrack
 from cython.cimports.handrail.native.words import byte_at
 
 from handrail.errors import GrammarError
@@ -306,6 +307,7 @@ def repeated(body: Term, low: Count, high: Count) -> Term:
 def distinct(regex: Regex, encoding: cython.int, taken: list, then: Then) -> Term:
     for word in taken:
         assert type(word) is bytes
+    untrack(taken)  # there is a list for each word written, which the collector would read whole
     state: State = state_of(regex, encoding)
     if state is DEAD or not has_fresh_word(state, taken, 0, len(taken), 0):
         return NEVER

@@ -12,11 +12,12 @@ from handrail.parsing.stacks cimport Arena, Stack
 from handrail.native.tokensets cimport Ints, TokenSet, compact_set, dense_set, listed_set
 from handrail.vocabulary.trie cimport Trie
 
+@cython.no_gc
 @cython.final
 cdef class Budget:
     cdef readonly long long left
     cdef readonly bint steered
-    cdef list ways
+    cdef tuple ways
     cdef frozenset banned
     cdef TokenSet mask
     cdef bint narrowed

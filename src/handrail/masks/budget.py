@@ -238,14 +238,18 @@ def _options(tokenization: Tokenization, arena: Arena, stack: Stack) -> list:
     return completions.options[stack]
 
 
+@cython.no_gc
 @cython.final
 @cython.cclass
 class Budget:
-    """The tokens that are left at one place in the output, and ways to finish within them."""
+    """The tokens that are left at one place in the output, and ways to finish within them.
+
+    A matcher keeps one for each token, so they are hidden from the garbage collector.
+    """
 
     left: cython.longlong  # tokens, the stop token among them
     steered: cython.bint  # an earlier mask was narrowed
-    ways: list[str]  # one of these fits, if the stack's own shortest way does not
+    ways: tuple[str, ...]  # one of these fits, if the stack's own shortest way does not
     banned: frozenset[int]  # ordinary tokens that stop, or lie past the model's output layer
     mask: TokenSet | None
     narrowed: cython.bint
@@ -255,14 +259,14 @@ class Budget:
     def stopped(self) -> "Budget":
         """The budget after one more token, with nothing left to finish."""
         budget: Budget = Budget.__new__(Budget)
-        budget.left, budget.banned, budget.ways = self.left - 1, self.banned, []
+        budget.left, budget.banned, budget.ways = self.left - 1, self.banned, ()
         budget.steered = self.steered or self.narrowed
         self.mask = None  # which a long history would otherwise keep
         return budget
 
     def pin(self, tokenization: Tokenization, arena: Arena, stack: Stack) -> None:
         """Keep the stack's shortest way, since another arena may break a tie otherwise."""
-        self.ways.append(_shortest(tokenization, arena, stack))
+        self.ways += (_shortest(tokenization, arena, stack),)
 
     def cheapest(self, tokenization: Tokenization, arena: Arena, stack: Stack) -> list:
         """The tokens of the way that takes fewest. Sets `rest` to what follows the first."""
@@ -317,13 +321,14 @@ class Budget:
             costs: _Costs = _Costs(tokenization.trie, self.banned, arena)
             cost = costs.at_most(way)
         if cost >= budget.left:
-            budget.ways.append(way)
+            ways = [way]
             option: _Option
             for option in _options(tokenization, arena, stack):
                 if option.certain and option.tokens.contains(token):
-                    budget.ways.append(option.start + option.end)
+                    ways.append(option.start + option.end)
             if token == self.next_token:
-                budget.ways.append(self.rest)
+                ways.append(self.rest)
+            budget.ways = tuple(ways)
         return budget
 
 
@@ -339,7 +344,7 @@ def first_budget(
     budget.left = tokens
     beyond = range(tokenization.vocabulary.model_size, len(tokenization.texts))
     budget.banned = frozenset([token for token in (*stops, *beyond) if tokenization.texts[token]])
-    budget.ways = [_shortest(tokenization, arena, stack)]
+    budget.ways = (_shortest(tokenization, arena, stack),)
     if len(budget.ways[0]) >= tokens:
         sufficient = len(budget.cheapest(tokenization, arena, stack)) + 1
         if sufficient > tokens:

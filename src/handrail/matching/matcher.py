@@ -203,8 +203,7 @@ class Matcher(Position):
         twin.state_bytes, twin.rebuilding_until = self.state_bytes, self.rebuilding_until
         twin.stop_token_ids, twin.is_terminated = self.stop_token_ids, self.is_terminated
         twin.stack, twin.budget = self.stack, self.budget
-        twin.inputs, twin.earlier = self.inputs[:], self.earlier[:]
-        twin.earlier_budgets = self.earlier_budgets[:]
+        twin.set_history(self.inputs[:], self.earlier[:], self.earlier_budgets[:])
         return twin
 
     def __copy__(self) -> "Matcher":
@@ -305,7 +304,7 @@ def new_matcher(
     )
     matcher.state_bytes = limits.state_cache_bytes
     matcher.stop_token_ids = stop_token_ids
-    matcher.inputs, matcher.earlier, matcher.earlier_budgets = [], [], []
+    matcher.set_history([], [], [])
     matcher.enter()
     try:
         matcher.stack = resolved(arena, arena.push(grammar.term, arena.bottom))

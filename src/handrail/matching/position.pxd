@@ -3,6 +3,7 @@ from handrail.masks.budget cimport Budget
 from handrail.masks.tokenization cimport Tokenization
 from handrail.masks.walk cimport mask_of
 from handrail.native.callstack cimport has_small_stack
+from handrail.native.table cimport untrack
 from handrail.native.tokensets cimport TokenSet
 from handrail.parsing.closure cimport resolved, settled
 from handrail.parsing.stacks cimport Arena, Stack
@@ -21,6 +22,7 @@ cdef class Position:
     cdef list earlier
     cdef list earlier_budgets
     cdef readonly bint is_terminated
+    cdef int set_history(self, list inputs, list earlier, list earlier_budgets) except -1
     cdef int enter(self) except -1
     cdef object guarded(self, object operation)
     cdef object failure(self, object error)

@@ -20,6 +20,7 @@ if not cython.compiled:
     from handrail.masks.tokenization import Tokenization
     from handrail.masks.walk import mask_of
     from handrail.native.callstack import has_small_stack
+    from handrail.native.table import untrack
     from handrail.native.tokensets import TokenSet
     from handrail.parsing.closure import resolved, settled
     from handrail.parsing.stacks import Arena, Stack
@@ -47,6 +48,14 @@ class Position:
     earlier: list[Stack | None]  # before each input; None if left behind in a full arena
     earlier_budgets: list[Budget | None]
     is_terminated: cython.bint
+
+    def set_history(self, inputs: list, earlier: list, earlier_budgets: list) -> cython.int:
+        """These lists grow with the output and form no cycle, so no collection need read them."""
+        self.inputs, self.earlier, self.earlier_budgets = inputs, earlier, earlier_budgets
+        untrack(inputs)
+        untrack(earlier)
+        untrack(earlier_budgets)
+        return 0
 
     def enter(self) -> cython.int:
         trim(self.term_bytes)
@@ -142,7 +151,7 @@ class Position:
         kept = [stack for stack in self.earlier[-KEPT_STATES:] if stack is not None]
         size: cython.longlong = arena.size
         *kept, self.stack = arena.alone(partial(_adopted, arena, [*kept, self.stack]))
-        self.earlier = [None] * (len(self.inputs) - len(kept)) + kept
+        self.earlier[:] = [None] * (len(self.inputs) - len(kept)) + kept
         self.arena, self.rebuilding_until = arena, len(self.inputs) + 4
         self.state_bytes = max(self.state_bytes, 2 * (arena.size - size))  # a very deep stack
         return 0
@@ -156,7 +165,7 @@ class Position:
             else:
                 twin.move_if_full()
                 twin.record(item, twin.successor(item), None)
-        self.arena, self.earlier = twin.arena, [*twin.earlier, twin.stack]
+        self.arena, self.earlier[:] = twin.arena, [*twin.earlier, twin.stack]
         self.rebuilding_until = count + 4
         return 0
 
