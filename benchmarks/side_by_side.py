@@ -80,16 +80,19 @@ def peak_gigabytes(process: psutil.Process) -> float:
 
 
 def measure(command: list[object], seed: int, args: argparse.Namespace) -> dict[str, float]:
+    """One client goes first, since what others leave in llama.cpp's one cache would slow it."""
+    with serving(command):  # an untimed start, so that the next does not wait for the disk
+        pass
     start = perf_counter()
     with serving(command) as (port, process):
         row = {"start to first reply, s": perf_counter() - start}
         one, many = Server(port, 1), Server(port, CLIENTS)
-        row["records a second, 1 client"] = load(one, args.records // 2, seed)["valid per s"]
-        row["records a second, 16 clients"] = load(many, args.records, seed + 500)["valid per s"]
         row["free text, 1 client, ms"] = step(one, 2 * args.steps, seed)["step ms"]
-        row["free text, 16 clients, ms"] = step(many, args.steps, seed + 500)["step ms"]
+        row["records a second, 1 client"] = load(one, args.records // 2, seed)["valid per s"]
         reading = prompt(one, 1, seed, args.prompt, rounds=1)
         row["prompt tokens a second"] = reading["prompt tokens"] / reading["first token s"]
+        row["free text, 16 clients, ms"] = step(many, args.steps, seed + 500)["step ms"]
+        row["records a second, 16 clients"] = load(many, args.records, seed + 500)["valid per s"]
         return row | {"peak memory, GB": peak_gigabytes(process)}
 
 
@@ -108,9 +111,6 @@ def main() -> None:
     args = parser.parse_args()
     seed = random.randrange(10_000, 90_000)
     for file in args.files:
-        with file.open("rb") as stream:  # so that neither server waits for the disk
-            while stream.read(1 << 24):
-                pass
         ours, theirs = (measure(command, seed, args) for command in commands(file, args).values())
         for name in ours:
             ratio = ours[name] / theirs[name] if "a second" in name else theirs[name] / ours[name]
