@@ -10,6 +10,7 @@ schema's text to the last mask. It fails past 50 MB at the first size, or past 1
 import argparse
 import json
 import multiprocessing
+import random
 import resource
 import sys
 import time
@@ -40,6 +41,15 @@ def unique_objects(size: int, differing: range = range(10), has_budget: bool = F
     numbers = [[row * (i in differing) for i in range(10)] for row in range(size)]
     rows = [{f"field{i}": n if i % 2 else f"v{n}" for i, n in enumerate(row)} for row in numbers]
     return Case({"type": "array", "items": item, "uniqueItems": True}, rows, has_budget)
+
+
+def unique_numbers(size: int, width: int = 0) -> Case:
+    """Fractions, alone or in arrays of a `width`."""
+    number, draw = {"type": "number"}, random.Random(0).random
+    item = {"type": "array", "items": number, "maxItems": width} if width else number
+    rows = [[round(1000 * draw(), 7) for _ in range(width or 1)] for _ in range(size)]
+    values = rows if width else [row[0] for row in rows]
+    return Case({"type": "array", "items": item, "uniqueItems": True}, values)
 
 
 def long_minimum(size: int) -> Case:
@@ -73,6 +83,8 @@ CASES: dict[str, tuple[Callable[[int], Case], int]] = {
         partial(unique_objects, differing=range(9, 10)),
         300,
     ),
+    "unique fractions": (unique_numbers, 300),
+    "unique pairs of fractions": (partial(unique_numbers, width=2), 300),
     "minLength, with a budget": (long_minimum, 5000),
     "recursive properties, with a budget": (recursive_properties, 110),
     "free keys": (free_keys, 300),

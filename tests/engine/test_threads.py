@@ -94,10 +94,12 @@ def cases(n):
         "format": nested(n, tag, lambda x: {"type": "tag", "begin": "(", "content": x, "end": ")"}),
     }
 
+CASES = [*cases(250), *cases(2000)]  # Python 3.13 could not free these on a small stack
+
 def outcomes():
     compiler = compiler_for([*TOKENS, b"a" * 4096])
     walk(compiler.regex("(aa)*b"), budget=9)
-    for kind, source in [*cases(250), *cases(2000)]:
+    for kind, source in CASES:
         try:
             grammar = getattr(compiler, kind)(source)
         except handrail.GrammarError as error:

@@ -209,3 +209,38 @@ def has_whole_float(value):
 def test_grammars_agree_with_a_validator(batch):
     valid = sum(check(seed) for seed in range(100 * batch, 100 * (batch + 1)))
     assert 300 < valid < 2700  # both verdicts are well represented
+
+
+def check_unique(seed):
+    """Offers random items to a unique array, with a way out tried along each that is refused."""
+    rng = random.Random(seed)
+    item = Schemas(rng, 2020).draw(2, rng.choice(["object", "array", "array", "scalar"]), False)
+    schema = {"type": "array", "items": item, "uniqueItems": True, "minItems": rng.choice([0, 5])}
+    schema["definitions"] = {"d": {"type": "number"}}
+    case = f"seed {seed}: {json.dumps(schema)}"
+    validator = jsonschema_rs.validator_for(schema)
+    try:
+        grammar = COMPILER.json_schema(schema, extra_keys=True, any_order=True)
+    except handrail.GrammarError:
+        return 0
+    is_exact, items, repeats = not any("repeat" in note for note in grammar.notes), [], 0
+    for _ in range(25):
+        value = rng.choice(items) if items and rng.random() < 0.3 else random_value(rng)
+        matcher, text = grammar.matcher(), json.dumps(items, ensure_ascii=False)[:-1]
+        assert matcher.accept_text(text), f"{text} is blocked; {case}"
+        errors = validator.iter_errors([*items, value])
+        if all(not each.instance_path and each.schema_path == ["minItems"] for each in errors):
+            items += [value] * is_exact
+            continue
+        repeats += value in items
+        for char in ", " * bool(items) + json.dumps(value, ensure_ascii=False):
+            if not matcher.accept_text(char):
+                break
+            text += char
+            whole = text + matcher.completion().decode()
+            assert validator.is_valid(parse(whole, float)), f"{whole} is invalid; {case}"
+    return repeats
+
+
+def test_unique_arrays_agree_with_a_validator():
+    assert sum(map(check_unique, range(60))) > 100

@@ -1,4 +1,5 @@
 from handrail.grammar.regular.derivatives cimport derive, is_alive
+from handrail.grammar.regular.combinations cimport union
 from handrail.grammar.meter cimport spend
 from handrail.grammar.regular.expressions cimport *
 

@@ -6,25 +6,40 @@ from heapq import heappop, heappush
 import cython
 from cython.cimports.handrail.grammar.regular.edges import edge_start, edge_target
 
+from handrail.grammar.regular.derivatives import classes_of
 from handrail.grammar.regular.expressions import ranges_of
 from handrail.grammar.regular.notation import pattern_of
 
 if not cython.compiled:
     from handrail.grammar.meter import spend
+    from handrail.grammar.regular.combinations import union
     from handrail.grammar.regular.derivatives import derive, is_alive
     from handrail.grammar.regular.expressions import (
         CHARS,
         CONCAT,
         ENDLESS,
+        EPSILON,
         NOTHING,
         REPEAT,
         UNION,
         Edges,
         Regex,
+        concat,
     )
 
-__all__ = ["after", "count", "edges", "is_empty", "matches", "members", "pattern_of", "shortest"]
+__all__ = [
+    "after",
+    "count",
+    "edges",
+    "factored",
+    "is_empty",
+    "matches",
+    "members",
+    "pattern_of",
+    "shortest",
+]
 
+MOST_OPTIONS = 16  # of a union that `factored` leaves as it is
 # Examples are built from the first of these ranges that an edge meets.
 PREFERRED = ((0x61, 0x7A), (0x30, 0x39), (0x41, 0x5A), (0x23, 0x5B), (0x5D, 0x7E), (0x20, 0x21))
 
@@ -59,6 +74,17 @@ def edges(regex: Regex) -> list[tuple[int, int, Regex]]:
         for i in range(partition.size)
         if is_alive(edge_target(partition, i))
     ]
+
+
+def factored(regex: Regex) -> Regex:
+    """A finite language, with a long union made into a trie.
+
+    A derivative of a union reads all its options, and one of a trie only the next characters.
+    """
+    if regex.kind != UNION or len(regex.items) <= MOST_OPTIONS:
+        return regex
+    branches = [concat(first, factored(rests[0])) for first, rests in classes_of([regex])]
+    return union([*branches, EPSILON if regex.nullable else NOTHING])
 
 
 @cython.cfunc

@@ -2,10 +2,11 @@
 
 from bisect import insort
 from collections.abc import Callable, Hashable
+from decimal import Decimal
 from functools import cached_property, partial
-from typing import Any, cast
+from typing import Any
 
-from handrail.grammar.frontends.schema.algebra import close, shapes_of
+from handrail.grammar.frontends.schema.algebra import shapes_of
 from handrail.grammar.frontends.schema.array_plans import ArrayPlanner, Counts, Seen
 from handrail.grammar.frontends.schema.cells import frozen, shallowest, simplest
 from handrail.grammar.frontends.schema.emptiness import Search, is_plain
@@ -21,11 +22,15 @@ from handrail.grammar.frontends.schema.nodes import (
     negate,
     of_kinds,
 )
+from handrail.grammar.frontends.schema.numerals import without_readings
+from handrail.grammar.frontends.schema.rivals import Excluding, Members, Rivals
 from handrail.grammar.frontends.schema.scalars import ALL, ARRAY, NUMBER, OBJECT, STRING
 from handrail.grammar.frontends.schema.shapes import constant, enumeration
 from handrail.grammar.frontends.schema.syntax import JsonSyntax, Lowering, Syntax
-from handrail.grammar.frontends.schema.unique_objects import Objects, UniqueObjects
+from handrail.grammar.frontends.schema.unique_arrays import UniqueArrays
+from handrail.grammar.frontends.schema.unique_objects import UniqueObjects
 from handrail.grammar.meter import spend
+from handrail.grammar.regular.expressions import NOTHING
 from handrail.grammar.terms import (
     JSON_KEY,
     NEVER,
@@ -35,6 +40,7 @@ from handrail.grammar.terms import (
     alt,
     chain,
     distinct,
+    lexeme,
     literal,
     recorded,
     seq,
@@ -43,6 +49,7 @@ from handrail.grammar.terms import (
 
 MAX_SHARED_STATES = 256
 MAX_LISTED_VALUES = 64  # for a syntax that cannot read its items back
+_NO_RIVALS = dict.fromkeys((NUMBER, ARRAY, OBJECT), Rivals())
 
 
 class ArrayWalker:
@@ -58,9 +65,7 @@ class ArrayWalker:
         self.states: dict[Counts, ArrayState] = {}
         self.start: ArrayState
         if planner.unique and self.uniform and syntax.is_json:
-            self.start = UniqueJsonState(
-                self, planner.start, {}, None, Spelled(), Spelled(), Objects()
-            )
+            self.start = UniqueJsonState(self, planner.start, {})
         else:
             self.start = ArrayState(self, planner.start, {})
 
@@ -81,31 +86,38 @@ class ArrayWalker:
         return [kind for kind in kinds if is_endless(both(rest, of_kinds(kind)), self.search)]
 
     @cached_property
-    def objects(self) -> UniqueObjects | None:
-        """The items that are objects, if it is quick to keep them apart."""
-        node, search = self.planner.shape.rest, self.search
-        shapes = shapes_of(node, OBJECT) if OBJECT in self.endless else ()
-        if not shapes or not all(is_plain(each) and search.shape_height(each) for each in shapes):
-            return None
-        closed = [close(each) if search.narrow else each for each in shapes]
-        objects = UniqueObjects(self.lowering, node, closed, search)
-        walkers = objects.walkers(cast(JsonSyntax, self.syntax))
-        return objects if all(walker.endless for walker in walkers) else None
+    def containers(self) -> dict[int, list[UniqueArrays | UniqueObjects]]:
+        """For each of ARRAY and OBJECT whose items it is quick to keep apart, all their shapes."""
+        node, search, found = self.planner.shape.rest, self.search, {}
+        for kind in self.endless:
+            shapes = shapes_of(node, kind)
+            if all(is_plain(each) and search.shape_height(each) for each in shapes):
+                make: Any = UniqueArrays if kind == ARRAY else UniqueObjects
+                writers = [make(self.lowering, node, shape, search) for shape in shapes]
+                if all(each.can_always_differ(self.syntax) for each in writers):
+                    found[kind] = writers
+        return found
+
+    def _differing(self, kind: int, syntax: JsonSyntax, earlier: Rivals) -> Term:
+        return alt([each.differing(syntax, earlier) for each in self.containers[kind]])
 
     def item(self, node: Node) -> Term:
         return self.syntax.item(node, self.lowering) if self.search.height(node) else NEVER
 
-    def other_item(self, node: Node, earlier: Objects) -> Term:
+    def other_item(self, node: Node, earlier: dict[int, Rivals]) -> Term:
         """The same for JSON, but an array or object is not looked into until it is opened."""
         options = [self.item(both(node, of_kinds(ALL - sum(self.endless))))]
         for kind in self.endless:
-            if kind == OBJECT and self.objects is not None:
-                contents = Deferred(self.objects.contents, self.syntax, earlier)
-                options.append(seq(self.syntax.object_open, contents))
-                continue
-            shapes_of(node, kind)  # the next item's node builds on these
+            source: tuple[Node, Any] = node, self.lowering
+            if kind not in self.containers:
+                shapes_of(node, kind)  # the next item's node builds on these
+            elif earlier[kind].batches:
+                excluding = Excluding(partial(self._differing, kind), earlier[kind])
+                source = self.planner.shape.rest, excluding
+            else:
+                source = self.planner.shape.rest, self.lowering
             mark = self.syntax.object_open if kind == OBJECT else self.syntax.array_open
-            options.append(seq(mark, Deferred(self.syntax.contents, node, self.lowering, kind)))
+            options.append(seq(mark, Deferred(self.syntax.contents, *source, kind)))
         return alt(options)
 
 
@@ -247,27 +259,28 @@ class Spelled:
         return Spelled(taken, self.size + 1)
 
 
+def _members(value: Any) -> tuple[int, Members]:
+    """The kind of a number, an array or an object (otherwise 0), and its form as a rival."""
+    if isinstance(value, dict):
+        return OBJECT, value
+    if isinstance(value, list):
+        return ARRAY, dict(enumerate(value))
+    return NUMBER if type(value) in (int, Decimal) else 0, {0: value}
+
+
 class UniqueJsonState(ArrayState):
     """The rest of a unique JSON array whose positions are all alike.
 
-    Strings and integers are lexemes less the spellings so far. `objects` holds the earlier
-    objects, if the walker has a way to keep those apart. `seen` holds the other items, and `others`
-    the values that they leave.
+    Strings and integers are lexemes less the spellings so far. `earlier` holds the numbers, arrays
+    and objects, by kind, where the walker has a way to keep those apart. `seen` holds the other
+    items, and `others` the values that they leave.
     """
 
-    def __init__(
-        self,
-        walker: ArrayWalker,
-        progress: Counts,
-        seen: Seen,
-        others: Node | None,
-        strings: Spelled,
-        integers: Spelled,
-        objects: Objects,
-    ) -> None:
+    def __init__(self, walker: ArrayWalker, progress: Counts, seen: Seen) -> None:
         super().__init__(walker, progress, seen)
-        self.others, self.strings, self.integers = others, strings, integers
-        self.objects = objects
+        self.others: Node | None = None
+        self.strings = self.integers = Spelled()
+        self.earlier = _NO_RIVALS
 
     def _item(self, node: Node, after: Counts) -> Term:
         walker, lexemes, planner = self.walker, self.walker.lexemes, self.walker.planner
@@ -283,17 +296,29 @@ class UniqueJsonState(ArrayState):
         if self.integers.size < lexemes.integer_count:
             then = partial(self._after_integer, after)
             integer = distinct(lexemes.integers, RAW, self.integers.taken, then)
-        other = walker.other_item(self.others or lexemes.others, self.objects)
-        if walker.endless and planner.after(after, 0) and not any(planner.lacking(after)):
+        other = walker.other_item(self.others or lexemes.others, self.earlier)
+        other = alt([other, self._number()])
+        has_more = walker.endless or len(self.earlier[NUMBER]) + 1 < lexemes.number_count
+        if has_more and planner.after(after, 0) and not any(planner.lacking(after)):
             other = recorded(other, partial(_AfterItem, self, after))
         else:
             other = self._recorded(other, partial(self.after_other, after))
         return alt([seq(literal('"'), string), integer, other])
 
+    def _number(self) -> Term:
+        walker, earlier = self.walker, self.earlier[NUMBER]
+        fresh = lexeme(without_readings(walker.lexemes.numbers, earlier.numbers(0)))
+        if fresh is not NEVER or not earlier.batches:
+            return fresh
+        numbers = both(walker.planner.shape.rest, of_kinds(NUMBER))  # a double may not tell apart
+        return walker.item(both(numbers, negate(enumeration(earlier.at(0)))))
+
     def _following(self, after: Counts) -> "UniqueJsonState":
         """The state after an item, which the caller has yet to add to it."""
-        fields = (self.others, self.strings, self.integers, self.objects)
-        return UniqueJsonState(self.walker, after, self.seen, *fields)
+        state = UniqueJsonState(self.walker, after, self.seen)
+        state.others, state.earlier = self.others, self.earlier
+        state.strings, state.integers = self.strings, self.integers
+        return state
 
     def _after_string(self, after: Counts, word: bytes | None) -> Term:
         state = self._following(after)
@@ -307,8 +332,10 @@ class UniqueJsonState(ArrayState):
 
     def after_other(self, after: Counts, value: Any) -> ArrayState:
         state = self._following(after)
-        if isinstance(value, dict) and self.walker.objects is not None:
-            state.objects = self.objects.plus(value)
+        kind, members = _members(value)
+        is_number = kind == NUMBER and self.walker.lexemes.numbers is not NOTHING
+        if is_number or kind in self.walker.containers:
+            state.earlier = self.earlier | {kind: self.earlier[kind].plus(members)}
             return state
         spend(len(self.seen))
         # Built on the last node and not merged with it, so only the new item is subtracted.
@@ -320,5 +347,7 @@ class UniqueJsonState(ArrayState):
     def _all_seen(self) -> Seen:
         texts = [b'"' + word for word in self.strings.taken] + self.integers.taken
         spend(20 * len(texts))
-        values = [*map(self.walker.syntax.read, texts), *self.objects.values()]
+        values = [*map(self.walker.syntax.read, texts), *self.earlier[NUMBER].at(0)]
+        values += self.earlier[OBJECT].items()
+        values += [list(each.values()) for each in self.earlier[ARRAY].items()]
         return self.seen | {frozen(value): value for value in values}

@@ -14,7 +14,7 @@ from handrail.grammar.frontends.schema.nodes import (
     of_kinds,
     scalars_of,
 )
-from handrail.grammar.frontends.schema.numbers import NumberSet
+from handrail.grammar.frontends.schema.numbers import NumberSet, spellings
 from handrail.grammar.frontends.schema.scalars import ALL, ARRAY, NUMBER, OBJECT, STRING
 from handrail.grammar.frontends.schema.syntax import Syntax
 from handrail.grammar.meter import spend
@@ -25,6 +25,7 @@ from handrail.grammar.terms import (
 )
 
 MOST_CHILDREN = 64  # of one shape, that are searched for an endless one
+MOST_LISTED = 64  # numbers, or bounds of their ranges, among which an item just chooses
 
 
 def _count_of(numbers: NumberSet) -> int:
@@ -72,7 +73,11 @@ class Deferred(Lazy):
 
 
 class Lexemes:
-    """The items of a unique JSON array that have one spelling each: strings, and integers."""
+    """The items of a unique JSON array that one automaton each can keep apart.
+
+    Strings and integers have one spelling. Where there are fractions too, `numbers` takes the place
+    of `integers`, and has all their spellings. `others` holds the values that are left.
+    """
 
     def __init__(self, node: Node, syntax: Syntax) -> None:
         values = scalars_of(node)
@@ -87,4 +92,10 @@ class Lexemes:
         self.integers = values.numbers.regex(True, canonical=True) if whole else NOTHING
         self.string_count = size_of(self.strings)
         self.integer_count = _count_of(values.numbers) if whole else 0
-        self.others = both(node, of_kinds(ALL & ~STRING & ~(NUMBER if whole else 0)))
+        self.numbers, self.number_count = NOTHING, 0
+        is_range = not whole and values.numbers.cut_count <= MOST_LISTED
+        if is_range and values.numbers.members(MOST_LISTED) is None:
+            self.numbers = spellings(values.numbers, values.loose)
+            self.number_count = _count_of(values.numbers)
+        covered = STRING | (NUMBER if whole or self.numbers is not NOTHING else 0)
+        self.others = both(node, of_kinds(ALL & ~covered))

@@ -1,5 +1,4 @@
 from handrail.grammar.meter cimport spend
-from handrail.grammar.regular.combinations cimport union
 from handrail.grammar.regular.expressions cimport ANYTHING
 from handrail.grammar.frontends.schema.algebra cimport close, shapes_of
 from handrail.grammar.frontends.schema.emptiness cimport Search, is_plain

@@ -15,7 +15,7 @@ from handrail.grammar.deferred import Deferred
 from handrail.grammar.frontends.schema.array_walker import ArrayWalker
 from handrail.grammar.frontends.schema.key_classes import key_classes
 from handrail.grammar.frontends.schema.naming import can_be_blank, name_of
-from handrail.grammar.frontends.schema.numbers import INTEGERS, NO_NUMBERS
+from handrail.grammar.frontends.schema.numbers import INTEGERS, NO_NUMBERS, spellings
 from handrail.grammar.frontends.schema.object_walker import ObjectWalker
 
 if not cython.compiled:
@@ -44,7 +44,6 @@ if not cython.compiled:
         has_strings,
     )
     from handrail.grammar.meter import spend
-    from handrail.grammar.regular.combinations import union
     from handrail.grammar.regular.expressions import ANYTHING
     from handrail.grammar.terms import NEVER, Lazy, Term, alt, chain, repeated, seq, words
 
@@ -121,7 +120,7 @@ class Lowerer:
             elif kinds & NUMBER == FRACTION:
                 numbers = loose = numbers - INTEGERS
             if numbers is not NO_NUMBERS:
-                options.append(syntax.number(_spellings(numbers, loose)))
+                options.append(syntax.number(spellings(numbers, loose)))
         if kinds & TRUE:
             options.append(syntax.constant(True))
         if kinds & FALSE:
@@ -169,15 +168,6 @@ class Lowerer:
 
 def _any_value(lowering: Lowerer, syntax: Any) -> Term:
     return lowering.lower(ANY_VALUE, syntax, 255)
-
-
-@cython.cfunc
-def _spellings(numbers: Any, loose: Any) -> Any:
-    if loose is NO_NUMBERS:
-        return numbers.regex(True)
-    if loose is numbers:
-        return loose.regex()
-    return union([loose.regex(), (numbers & INTEGERS).regex(True)])
 
 
 @cython.final

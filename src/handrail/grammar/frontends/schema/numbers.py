@@ -218,6 +218,15 @@ def values(members: Iterable[Number]) -> NumberSet:
     return NumberSet(cuts, (_NEVER, _ALWAYS) * len(points) + (_NEVER,)) if cuts else NO_NUMBERS
 
 
+def spellings(numbers: NumberSet, loose: NumberSet) -> Regex:
+    """Those of `numbers`, where an integer outside `loose` is written with digits alone."""
+    if loose is NO_NUMBERS:
+        return numbers.regex(True)
+    if loose is numbers:
+        return loose.regex()
+    return union([loose.regex(), (numbers & INTEGERS).regex(True)])
+
+
 def _exact(value: Number) -> Exact:
     if isinstance(value, int):
         if abs(value) < _TOO_LARGE:

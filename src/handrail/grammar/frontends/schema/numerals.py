@@ -3,7 +3,7 @@
 
 import math
 import sys
-from decimal import Decimal
+from decimal import Context, Decimal
 from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
@@ -15,12 +15,14 @@ from handrail.grammar.frontends.schema.digits import FREE, WHOLE_DIGITS, intern_
 if not cython.compiled:
     from handrail.grammar.frontends.schema.digits import Style, whole
     from handrail.grammar.meter import spend
-    from handrail.grammar.regular.combinations import union
+    from handrail.grammar.regular.combinations import intersection, union
     from handrail.grammar.regular.expressions import (
+        ANYTHING,
         EPSILON,
         NOTHING,
         Regex,
         chars,
+        complement,
         concat,
         repeat,
         sequence,
@@ -36,12 +38,18 @@ FRACTION_DIGITS = 24
 SAFE_DIGITS = 15
 """Decimals of this many digits survive a round trip through a double."""
 
-_SAFE_INTEGER = 2**53
+SAFE_INTEGER = 2**53
 _LARGEST = Decimal(repr(sys.float_info.max))
 _BEYOND = Decimal("1e309")
 _SMALLEST, _TINY = Decimal("5e-324"), Decimal("1e-324")
 _NOUGHT, _DOT, _MINUS = text("0"), text("."), text("-")
 _E = chars([(ord("E"), ord("E")), (ord("e"), ord("e"))])
+_DIGIT = chars([(ord("0"), ord("9"))])
+_WHOLE = concat(union([EPSILON, _MINUS]), repeat(_DIGIT, 1, -1))
+_FRACTION = union([EPSILON, concat(_DOT, repeat(_DIGIT, 1, FRACTION_DIGITS))])
+_MANTISSA = sequence([union([EPSILON, _MINUS]), chars([(ord("1"), ord("9"))]), _FRACTION])
+_USUAL = union([concat(_WHOLE, _FRACTION), sequence([_MANTISSA, _E, ANYTHING])])
+_FINER = Context(prec=60)  # than any spelling, once it is past the digits that a double has
 
 
 class Clause(NamedTuple):
@@ -190,7 +198,7 @@ def _onto_grid(bound: Exact, exclusive: bool, style: Style, direction: int) -> E
 @cython.cfunc
 def _inside_as_double(bound: Exact, exclusive: bool, direction: int) -> Exact:
     """An inclusive bound within which a number also keeps to `bound` when read as a double."""
-    if not exclusive and (not isinstance(bound, int) or abs(bound) <= _SAFE_INTEGER):
+    if not exclusive and (not isinstance(bound, int) or abs(bound) <= SAFE_INTEGER):
         return bound
     double = float(Decimal(bound))
     while math.isfinite(double):
@@ -213,7 +221,7 @@ def _magnitudes(
     first = _onto_grid(low, open_low, style, 1)
     last = None if high is None else _onto_grid(high, open_high, style, -1)
     if style.canonical and not plain:
-        last = _SAFE_INTEGER if last is None else min(last, _SAFE_INTEGER)
+        last = SAFE_INTEGER if last is None else min(last, SAFE_INTEGER)
     if last is not None and first > last:
         integers = NOTHING
     else:
@@ -251,7 +259,7 @@ def _is_wide(first: Exact, last: Exact | None, style: Style) -> bool:
     """Whether exact integers reach further than what is safe to read as a double."""
     if style.modulus > 1 or style.canonical:
         return last is None or last > unscale(10**SAFE_DIGITS, style.places)
-    return (first if last is None else last) >= _SAFE_INTEGER - 1
+    return (first if last is None else last) >= SAFE_INTEGER - 1
 
 
 def spell_segment(
@@ -296,9 +304,32 @@ def spell_value(value: Exact, plain: bool, canonical: bool) -> Regex:
     if not value:
         return union([regex, concat(_MINUS, regex)])
     magnitude = value if value > 0 else _negative(value)
-    if isinstance(value, int) and magnitude > _SAFE_INTEGER and value != float(Decimal(value)):
+    if isinstance(value, int) and magnitude > SAFE_INTEGER and value != float(Decimal(value)):
         return text(digits)  # with a point or an exponent, it would be read as its neighbour
     if 1e-4 < magnitude < 1e16:
         return regex
     scientific = union(_scientific(FREE, magnitude, magnitude))
     return union([regex, scientific if value > 0 else concat(_MINUS, scientific)])
+
+
+def spell_readings(value: Exact) -> Regex:
+    """The usual spellings that may be read as `value`: exactly, or as the same double."""
+    spend(50)
+    magnitude = _negative(value) if value < 0 else value
+    double = float(Decimal(magnitude))
+    below, above = [Decimal(repr(math.nextafter(double, end))) for end in (0, math.inf)]
+    low, high = below.next_plus(_FINER) if below else 0, min(above, _BEYOND).next_minus(_FINER)
+    regex = union([_positional(FREE, low, high, FRACTION_DIGITS), *_scientific(FREE, low, high)])
+    if magnitude >= SAFE_INTEGER:  # readers keep digits alone exact
+        rounded = intersection([regex, complement(_WHOLE)])
+        regex = union([rounded, text(canonical_spelling(magnitude))])
+    return union(
+        [regex if value >= 0 else NOTHING, concat(_MINUS, regex) if value <= 0 else NOTHING]
+    )
+
+
+def without_readings(spellings: Regex, readings: list[Regex]) -> Regex:
+    """`spellings`, less some `spell_readings`. Unusual ones, such as `15e-1`, are left out too."""
+    if not readings:
+        return spellings
+    return intersection([spellings, _USUAL, complement(union(readings))])

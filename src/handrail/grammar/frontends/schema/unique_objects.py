@@ -1,29 +1,28 @@
 """Writes an object that must differ from the earlier items of its array, whatever their number.
 
-Only the *rivals* matter: the earlier objects that agree with all the members written so far. While
+Only the rivals matter: the earlier objects that agree with all the members written so far. While
 a slot with endless values is still to come, the object can always differ there, so a member is
 written freely and just narrows the rivals. As a rule none is left after the first. Only at the last
 such slot do those that remain become debts, as in `object_plans`.
 """
 
-from collections.abc import Callable, Hashable
-from decimal import Decimal
+from collections.abc import Callable
 from functools import cache, cached_property, partial
-from itertools import chain
 from typing import Any, NamedTuple
 
-from handrail.grammar.frontends.schema.cells import bits_of, frozen
+from handrail.grammar.frontends.schema.algebra import close
+from handrail.grammar.frontends.schema.cells import bits_of
 from handrail.grammar.frontends.schema.emptiness import Search
 from handrail.grammar.frontends.schema.examples import some_values
 from handrail.grammar.frontends.schema.items import Deferred, Lexemes, is_endless
 from handrail.grammar.frontends.schema.nodes import UNBOUNDED, Node, ObjectShape
+from handrail.grammar.frontends.schema.numerals import without_readings
 from handrail.grammar.frontends.schema.object_plans import Progress
 from handrail.grammar.frontends.schema.object_walker import ObjectState, ObjectWalker
-from handrail.grammar.frontends.schema.scalars import OBJECT
+from handrail.grammar.frontends.schema.rivals import ABSENT, Rivals
 from handrail.grammar.frontends.schema.shapes import without_objects
 from handrail.grammar.frontends.schema.syntax import JsonSyntax, Lowering
-from handrail.grammar.meter import spend
-from handrail.grammar.regular.expressions import Regex
+from handrail.grammar.regular.expressions import NOTHING, Regex
 from handrail.grammar.regular.languages import matches
 from handrail.grammar.terms import (
     EMPTY,
@@ -33,136 +32,29 @@ from handrail.grammar.terms import (
     Term,
     alt,
     distinct,
+    lexeme,
     literal,
     recorded,
     seq,
     words,
 )
 
-ABSENT = object()  # the value of a key that an object lacks
-MOST_DIGITS = 4300  # Python reads no longer integer
 _QUOTE = literal('"')
 
 
-def _is_whole(value: Any) -> bool:
-    """Whether it equals an integer that JSON can be read as."""
-    if isinstance(value, Decimal):
-        return value.adjusted() < MOST_DIGITS and value == value.to_integral_value()
-    return type(value) is int
-
-
-class _Batch:
-    """Some objects, with indexes that are made when they are first needed."""
-
-    def __init__(self, objects: list[dict[str, Any]]) -> None:
-        self.objects = objects
-        self._groups: dict[str, dict[Hashable, _Batch]] = {}
-        self._spellings: dict[tuple[str, Lexemes], tuple[list[bytes], list[bytes]]] = {}
-
-    @cached_property
-    def sizes(self) -> set[int]:
-        return set(map(len, self.objects))
-
-    @cached_property
-    def keys(self) -> set[str]:
-        return set(chain.from_iterable(self.objects))
-
-    def groups(self, key: str) -> dict[Any, "_Batch"]:
-        """The objects by their `frozen` value at a key."""
-        if key not in self._groups:
-            spend(5 * len(self.objects))
-            found: dict[Hashable, list[dict[str, Any]]] = {}
-            for each in self.objects:
-                found.setdefault(frozen(each.get(key, ABSENT)), []).append(each)
-            self._groups[key] = {value: _Batch(objects) for value, objects in found.items()}
-        return self._groups[key]
-
-    def spellings(
-        self, key: str, lexemes: Lexemes, syntax: JsonSyntax
-    ) -> tuple[list[bytes], list[bytes]]:
-        """Those of the values at a key that `lexemes` have: strings, and integers, each sorted."""
-        if (key, lexemes) not in self._spellings:
-            values = self.groups(key)
-            texts = [each for each in values if isinstance(each, str)]
-            whole = [str(int(each)) for each in values if _is_whole(each)]
-            self._spellings[key, lexemes] = (
-                sorted(syntax.spell_key(each) for each in texts if matches(lexemes.strings, each)),
-                sorted(each.encode() for each in whole if matches(lexemes.integers, each)),
-            )
-        return self._spellings[key, lexemes]
-
-
-class Objects:
-    """Distinct objects. Those with one more share all batches but the smallest with these."""
-
-    def __init__(self, batches: tuple[_Batch, ...] = ()) -> None:
-        self.batches = batches
-
-    def __len__(self) -> int:
-        return sum(len(batch.objects) for batch in self.batches)
-
-    @cached_property
-    def _merged(self) -> tuple[_Batch, ...]:
-        """Batches that halve in size, so that they are few and each object is seldom copied."""
-        batches = list(self.batches)
-        while len(batches) > 1 and len(batches[-2].objects) <= len(batches[-1].objects):
-            batches[-2:] = [_Batch(batches[-2].objects + batches[-1].objects)]
-        return tuple(batches)
-
-    def plus(self, value: dict[str, Any]) -> "Objects":
-        return Objects((*self._merged, _Batch([value])))
-
-    def having(self, key: str, value: Any) -> "Objects":
-        spend(5 + 3 * len(self.batches))
-        wanted = frozen(value)
-        groups = (batch.groups(key).get(wanted) for batch in self.batches)
-        return Objects(tuple(group for group in groups if group is not None))
-
-    def sizes(self) -> set[int]:
-        return set().union(*(batch.sizes for batch in self.batches))
-
-    def have_key(self, key: str) -> bool:
-        return any(key in batch.keys for batch in self.batches)
-
-    def all_keys(self) -> set[str]:
-        return set().union(*(batch.keys for batch in self.batches))
-
-    def values(self) -> list[dict[str, Any]]:
-        return [each for batch in self.batches for each in batch.objects]
-
-
 class UniqueObjects:
-    """The objects of one array's items, where each shape is plain and has an endless slot."""
+    """The objects of one plain shape."""
 
-    def __init__(
-        self, lowering: Lowering, node: Node, shapes: list[ObjectShape], search: Search
-    ) -> None:
-        self.lowering, self.node, self.shapes, self.search = lowering, node, shapes, search
-        self._walkers: dict[JsonSyntax, list[_Walker]] = {}
+    def __init__(self, lowering: Lowering, node: Node, shape: ObjectShape, search: Search) -> None:
+        shape = close(shape) if search.narrow else shape
+        self._walker = cache(partial(_Walker, lowering, node, shape, search=search))
 
-    def walkers(self, syntax: JsonSyntax) -> list["_Walker"]:
-        if syntax not in self._walkers:
-            self._walkers[syntax] = [
-                _Walker(self.lowering, self.node, shape, syntax, self.search)
-                for shape in self.shapes
-            ]
-        return self._walkers[syntax]
+    def can_always_differ(self, syntax: JsonSyntax) -> bool:
+        return self._walker(syntax).endless > 0
 
-    def contents(self, syntax: JsonSyntax, earlier: Objects) -> Term:
-        """What follows the opening mark of an object that is none of `earlier`."""
-        lowering: Any = _Excluding(self, earlier) if earlier.batches else self.lowering
-        return syntax.contents(self.node, lowering, OBJECT)
-
-
-class _Excluding:
-    """Stands in for the lowering while a syntax picks the layout of one object."""
-
-    def __init__(self, objects: UniqueObjects, earlier: Objects) -> None:
-        self.objects, self.earlier = objects, earlier
-
-    def containers(self, node: Node, syntax: JsonSyntax, kind: int) -> Term:
-        walkers = self.objects.walkers(syntax)
-        return alt([walker.differing(_Place(None, None, 0), self.earlier) for walker in walkers])
+    def differing(self, syntax: JsonSyntax, rivals: Rivals) -> Term:
+        """What follows the opening mark of an object that is none of `rivals`."""
+        return self._walker(syntax).differing(_Place(None, None, 0), rivals)
 
 
 class _Place(NamedTuple):
@@ -208,7 +100,7 @@ class _Walker(ObjectWalker):
     def lexemes(self) -> Callable[[Node], Lexemes]:
         return cache(partial(Lexemes, syntax=self.syntax))
 
-    def differing(self, place: _Place, rivals: Objects, mark: Term | None = None) -> Term:
+    def differing(self, place: _Place, rivals: Rivals, mark: Term | None = None) -> Term:
         """The rest of an object that must differ from `rivals`."""
         progress, taken, _ = place
         if not rivals.batches:
@@ -228,10 +120,10 @@ class _Walker(ObjectWalker):
         return self.indebted(progress, rivals, mark)
 
     def indebted(
-        self, progress: Progress | None, rivals: Objects, mark: Term | None = None
+        self, progress: Progress | None, rivals: Rivals, mark: Term | None = None
     ) -> ObjectState:
         """The same, with a debt for each rival."""
-        shape = without_objects(self.shape, rivals.values())
+        shape = without_objects(self.shape, rivals.items())
         walker = ObjectWalker(self.lowering, self.node, shape, self.syntax, self.search)
         if progress is not None:
             progress = walker.planner.start._replace(gone=progress.gone, size=progress.size)
@@ -243,7 +135,7 @@ class _State(ObjectState):
 
     walker: _Walker
 
-    def __init__(self, walker: _Walker, place: _Place, mark: Term | None, rivals: Objects) -> None:
+    def __init__(self, walker: _Walker, place: _Place, mark: Term | None, rivals: Rivals) -> None:
         super().__init__(walker, place.progress, place.taken, mark)
         self.rivals, self.members, self.is_shared = rivals, place.members, False
         plain = walker.start if self.first else walker.state(self.progress, None)
@@ -305,7 +197,7 @@ class _Member(NamedTuple):
     key: str
     after: Progress
     place: _Place  # after it
-    rivals: Objects
+    rivals: Rivals
 
     def rest(self, value: Any, mark: Term | None = None) -> Term:
         return self.walker.differing(self.place, self.rivals.having(self.key, value), mark)
@@ -319,33 +211,34 @@ class _Member(NamedTuple):
             body = seq(walker.lowering.value(node, syntax), syntax.next_key)
             return recorded(body, lambda text: self.rest(syntax.read_first(text), EMPTY))
         lexemes = walker.lexemes(node)
-        spelled = [batch.spellings(self.key, lexemes, syntax) for batch in self.rivals.batches]
-        strings, integers = (
-            list(dict.fromkeys(sorted(chain.from_iterable(each))))
-            for each in zip(*spelled, strict=True)
-        )
-        spend((len(strings) + len(integers)) // 2)
+        strings, integers = self.rivals.spellings(self.key, lexemes, syntax)
         has_others = walker.search.height(lexemes.others) > 0
         is_last = False
         if not walker.endless & left:  # then a rival's value may leave no way to differ
             is_last = not walker.inhabited & left and self.rivals.sizes() == {self.place.members}
-            has_room = walker.varied & left and len(strings) + len(integers) == len(self.rivals)
+            has_room = walker.varied & left and self.rivals.all_differ_at(self.key)
             if has_others or lexemes.words or not (is_last or has_room):
                 return None
 
-        def lexeme(regex: Regex, encoding: int, theirs: list[bytes], opening: bytes) -> Term:
+        def one_spelling(regex: Regex, encoding: int, theirs: list[bytes], opening: bytes) -> Term:
             new = distinct(
-                regex, encoding, theirs, lambda _: walker.differing(self.place, Objects())
+                regex, encoding, theirs, lambda _: walker.differing(self.place, Rivals())
             )
             if is_last or (only_new and new is not NEVER):
                 return new
             return alt([new, words(theirs, partial(self._after_word, opening))])
 
         listed = words(lexemes.words, partial(self._after_word, b'"'))
-        string = seq(_QUOTE, alt([listed, lexeme(lexemes.strings, JSON_KEY, strings, b'"')]))
+        string = seq(_QUOTE, alt([listed, one_spelling(lexemes.strings, JSON_KEY, strings, b'"')]))
         other = walker.lowering.value(lexemes.others, syntax) if has_others else NEVER
+        number = NEVER
+        if lexemes.numbers is not NOTHING and (is_last or only_new):
+            fresh = without_readings(lexemes.numbers, self.rivals.numbers(self.key))
+            number = seq(lexeme(fresh), walker.differing(self.place, Rivals()))
+        if number is NEVER and not is_last:
+            other = alt([other, lexeme(lexemes.numbers)])
         other = recorded(other, lambda text: self.rest(syntax.read(text)))
-        return alt([string, lexeme(lexemes.integers, RAW, integers, b""), other])
+        return alt([string, one_spelling(lexemes.integers, RAW, integers, b""), number, other])
 
     def _after_word(self, opening: bytes, word: bytes) -> Term:
         syntax = self.walker.syntax
