@@ -94,12 +94,10 @@ def cases(n):
         "format": nested(n, tag, lambda x: {"type": "tag", "begin": "(", "content": x, "end": ")"}),
     }
 
-CASES = [*cases(250), *cases(2000)]  # Python 3.13 could not free these on a small stack
-
 def outcomes():
     compiler = compiler_for([*TOKENS, b"a" * 4096])
     walk(compiler.regex("(aa)*b"), budget=9)
-    for kind, source in CASES:
+    for kind, source in [*cases(250), *cases(2000)]:
         try:
             grammar = getattr(compiler, kind)(source)
         except handrail.GrammarError as error:
@@ -117,11 +115,13 @@ def on_small_stack():
     in_child(lambda: walk(compiler_for().regex("(" * 250 + "x" + ")+y" * 250)))
     found.append("forked")
 
-threading.stack_size(128 << 10)
+# Python 3.13 frees nested objects by recursion, up to 10,000 deep, on whichever thread drops them.
+size = 1 << 20 if sys.version_info[:2] == (3, 13) else 128 << 10
+threading.stack_size(size)
 thread = threading.Thread(target=on_small_stack)
 thread.start()
 thread.join()
-assert threading.stack_size() == 128 << 10
+assert threading.stack_size() == size
 assert found == [*outcomes(), "forked"] and found[:11].count(True) >= 10, found
 """
 
