@@ -149,7 +149,8 @@ def test_an_item_takes_no_more_work_after_hundreds_of_others(item, nth):
     schema = {"type": "array", "items": item, "uniqueItems": True}
     matcher = handrail.Compiler(BYTES, limits).json_schema(schema).matcher()
     assert matcher.accept_tokens(json.dumps([nth(n) for n in range(400)]).encode()[:-1])
-    assert not matcher.accept_text(f", {json.dumps(nth(123))}]")
+    end = "]" * isinstance(nth(123), float)  # a number alone could still go on
+    assert not matcher.accept_text(f", {json.dumps(nth(123))}{end}")
 
 
 @pytest.mark.parametrize("wrap", ["{}", "[{}]", '{{"a": {}}}', '{{"a": {}, "b": "x"}}'])

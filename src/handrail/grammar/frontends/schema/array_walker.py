@@ -4,7 +4,7 @@ from bisect import insort
 from collections.abc import Callable, Hashable
 from decimal import Decimal
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from handrail.grammar.frontends.schema.algebra import shapes_of
 from handrail.grammar.frontends.schema.array_plans import ArrayPlanner, Counts, Seen
@@ -23,7 +23,7 @@ from handrail.grammar.frontends.schema.nodes import (
     of_kinds,
 )
 from handrail.grammar.frontends.schema.numerals import without_readings
-from handrail.grammar.frontends.schema.rivals import Excluding, Members, Rivals
+from handrail.grammar.frontends.schema.rivals import Members, Rivals
 from handrail.grammar.frontends.schema.scalars import ALL, ARRAY, NUMBER, OBJECT, STRING
 from handrail.grammar.frontends.schema.shapes import constant, enumeration
 from handrail.grammar.frontends.schema.syntax import JsonSyntax, Lowering, Syntax
@@ -98,9 +98,6 @@ class ArrayWalker:
                     found[kind] = writers
         return found
 
-    def _differing(self, kind: int, syntax: JsonSyntax, earlier: Rivals) -> Term:
-        return alt([each.differing(syntax, earlier) for each in self.containers[kind]])
-
     def item(self, node: Node) -> Term:
         return self.syntax.item(node, self.lowering) if self.search.height(node) else NEVER
 
@@ -108,17 +105,26 @@ class ArrayWalker:
         """The same for JSON, but an array or object is not looked into until it is opened."""
         options = [self.item(both(node, of_kinds(ALL - sum(self.endless))))]
         for kind in self.endless:
-            source: tuple[Node, Any] = node, self.lowering
+            values: Node = self.planner.shape.rest
+            lowering: Any = self.lowering
             if kind not in self.containers:
+                values = node
                 shapes_of(node, kind)  # the next item's node builds on these
             elif earlier[kind].batches:
-                excluding = Excluding(partial(self._differing, kind), earlier[kind])
-                source = self.planner.shape.rest, excluding
-            else:
-                source = self.planner.shape.rest, self.lowering
+                lowering = _Excluding(self.containers[kind], earlier[kind])
             mark = self.syntax.object_open if kind == OBJECT else self.syntax.array_open
-            options.append(seq(mark, Deferred(self.syntax.contents, *source, kind)))
+            options.append(seq(mark, Deferred(self.syntax.contents, values, lowering, kind)))
         return alt(options)
+
+
+class _Excluding(NamedTuple):
+    """Stands in for the lowering while a syntax picks the layout of one item."""
+
+    writers: list[UniqueArrays | UniqueObjects]
+    earlier: Rivals
+
+    def containers(self, node: Node, syntax: JsonSyntax, kind: int) -> Term:
+        return alt([each.differing(syntax, self.earlier) for each in self.writers])
 
 
 class ArrayState(Lazy):

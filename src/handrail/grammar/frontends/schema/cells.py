@@ -1,6 +1,7 @@
 """Divides values by the tests that they pass."""
 
 from collections.abc import Callable, Hashable, Iterator
+from decimal import Decimal
 from typing import Any, NamedTuple, Protocol
 
 from handrail.grammar.frontends.schema.nodes import (
@@ -16,6 +17,7 @@ from handrail.grammar.frontends.schema.nodes import (
     scalars_of,
     within,
 )
+from handrail.grammar.frontends.schema.numerals import SAFE_INTEGER
 from handrail.grammar.frontends.schema.scalars import ALL, CONTAINERS
 from handrail.grammar.frontends.schema.shapes import enumeration
 from handrail.grammar.meter import spend
@@ -52,13 +54,18 @@ def bits_of(mask: int) -> Iterator[int]:
         mask ^= lowest
 
 
-def frozen(value: Any) -> Hashable:
-    """A key that two values share exactly when JSON Schema calls them equal."""
+def frozen(value: Any, rounded: bool = False) -> Hashable:
+    """A key that two values share exactly when JSON Schema calls them equal.
+
+    If `rounded`, so do values whose fractions are read as the same doubles.
+    """
     spend(3)
     if isinstance(value, list):
-        return tuple(map(frozen, value))
+        return tuple(frozen(item, rounded) for item in value)
     if isinstance(value, dict):
-        return frozenset((key, frozen(item)) for key, item in value.items())
+        return frozenset((key, frozen(item, rounded)) for key, item in value.items())
+    if rounded and isinstance(value, Decimal) and value.copy_abs() < SAFE_INTEGER:
+        return float(value)
     return (bool, value) if isinstance(value, bool) else value
 
 

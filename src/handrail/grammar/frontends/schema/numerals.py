@@ -49,7 +49,7 @@ _WHOLE = concat(union([EPSILON, _MINUS]), repeat(_DIGIT, 1, -1))
 _FRACTION = union([EPSILON, concat(_DOT, repeat(_DIGIT, 1, FRACTION_DIGITS))])
 _MANTISSA = sequence([union([EPSILON, _MINUS]), chars([(ord("1"), ord("9"))]), _FRACTION])
 _USUAL = union([concat(_WHOLE, _FRACTION), sequence([_MANTISSA, _E, ANYTHING])])
-_FINER = Context(prec=60)  # than any spelling, once it is past the digits that a double has
+_FINER = Context(prec=60)  # a step at this precision makes a bound exclusive for every spelling
 
 
 class Clause(NamedTuple):

@@ -4,21 +4,20 @@ An item's *rivals* are the earlier items that agree with all that has been writt
 Each is held as its members by key: an array's keys are its positions, and a number is `{0: it}`.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from decimal import Decimal
 from functools import cached_property
 from itertools import chain
 from typing import Any
 
+from handrail.grammar.frontends.schema.cells import frozen
 from handrail.grammar.frontends.schema.items import Lexemes
-from handrail.grammar.frontends.schema.nodes import Node
-from handrail.grammar.frontends.schema.numerals import SAFE_INTEGER, spell_readings
+from handrail.grammar.frontends.schema.numerals import spell_readings
 from handrail.grammar.frontends.schema.syntax import JsonSyntax
 from handrail.grammar.meter import spend
 from handrail.grammar.regular.combinations import union
 from handrail.grammar.regular.expressions import Regex
 from handrail.grammar.regular.languages import factored, matches
-from handrail.grammar.terms import Term
 
 Key = str | int
 Members = dict[Any, Any]
@@ -32,18 +31,6 @@ def _is_whole(value: Any) -> bool:
     if isinstance(value, Decimal):
         return value.adjusted() < MOST_DIGITS and value == value.to_integral_value()
     return type(value) is int
-
-
-def _as_read(value: Any) -> Hashable:
-    """A key that equal values share, and so do those whose fractions round to the same doubles."""
-    spend(3)
-    if isinstance(value, list):
-        return tuple(map(_as_read, value))
-    if isinstance(value, dict):
-        return frozenset((key, _as_read(item)) for key, item in value.items())
-    if isinstance(value, Decimal) and value.copy_abs() < SAFE_INTEGER:
-        return float(value)
-    return (bool, value) if isinstance(value, bool) else value
 
 
 class _Batch:
@@ -75,7 +62,7 @@ class _Batch:
             spend(5 * len(self.items))
             found: dict[Hashable, list[Members]] = {}
             for each in self.items:
-                found.setdefault(_as_read(each.get(key, ABSENT)), []).append(each)
+                found.setdefault(frozen(each.get(key, ABSENT), rounded=True), []).append(each)
             self._groups[key] = {value: _Batch(items) for value, items in found.items()}
         return self._groups[key]
 
@@ -122,7 +109,7 @@ class Rivals:
 
     def having(self, key: Key, value: Any) -> "Rivals":
         spend(5 + 3 * len(self.batches))
-        wanted = _as_read(value)
+        wanted = frozen(value, rounded=True)
         groups = (batch.groups(key).get(wanted) for batch in self.batches)
         return Rivals(tuple(group for group in groups if group is not None))
 
@@ -156,13 +143,3 @@ class Rivals:
     def numbers(self, key: Key) -> list[Regex]:
         """What would be read as one of the numbers at a key."""
         return [batch.numbers(key) for batch in self.batches]
-
-
-class Excluding:
-    """Stands in for the lowering while a syntax picks the layout of one item."""
-
-    def __init__(self, write: Callable[[JsonSyntax, Rivals], Term], earlier: Rivals) -> None:
-        self.write, self.earlier = write, earlier
-
-    def containers(self, node: Node, syntax: JsonSyntax, kind: int) -> Term:
-        return self.write(syntax, self.earlier)

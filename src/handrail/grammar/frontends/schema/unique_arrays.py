@@ -55,7 +55,8 @@ class _State(Lazy):
         return alt([self._more(), self._close()])
 
     def way_out(self) -> Term:
-        return self._more() if self._close() is NEVER else self._close()
+        close = self._close()
+        return self._more() if close is NEVER else close
 
     def _close(self) -> Term:
         if self.size < self.arrays.shape.low or self.size in self.rivals.sizes():
@@ -67,15 +68,13 @@ class _State(Lazy):
         if size == arrays.high:
             return NEVER
         spend(20)
-        node, rest = arrays.shape.item_at(size), arrays.differing(syntax, Rivals(), size + 1)
-        if not self.rivals.have_key(size):
-            member = seq(syntax.item(node, arrays.lowering), rest)
-        elif size + 1 < arrays.high:
-            member = recorded(syntax.item(node, arrays.lowering), self._after)
-        else:
+        node, mark = arrays.shape.item_at(size), syntax.next_item if size else syntax.first_item
+        if self.rivals.have_key(size):
+            if size + 1 < arrays.high:
+                return seq(mark, recorded(syntax.item(node, arrays.lowering), self._after))
             node = both(node, negate(enumeration(self.rivals.at(size))))
-            member = seq(syntax.item(node, arrays.lowering), rest)
-        return seq(syntax.next_item if size else syntax.first_item, member)
+        rest = arrays.differing(syntax, Rivals(), size + 1)
+        return seq(mark, seq(syntax.item(node, arrays.lowering), rest))
 
     def _after(self, text: bytes) -> Term:
         rivals = self.rivals.having(self.size, self.syntax.read(text))

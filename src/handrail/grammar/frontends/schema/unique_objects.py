@@ -211,7 +211,6 @@ class _Member(NamedTuple):
             body = seq(walker.lowering.value(node, syntax), syntax.next_key)
             return recorded(body, lambda text: self.rest(syntax.read_first(text), EMPTY))
         lexemes = walker.lexemes(node)
-        strings, integers = self.rivals.spellings(self.key, lexemes, syntax)
         has_others = walker.search.height(lexemes.others) > 0
         is_last = False
         if not walker.endless & left:  # then a rival's value may leave no way to differ
@@ -228,6 +227,7 @@ class _Member(NamedTuple):
                 return new
             return alt([new, words(theirs, partial(self._after_word, opening))])
 
+        strings, integers = self.rivals.spellings(self.key, lexemes, syntax)
         listed = words(lexemes.words, partial(self._after_word, b'"'))
         string = seq(_QUOTE, alt([listed, one_spelling(lexemes.strings, JSON_KEY, strings, b'"')]))
         other = walker.lowering.value(lexemes.others, syntax) if has_others else NEVER
